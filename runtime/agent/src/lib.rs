@@ -1,0 +1,2 @@
+//! The turn: pipelines, prompt, tool loop, approvals, skills and children.
+#![forbid(unsafe_code)]

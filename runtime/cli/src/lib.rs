@@ -1,0 +1,6 @@
+//! Arguments, rendering and chat.
+#![forbid(unsafe_code)]
+
+pub fn main() -> std::process::ExitCode {
+    std::process::ExitCode::FAILURE
+}

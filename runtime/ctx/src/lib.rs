@@ -1,0 +1,2 @@
+//! The host side of the ctx SDK.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! The one HTTP policy: hosts, addresses, redirects and secrets.
+#![forbid(unsafe_code)]

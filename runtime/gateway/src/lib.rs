@@ -1,0 +1,2 @@
+//! Channels and the scheduler.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! Capability names, matching and denials.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! Package repositories, recipes, installation and consent.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! Model APIs behind one trait.
+#![forbid(unsafe_code)]

@@ -1,0 +1,2 @@
+//! Git history of the agents tree, and evolve runs.
+#![forbid(unsafe_code)]

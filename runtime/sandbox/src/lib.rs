@@ -1,0 +1,1 @@
+//! Python in wasmtime: derived components, mounts, limits and bytecode.

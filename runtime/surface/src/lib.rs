@@ -1,0 +1,2 @@
+//! An Agent Core and the runtime home on disk.
+#![forbid(unsafe_code)]
