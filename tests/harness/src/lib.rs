@@ -1,0 +1,82 @@
+//! Drives the `demiurge` binary from outside: a scratch [`Home`], a scripted [`Model`] and recording [`Server`]s.
+//!
+//! Everything here blocks, and panics with what the binary printed when it goes wrong.
+#![forbid(unsafe_code)]
+
+mod home;
+mod model;
+mod process;
+mod server;
+mod turn;
+
+use std::collections::BTreeMap;
+use std::net::{TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use serde_json::{Value, json};
+
+pub use crate::home::Home;
+pub use crate::model::{Model, Step};
+pub use crate::process::{Output, Running};
+pub use crate::server::{Reply, Request, Server};
+pub use crate::turn::{Delivery, Probe, SlotReport, Turn};
+
+/// A value to plant where it must not be found again.
+pub const CANARY: &str = "canary-0d41c7be93a25f68";
+
+/// Long enough for a very busy machine to compile the guest.
+const PATIENCE: Duration = Duration::from_secs(600);
+
+/// The binary that Cargo built beside the running test or benchmark.
+pub fn binary() -> PathBuf {
+    if let Some(path) = std::env::var_os("CARGO_BIN_EXE_demiurge") {
+        return path.into();
+    }
+    let test = std::env::current_exe().unwrap();
+    let found = test.ancestors().skip(1).map(|folder| folder.join("demiurge")).find(|path| path.is_file());
+    found.expect("the demiurge binary is not built")
+}
+
+/// `<target>/tmp/cache`, where all tests share the compiled guest.
+pub fn cache_dir() -> PathBuf {
+    binary().ancestors().nth(2).expect("the binary lies in <target>/<profile>").join("tmp/cache")
+}
+
+/// A path in the repository, such as `fixtures/cores`.
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap().join(path)
+}
+
+/// Text without its common indentation and leading blank lines.
+pub fn dedent(text: &str) -> String {
+    textwrap::dedent(text).trim_start_matches('\n').to_owned()
+}
+
+/// Waits until `condition` holds, and panics with `what` after two minutes.
+#[track_caller]
+pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !condition() {
+        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(20));
+    }
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+pub fn listening(port: u16) -> bool {
+    TcpStream::connect(("127.0.0.1", port)).is_ok()
+}
+
+/// Every file under `folder` by its relative path, to show that nothing changed or leaked.
+pub fn tree(folder: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
+    let files = walkdir::WalkDir::new(&folder).into_iter().flatten().filter(|entry| entry.file_type().is_file());
+    let named = files.map(|file| {
+        let name = file.path().strip_prefix(&folder).unwrap().display().to_string();
+        (name, std::fs::read(file.path()).unwrap())
+    });
+    named.collect()
+}
