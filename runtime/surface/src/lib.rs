@@ -1,2 +1,46 @@
-//! An Agent Core and the runtime home on disk.
+//! An Agent Core and the runtime home on disk: their files as types, the loader that checks them, and edits that keep
+//! an author's comments.
 #![forbid(unsafe_code)]
+
+pub mod channels;
+mod check;
+mod component;
+pub mod config;
+pub mod consent;
+mod core;
+mod cron;
+pub mod edit;
+mod env;
+mod fault;
+pub mod files;
+mod home;
+mod load;
+pub mod manifest;
+mod names;
+mod schedule;
+mod seed;
+mod skill;
+mod toolset;
+mod units;
+mod watch;
+mod workspace;
+pub mod yaml;
+mod zone;
+
+pub use self::core::{Core, McpServer, Pipeline, Roots};
+pub use component::{Component, Entrypoint, Role};
+pub use config::{Config, Limits};
+pub use cron::{Cron, CronError};
+pub use env::Env;
+pub use fault::{Fault, Faults};
+pub use home::{Home, create_private_dir, expand_tilde, real_path};
+pub use load::{Loader, Report};
+pub use manifest::{ApprovalPolicy, Risk};
+pub use names::{ID_RULE, is_folder_name, is_valid_id};
+pub use schedule::{Schedule, ScheduleTarget};
+pub use seed::Templates;
+pub use skill::Skill;
+pub use toolset::Toolset;
+pub use units::{Seconds, Secret, Size};
+pub use workspace::Workspace;
+pub use zone::{UnknownZone, Zone};

@@ -1,0 +1,4 @@
+description: Tells the model the date and where its workspace is.
+entrypoint: module:process
+capabilities: []
+failure_policy: soft

@@ -1,0 +1,48 @@
+//! The check of a whole home. It reads and never writes.
+
+use crate::config::BUILTIN_PROVIDERS;
+use crate::manifest::ModelSettings;
+use crate::yaml::Document;
+use crate::{Config, Fault, Home, Loader, Report};
+
+impl Home {
+    /// Checks `config.yaml`, `.env`, the fallback file, and the core `only` or else every core.
+    pub fn check(&self, only: Option<&str>) -> Report {
+        if !self.exists() {
+            let fault = Fault::new(self.root(), "there is no runtime home here").hint("run `demiurge init`");
+            return Report { faults: vec![fault], ..Report::default() };
+        }
+        let (loader, config) = (Loader::new(self), self.config());
+        let mut ids = only.map_or_else(|| loader.core_ids(), |id| vec![id.to_owned()]);
+        if let (None, Ok(config)) = (only, &config)
+            && !ids.contains(&config.runtime.default_core)
+        {
+            ids.push(config.runtime.default_core.clone());
+        }
+        let mut report = loader.check(&ids);
+        if let Ok(config) = &config {
+            report.warnings.extend(self.unknown_providers(config, &ids));
+        }
+        report.faults.splice(0..0, config.err().into_iter().chain(self.env().err()).flatten());
+        report
+    }
+
+    /// These are warnings, since `--provider` can stand in for what a file names.
+    fn unknown_providers(&self, config: &Config, ids: &[String]) -> Vec<Fault> {
+        let custom = config.providers.custom.keys().map(String::as_str);
+        let known: Vec<&str> = custom.chain(BUILTIN_PROVIDERS).chain(["fake"]).collect();
+        let manifests = ids.iter().map(|id| self.core_dir(id).join("agent.yaml")).chain([self.fallback_path()]);
+        let settings = manifests.map(|path| (path, ["model", "provider"]));
+        let unknown = settings.chain([(self.config_path(), ["providers", "default"])]).filter_map(|(path, keys)| {
+            let document = Document::read(&path).ok()?;
+            let written =
+                document.value::<serde_json::Value>().ok()?.get(keys[0])?.get(keys[1])?.as_str()?.trim().to_owned();
+            let none = ModelSettings::default();
+            let id = ModelSettings { provider: Some(written), ..none.clone() }.over(&none).provider?;
+            let fault =
+                document.fault(&keys, format!("there is no provider `{id}`")).suggest(&id, known.iter().copied());
+            (!id.is_empty() && !known.contains(&id.as_str())).then_some(fault)
+        });
+        unknown.collect()
+    }
+}

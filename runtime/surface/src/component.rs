@@ -1,0 +1,169 @@
+//! A loaded slot or authored tool: its code, its manifest, and what it may do.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use demiurge_grants::{Capability, Denial, Grants, HistoryPolicy, Phase};
+
+use crate::Limits;
+use crate::consent::{Authority, Origin};
+use crate::manifest::{FailurePolicy, JsonObject, SlotManifest, ToolManifest};
+
+/// A folder of authored code that the host calls. Paths from the core's folder have forward slashes.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Component {
+    /// The name of its folder.
+    pub id: String,
+    /// Its folder, from the core's: `agent/input/base_input`.
+    pub path: String,
+    /// Its folder on disk.
+    pub folder: PathBuf,
+    pub entrypoint: Entrypoint,
+    pub role: Role,
+    /// Its origin, effective grants and visible libraries, after the host's record of consent.
+    pub authority: Authority,
+}
+
+/// What a component is for, with its manifest.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Role {
+    Slot(Phase, SlotManifest),
+    /// The manifest's `approval_policy` is `auto` only where consent allows that.
+    Tool(ToolManifest),
+}
+
+/// The function that the host calls.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Entrypoint {
+    /// The Python file, from the core's folder.
+    pub file: String,
+    /// Its dotted name in the component's own package. For an entrypoint given as a path, the file's stem.
+    pub module: String,
+    pub function: String,
+}
+
+impl Entrypoint {
+    /// Parses `module:function`, which lies in `folder`, or `path/from/the/core.py:function`.
+    pub fn parse(text: &str, folder: &str) -> Result<Self, String> {
+        let parts = text.rsplit_once(':').map(|(module, function)| (module.trim(), function.trim()));
+        let is_name = |name: &str| name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(is_word);
+        let Some((module, function)) = parts.filter(|(module, function)| !module.is_empty() && is_name(function))
+        else {
+            return Err(format!("`{text}` is not `module:function` or `path/from/the/core.py:function`"));
+        };
+        let function = function.to_owned();
+        if module.ends_with(".py") || module.contains(['/', '\\']) {
+            let file = crate::names::inner_path(module)?;
+            let stem =
+                file.rsplit('/').next().and_then(|name| name.strip_suffix(".py")).filter(|stem| !stem.is_empty());
+            let module = stem.ok_or_else(|| format!("`{module}` does not name a `.py` file"))?.to_owned();
+            return Ok(Self { file, module, function });
+        }
+        if module.split('.').any(|part| part.is_empty() || !part.chars().all(|c| is_word(c) || c == '-')) {
+            return Err(format!("`{module}` is not the name of a Python module"));
+        }
+        Ok(Self { file: format!("{folder}/{}.py", module.replace('.', "/")), module: module.to_owned(), function })
+    }
+}
+
+fn is_word(character: char) -> bool {
+    character.is_alphanumeric() || character == '_'
+}
+
+impl Role {
+    pub(crate) fn manifest_name(phase: Option<Phase>) -> &'static str {
+        if phase.is_some() { "slot.yaml" } else { "tool.yaml" }
+    }
+
+    pub(crate) fn declared(&self) -> &[Capability] {
+        match self {
+            Self::Slot(_, slot) => &slot.capabilities,
+            Self::Tool(tool) => &tool.capabilities,
+        }
+    }
+}
+
+impl Component {
+    /// A slot's phase. A tool has none.
+    pub fn phase(&self) -> Option<Phase> {
+        match self.role {
+            Role::Slot(phase, _) => Some(phase),
+            Role::Tool(_) => None,
+        }
+    }
+
+    pub fn as_slot(&self) -> Option<&SlotManifest> {
+        match &self.role {
+            Role::Slot(_, slot) => Some(slot),
+            Role::Tool(_) => None,
+        }
+    }
+
+    pub fn as_tool(&self) -> Option<&ToolManifest> {
+        match &self.role {
+            Role::Slot(..) => None,
+            Role::Tool(tool) => Some(tool),
+        }
+    }
+
+    /// Its `slot.yaml` or `tool.yaml`, from the core's folder.
+    pub fn manifest_path(&self) -> String {
+        format!("{}/{}", self.path, Role::manifest_name(self.phase()))
+    }
+
+    pub fn description(&self) -> &str {
+        match &self.role {
+            Role::Slot(_, slot) => &slot.description,
+            Role::Tool(tool) => &tool.description,
+        }
+    }
+
+    pub fn input_schema(&self) -> &JsonObject {
+        match &self.role {
+            Role::Slot(_, slot) => &slot.input_schema,
+            Role::Tool(tool) => &tool.input_schema,
+        }
+    }
+
+    /// What its manifest asks for. What it holds is [`Self::grants`].
+    pub fn declared(&self) -> &[Capability] {
+        self.role.declared()
+    }
+
+    pub fn grants(&self) -> &Grants {
+        &self.authority.grants
+    }
+
+    pub fn origin(&self) -> &Origin {
+        &self.authority.origin
+    }
+
+    pub fn is_packaged(&self) -> bool {
+        self.authority.origin != Origin::Operator
+    }
+
+    /// The refusal of `needed`, with the line or command that would grant it.
+    pub fn denial(&self, needed: Capability) -> Denial {
+        Denial { needed, remedy: self.authority.remedy(&self.manifest_path()) }
+    }
+
+    /// How long one call may run. A package's own setting stops at the operator's ceiling.
+    pub fn timeout(&self, limits: &Limits) -> Duration {
+        let own = match &self.role {
+            Role::Slot(_, slot) => slot.timeout_seconds,
+            Role::Tool(tool) => tool.timeout_seconds,
+        };
+        let allowed = own.map(|own| if self.is_packaged() { own.min(limits.package_timeout_seconds) } else { own });
+        allowed.unwrap_or(limits.call_timeout_seconds).duration()
+    }
+
+    /// Whether its failure fails the turn. A tool's never does.
+    pub fn fails_hard(&self) -> bool {
+        self.as_slot().is_some_and(|slot| slot.failure_policy == FailurePolicy::Hard)
+    }
+
+    /// What the history keeps of a delivery that names no policy.
+    pub fn history_policy(&self) -> HistoryPolicy {
+        self.as_slot().map_or(HistoryPolicy::Persist, |slot| slot.history_policy)
+    }
+}

@@ -1,0 +1,89 @@
+//! The operator's limits, and how long records are kept.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Seconds, Size};
+
+/// `limits` in `config.yaml`. An error that enforces one names it as `limits.FIELD`.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    /// How long a slot or tool may run when its manifest sets no `timeout_seconds`.
+    pub call_timeout_seconds: Seconds,
+    /// The most that a package's own `timeout_seconds` can be.
+    pub package_timeout_seconds: Seconds,
+    /// The memory of one call of a slot or tool.
+    pub call_memory: Size,
+    /// The context that one call may add to the prompt.
+    pub call_context: Size,
+    /// How much of what one call prints is kept.
+    pub call_output: Size,
+    /// The deliveries that one call may make.
+    pub call_deliveries: usize,
+    /// What one call may write to files.
+    pub call_writes: Size,
+    /// One value in `ctx.state`.
+    pub state_value: Size,
+    /// All the state of one core or one session.
+    pub state_scope: Size,
+    /// The body of an HTTP request or response.
+    pub http_body: Size,
+    /// A file that is sent or attached.
+    pub artifact: Size,
+    /// The text of a message from a person or a channel.
+    pub inbound_message: Size,
+    /// How much of a tool's result the model is shown.
+    pub tool_result: Size,
+    /// How deeply child agents may nest.
+    pub child_depth: usize,
+    /// The child agents that one turn may start.
+    pub children_per_turn: usize,
+    /// The sandbox instances that one process runs at once. Further calls wait.
+    pub live_instances: NonZeroUsize,
+    /// The tokens of one request to the model. The oldest turns are left out to fit.
+    pub context_tokens: NonZeroUsize,
+    /// The tokens that all cores together may use in a day. Without it there is no ceiling.
+    pub daily_tokens: Option<u64>,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            call_timeout_seconds: Seconds::of(120),
+            package_timeout_seconds: Seconds::of(300),
+            call_memory: Size::mib(256),
+            call_context: Size::mib(1),
+            call_output: Size::kib(64),
+            call_deliveries: 256,
+            call_writes: Size::mib(256),
+            state_value: Size::mib(1),
+            state_scope: Size::mib(64),
+            http_body: Size::mib(64),
+            artifact: Size::mib(64),
+            inbound_message: Size::mib(1),
+            tool_result: Size::kib(64),
+            child_depth: 3,
+            children_per_turn: 16,
+            live_instances: const { NonZeroUsize::new(128).unwrap() },
+            context_tokens: const { NonZeroUsize::new(100_000).unwrap() },
+            daily_tokens: None,
+        }
+    }
+}
+
+/// `retention` in `config.yaml`. What has no setting is kept for ever.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Retention {
+    /// Days after its last turn that a session is deleted, with its messages, state and files.
+    pub sessions_days: Option<NonZeroU32>,
+    /// Days that the trace of a turn is kept.
+    pub traces_days: Option<NonZeroU32>,
+    /// Days that an entry in the audit is kept.
+    pub audit_days: Option<NonZeroU32>,
+    /// Days that the record of a schedule's run is kept.
+    pub schedule_runs_days: Option<NonZeroU32>,
+}

@@ -1,0 +1,110 @@
+//! `providers` in `config.yaml`: where models are reached.
+
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::units::trimmed;
+use crate::yaml::Document;
+use crate::{Fault, Seconds, Secret};
+
+/// The ids of the provider presets.
+pub const BUILTIN_PROVIDERS: [&str; 10] = [
+    "openai",
+    "anthropic",
+    "deepseek",
+    "moonshot",
+    "minimax",
+    "minimax-cn",
+    "dashscope",
+    "zai",
+    "siliconflow",
+    "openrouter",
+];
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Providers {
+    /// The provider of a core that names none.
+    #[serde(deserialize_with = "trimmed")]
+    pub default: Option<String>,
+    /// Changes to the presets, by id.
+    pub builtin: IndexMap<String, BuiltinProvider>,
+    /// Other endpoints, by an id of your choice.
+    pub custom: IndexMap<String, CustomProvider>,
+    /// How long a provider may stay silent before the request fails.
+    pub timeout_seconds: Seconds,
+    /// How many times a request that failed for a passing reason is tried again.
+    pub max_retries: u32,
+}
+
+impl Default for Providers {
+    fn default() -> Self {
+        let (builtin, custom) = Default::default();
+        Self { default: None, builtin, custom, timeout_seconds: Seconds::of(300), max_retries: 4 }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct BuiltinProvider {
+    /// Replaces the preset's address.
+    #[serde(deserialize_with = "trimmed")]
+    pub base_url: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct CustomProvider {
+    #[serde(default)]
+    pub api_mode: ApiMode,
+    /// The address that the API's paths are added to, such as `http://127.0.0.1:8080/v1`.
+    pub base_url: String,
+    /// The variable that holds the key.
+    #[serde(default, deserialize_with = "trimmed")]
+    pub api_key_env: Option<String>,
+    /// The key itself. Prefer `api_key_env`.
+    #[serde(default, deserialize_with = "trimmed")]
+    pub api_key: Option<Secret>,
+}
+
+/// The protocol that an endpoint speaks.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum ApiMode {
+    #[default]
+    OpenaiChat,
+    AnthropicMessages,
+}
+
+impl Providers {
+    /// Checks what the types cannot, and leaves each address without a trailing `/`.
+    pub(super) fn settle(&mut self, document: &Document, faults: &mut Vec<Fault>) {
+        for id in self.builtin.keys().filter(|id| !BUILTIN_PROVIDERS.contains(&id.as_str())) {
+            let fault = document.fault(&["providers", "builtin", id], format!("unknown provider preset `{id}`"));
+            faults.push(fault.suggest(id, BUILTIN_PROVIDERS));
+        }
+        for id in self.custom.keys() {
+            let at = ["providers", "custom", id];
+            let well_formed = id.starts_with(|c: char| c.is_ascii_lowercase())
+                && id.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
+            if ["auto", "fake"].contains(&id.as_str()) || BUILTIN_PROVIDERS.contains(&id.as_str()) {
+                let fault = document.fault(&at, format!("the provider id `{id}` is taken by a built-in one"));
+                faults.push(fault.hint("choose another id; `providers.builtin` changes a preset's address"));
+            } else if !well_formed {
+                let fault = document.fault(&at, format!("`{id}` cannot be a provider's id"));
+                faults.push(fault.hint("use small letters, digits and `-`, starting with a letter"));
+            }
+        }
+        let builtin =
+            self.builtin.iter_mut().filter_map(|(id, preset)| Some(("builtin", id, preset.base_url.as_mut()?)));
+        let custom = self.custom.iter_mut().map(|(id, provider)| ("custom", id, &mut provider.base_url));
+        for (section, id, address) in builtin.chain(custom) {
+            *address = address.trim().trim_end_matches('/').to_owned();
+            if !url::Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+                let message = format!("the `base_url` of `{id}` is not an http:// or https:// address");
+                faults.push(document.fault(&["providers", section, id, "base_url"], message));
+            }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The environment that the host reads: the process's variables, over those in the home's `.env`.
+//!
+//! A value in `.env` is literal. `$NAME` is not expanded, since a key or a password may hold a `$`.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+
+use crate::{Fault, Faults, files};
+
+/// A snapshot of the variables. The process's own environment is never changed, so no child inherits `.env`.
+#[derive(Clone, Default)]
+pub struct Env {
+    process: BTreeMap<String, String>,
+    file: BTreeMap<String, String>,
+}
+
+impl Env {
+    /// The process's variables over those of the file at `path`, which need not exist.
+    pub fn load(path: &Path) -> Result<Self, Faults> {
+        let file = if path.exists() { parse(path, &files::read_text(path)?)? } else { BTreeMap::new() };
+        let readable =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Ok(Self { process: readable.collect(), file })
+    }
+
+    /// A variable's value. One that is empty counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        [&self.process, &self.file]
+            .into_iter()
+            .filter_map(|set| set.get(name))
+            .map(String::as_str)
+            .find(|v| !v.is_empty())
+    }
+
+    /// The variables that `.env` sets, whether or not the process overrides them.
+    pub fn in_file(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.file.iter().map(|(name, value)| (name.as_str(), value.as_str()))
+    }
+
+    /// Sets one variable in the file at `path`, creating it if need be and keeping its other lines.
+    pub fn store(path: &Path, name: &str, value: &str) -> Result<(), Fault> {
+        if !is_name(name) {
+            return Err(Fault::new(path, format!("`{name}` cannot name a variable")).hint(NAME_RULE));
+        }
+        let text = if path.exists() { files::read_text(path)? } else { String::new() };
+        let escaped = value.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n").replace('\r', r"\r");
+        let entry = format!("{name}=\"{escaped}\"");
+        let sets_it = |line: &&str| assignment(line).is_some_and(|(other, _)| other == name);
+        let place = text.lines().position(|line| sets_it(&line));
+        let mut lines: Vec<&str> = text.lines().filter(|line| !sets_it(line)).collect();
+        lines.insert(place.unwrap_or(lines.len()), &entry);
+        files::replace(path, lines.join("\n") + "\n")
+    }
+}
+
+/// Exactly these variables, whatever the process has.
+impl<N: Into<String>, V: Into<String>> FromIterator<(N, V)> for Env {
+    fn from_iter<I: IntoIterator<Item = (N, V)>>(pairs: I) -> Self {
+        Self {
+            process: pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect(),
+            ..Self::default()
+        }
+    }
+}
+
+impl fmt::Debug for Env {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Env").finish_non_exhaustive()
+    }
+}
+
+const NAME_RULE: &str = "a name has letters, digits and `_`, and does not start with a digit";
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn assignment(line: &str) -> Option<(&str, &str)> {
+    let (name, value) = line.split_once('=')?;
+    let name = name.trim();
+    let name = name.strip_prefix("export").filter(|rest| rest.starts_with([' ', '\t'])).map_or(name, str::trim);
+    is_name(name).then_some((name, value))
+}
+
+fn parse(path: &Path, text: &str) -> Result<BTreeMap<String, String>, Faults> {
+    let (mut variables, mut faults) = (BTreeMap::new(), Vec::new());
+    for (line, number) in text.lines().map(str::trim).zip(1..) {
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        // The line is not quoted in a fault, since it may hold a secret.
+        match assignment(line).map(|(name, written)| (name, value(written))) {
+            Some((name, Some(value))) => drop(variables.insert(name.to_owned(), value)),
+            Some((name, None)) => faults.push(
+                Fault::new(path, format!("the quotes of `{name}` do not close at the end of its line"))
+                    .line(number)
+                    .hint(r#"inside double quotes, write a quote as `\"` and a new line as `\n`"#),
+            ),
+            None => faults.push(Fault::new(path, "expected `NAME=value`").line(number).hint(NAME_RULE)),
+        }
+    }
+    if faults.is_empty() { Ok(variables) } else { Err(Faults(faults)) }
+}
+
+fn value(written: &str) -> Option<String> {
+    let mut characters = written.trim_start().chars();
+    let Some(quote @ ('"' | '\'')) = characters.next() else {
+        let end = [" #", "\t#"].into_iter().filter_map(|comment| written.find(comment)).min();
+        return Some(written[..end.unwrap_or(written.len())].trim().to_owned());
+    };
+    let mut value = String::new();
+    loop {
+        match characters.next()? {
+            '\\' if quote == '"' => value.push(match characters.next()? {
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                other => other,
+            }),
+            '\\' if characters.as_str().strip_prefix(quote).is_some_and(|rest| rest.contains(quote)) => {
+                value.extend(characters.next());
+            }
+            closing if closing == quote => {
+                let rest = characters.as_str().trim_start();
+                return (rest.is_empty() || rest.starts_with('#')).then_some(value);
+            }
+            other => value.push(other),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Finds the slots and authored tools, and settles what each may do.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use demiurge_grants::{Capability, Phase};
+
+use super::Loading;
+use crate::consent::Request;
+use crate::manifest::{ApprovalPolicy, ToolManifest};
+use crate::yaml::Document;
+use crate::{Component, Entrypoint, Fault, Role, Toolset, names};
+
+impl Loading<'_> {
+    pub(super) fn read_components(&mut self) {
+        let roots = &self.core.roots;
+        let phases = Phase::ALL.iter().map(|&phase| (Some(phase), roots.phase(phase)));
+        let folders: Vec<_> = phases.chain(roots.tools.clone().map(|tools| (None, tools))).collect();
+        let mut taken = HashMap::new();
+        for (phase, folder) in folders {
+            for id in self.list(&folder) {
+                let path = names::join(&folder, &id);
+                if !self.has_manifest(&path, phase) {
+                    continue;
+                }
+                if let Some(first) = taken.insert(id.clone(), path.clone()) {
+                    let fault = Fault::new(self.core.root.join(&path), format!("the id `{id}` is taken by {first}"));
+                    self.faults.push(fault.hint("rename one of the two folders"));
+                }
+                let component = self.read_component(phase, id, path).map(Arc::new);
+                if phase.is_some() { &mut self.core.slots } else { &mut self.core.tools }.extend(component);
+            }
+        }
+        self.refuse_builtin_names();
+    }
+
+    fn has_manifest(&mut self, path: &str, phase: Option<Phase>) -> bool {
+        let (folder, name) = (self.core.root.join(path), Role::manifest_name(phase));
+        if folder.join(name).exists() {
+            return true;
+        }
+        let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
+        let near_misses = ["slot.yaml", "slot.yml", "slot.yaml.txt", "tool.yaml", "tool.yml", "tool.yaml.txt"];
+        if let Some(found) =
+            names.into_iter().find(|found| near_misses.iter().any(|miss| found.eq_ignore_ascii_case(miss)))
+        {
+            let warning = Fault::new(folder.join(found), format!("this folder is not loaded, since it has no {name}"));
+            self.core.warnings.push(warning.hint(format!("rename this file to {name}")));
+        }
+        false
+    }
+
+    fn read_component(&mut self, phase: Option<Phase>, id: String, path: String) -> Option<Component> {
+        let folder = self.admit(&path);
+        let folder = self.keep(folder)?;
+        let manifest = names::join(&path, Role::manifest_name(phase));
+        let document = self.admit(&manifest).and_then(|file| Document::read(&file));
+        let document = self.keep(document)?;
+        let mut role = match phase {
+            Some(phase) => Role::Slot(phase, document.salvage(&mut self.faults)?),
+            None => Role::Tool(document.salvage(&mut self.faults)?),
+        };
+        let written = match &role {
+            Role::Slot(_, slot) => &slot.entrypoint,
+            Role::Tool(tool) => &tool.entrypoint,
+        };
+        let entrypoint = Entrypoint::parse(written, &path).map_err(|cause| document.fault(&["entrypoint"], cause));
+        let entrypoint = self.keep(entrypoint)?;
+        let real_file = self.follow(&entrypoint.file);
+        let real_file = self.keep(real_file)?;
+
+        let configured = self.core.manifest.capabilities.slots.get(&path);
+        let configured: Vec<Capability> = configured.into_iter().flat_map(|list| list.0.iter().cloned()).collect();
+        let request = Request {
+            path: &path,
+            lib_root: &self.core.roots.lib,
+            declared: role.declared(),
+            configured: &configured,
+            asks_auto_approval: matches!(role, Role::Tool(ToolManifest { approval_policy: ApprovalPolicy::Auto, .. })),
+        };
+        let authority = self.consent.resolve(request);
+        if let Err(cause) = self.consent.admit_entrypoint(request, &authority, &real_file) {
+            self.faults.push(document.fault(&["entrypoint"], cause));
+        }
+        if let Role::Tool(tool @ ToolManifest { approval_policy: ApprovalPolicy::Auto, .. }) = &mut role
+            && !authority.auto_approval
+        {
+            tool.approval_policy = ApprovalPolicy::Prompt;
+        }
+        let at_capabilities = |message: &String| document.fault(&["capabilities"], message);
+        self.core.problems.extend(authority.problems.iter().map(|problem| at_capabilities(&problem.message)));
+        self.look_for_code(&document, &path, &entrypoint);
+        Some(Component { id, path, folder, entrypoint, role, authority })
+    }
+
+    /// Missing code fails only the calls of that component, so the core can still run.
+    fn look_for_code(&mut self, document: &Document, path: &str, entrypoint: &Entrypoint) {
+        let file = self.core.root.join(&entrypoint.file);
+        if !crate::consent::is_within(&entrypoint.file, path) {
+            self.core.watch.file(file.clone());
+        }
+        if !file.is_file() {
+            let beside = file.parent().and_then(|folder| folder.read_dir().ok()).into_iter().flatten().flatten();
+            let mut code: Vec<String> = beside.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+            code.retain(|name| name.to_lowercase().contains(".py"));
+            let fault =
+                document.fault(&["entrypoint"], format!("the entrypoint's file {} does not exist", entrypoint.file));
+            let name = entrypoint.file.rsplit('/').next().unwrap_or_default();
+            self.core.problems.push(fault.suggest(name, code.iter().map(String::as_str)));
+        }
+    }
+
+    fn refuse_builtin_names(&mut self) {
+        for tool in &self.core.tools {
+            if let Some(set) = Toolset::of(&tool.id).filter(|set| self.core.manifest.tools.toolsets.contains(set)) {
+                let message = format!(
+                    "tool name collision: the authored tool {} and the builtin tool `{}` of the toolset `{set}`",
+                    tool.path, tool.id
+                );
+                let fault = Fault::new(self.core.root.join(tool.manifest_path()), message);
+                self.faults.push(
+                    fault.hint(format!("rename the folder, or take `{set}` out of `tools.toolsets` in agent.yaml")),
+                );
+            }
+        }
+    }
+}

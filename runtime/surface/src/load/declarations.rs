@@ -1,0 +1,48 @@
+//! Reads the folders that hold one YAML file for each thing: schedules and MCP servers.
+
+use std::collections::HashMap;
+
+use super::Loading;
+use crate::manifest::McpManifest;
+use crate::{Fault, Faults, McpServer, Schedule, names};
+
+impl Loading<'_> {
+    /// A faulty schedule is left out, so that it stops no other.
+    pub(super) fn read_schedules(&mut self) {
+        for found in self.declarations(self.core.roots.schedules.clone()) {
+            match found.map_err(Faults::from).and_then(|(_, path, text)| Schedule::parse(&self.core, &path, &text)) {
+                Ok(schedule) => self.core.schedules.push(schedule),
+                Err(faults) => self.core.problems.extend(faults),
+            }
+        }
+    }
+
+    pub(super) fn read_mcp_servers(&mut self) {
+        for found in self.declarations(self.core.roots.mcp.clone()) {
+            let Some((id, path, text)) = self.keep(found) else { continue };
+            let Some(manifest) = self.keep(McpManifest::parse(&self.core.root.join(&path), &text)) else { continue };
+            match self.consent.admit_server(&path) {
+                Ok(()) => {
+                    self.core.mcp_servers.push(McpServer { id, package: self.consent.owner(&path), path, manifest })
+                }
+                Err(problem) => self.add_problems([problem]),
+            }
+        }
+    }
+
+    /// The id, the path and the text of each YAML file in `folder`.
+    fn declarations(&mut self, folder: String) -> Vec<Result<(String, String, String), Fault>> {
+        let (mut found, mut taken) = (Vec::new(), HashMap::new());
+        for name in self.list(&folder) {
+            let is_yaml = |extension: &str| ["yaml", "yml"].contains(&extension.to_lowercase().as_str());
+            let Some((id, _)) = name.rsplit_once('.').filter(|(_, extension)| is_yaml(extension)) else { continue };
+            let path = names::join(&folder, &name);
+            found.push(match taken.insert(id.to_owned(), path.clone()) {
+                Some(first) => Err(Fault::new(self.core.root.join(path), format!("the id `{id}` is taken by {first}"))
+                    .hint("rename one of the two files")),
+                None => self.read_text(&path).map(|text| (id.to_owned(), path, text)),
+            });
+        }
+        found
+    }
+}

@@ -1,0 +1,250 @@
+//! Loads a core from an agents tree, and finds every fault in it at once.
+
+mod components;
+mod declarations;
+mod pipelines;
+mod settings;
+mod skills;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::consent::{CoreConsent, Ledger, Problem};
+use crate::manifest::{AgentManifest, Fallback};
+use crate::watch::Watch;
+use crate::yaml::Document;
+use crate::{Core, Fault, Faults, Home, Roots, names, real_path, yaml};
+
+/// Loads the cores of one agents tree: the live one, a candidate, or a staged install. Consent is always the home's.
+#[derive(Debug, Clone)]
+pub struct Loader<'a> {
+    home: &'a Home,
+    agents: PathBuf,
+    ledger: Option<&'a Ledger>,
+}
+
+/// All that a check found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Report {
+    /// The cores that were checked.
+    pub cores: Vec<String>,
+    pub faults: Vec<Fault>,
+    pub warnings: Vec<Fault>,
+}
+
+impl<'a> Loader<'a> {
+    /// For the home's live agents tree.
+    pub fn new(home: &'a Home) -> Self {
+        Self { home, agents: home.agents_dir(), ledger: None }
+    }
+
+    /// For another agents tree.
+    #[must_use]
+    pub fn in_tree(self, agents: impl Into<PathBuf>) -> Self {
+        Self { agents: agents.into(), ..self }
+    }
+
+    /// With a record of consent that has not been written yet.
+    #[must_use]
+    pub fn with_ledger(self, ledger: &'a Ledger) -> Self {
+        Self { ledger: Some(ledger), ..self }
+    }
+
+    /// The folders of the tree that hold an `agent.yaml`, in order.
+    pub fn core_ids(&self) -> Vec<String> {
+        let entries = fs::read_dir(&self.agents).into_iter().flatten().flatten();
+        let mut ids: Vec<String> = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+        ids.retain(|id| names::is_folder_name(id) && self.agents.join(id).join("agent.yaml").exists());
+        ids.sort();
+        ids
+    }
+
+    /// Loads a core that can run. It may still have [`Core::problems`]; if it cannot run, those are among the faults.
+    pub fn load(&self, id: &str) -> Result<Core, Faults> {
+        match self.read(id)? {
+            (core, faults) if faults.is_empty() => Ok(core),
+            (core, faults) => Err(Faults::in_order(faults.into_iter().chain(core.problems))),
+        }
+    }
+
+    /// Checks the given cores and the fallback file. Problems count as faults.
+    pub fn check(&self, ids: &[String]) -> Report {
+        let (mut faults, mut warnings) = (Vec::new(), Vec::new());
+        for id in ids {
+            match self.read(id) {
+                Ok((core, found)) => {
+                    faults.extend(found.into_iter().chain(core.problems));
+                    warnings.extend(core.warnings);
+                }
+                Err(found) => faults.extend(found),
+            }
+        }
+        Report { cores: ids.to_vec(), faults: Faults::in_order(faults).0, warnings: Faults::in_order(warnings).0 }
+    }
+
+    /// Checks every core of the tree.
+    pub fn check_all(&self) -> Report {
+        self.check(&self.core_ids())
+    }
+
+    /// As much of the core as can be read, with the faults that keep it from running.
+    fn read(&self, id: &str) -> Result<(Core, Vec<Fault>), Faults> {
+        let root = self.find(id)?;
+        let (mut watch, mut faults) = (Watch::default(), Vec::new());
+        let (fallback_path, ledger_path) = (self.agents.join("agent.yaml"), Ledger::path(self.home.root()));
+        for path in
+            [&fallback_path, &ledger_path, &self.agents.join(id).join("agent.yaml"), &root.join("packages.yaml")]
+        {
+            watch.file(path.clone());
+        }
+        let fallback = read_fallback(&fallback_path, &mut faults);
+        let loaded;
+        let ledger = match self.ledger {
+            Some(ledger) => ledger,
+            None => {
+                loaded = Ledger::load(self.home.root()).map_err(|error| Fault::new(ledger_path, error.to_string()))?;
+                &loaded
+            }
+        };
+        let document = Document::read(&root.join("agent.yaml")).map_err(|fault| faults.push(fault)).ok();
+        let manifest = document.as_ref().and_then(|document| document.salvage::<AgentManifest>(&mut faults));
+        // With the default layout in its place, the rest of the core can be checked even so.
+        let document = document.filter(|_| manifest.is_some());
+        let manifest = manifest.unwrap_or_default();
+        let consent = ledger.for_core(id, &root);
+        let core = Core {
+            id: id.to_owned(),
+            model: manifest.model.over(&fallback.model),
+            packaged: consent.packaged_core().cloned(),
+            root,
+            manifest,
+            fallback,
+            roots: Roots::default(),
+            soul: String::new(),
+            slots: Vec::new(),
+            tools: Vec::new(),
+            skills: Vec::new(),
+            schedules: Vec::new(),
+            mcp_servers: Vec::new(),
+            problems: Vec::new(),
+            warnings: Vec::new(),
+            pipelines: Default::default(),
+            watch,
+        };
+        Ok(Loading { core, consent, faults }.finish(document.as_ref()))
+    }
+
+    fn find(&self, id: &str) -> Result<PathBuf, Fault> {
+        if names::is_folder_name(id) && self.agents.join(id).is_dir() {
+            return Ok(real_path(&self.agents.join(id)));
+        }
+        let (fault, ids) = (Fault::new(&self.agents, format!("there is no core `{id}`")), self.core_ids());
+        Err(if ids.is_empty() {
+            fault.hint("run `demiurge init`")
+        } else {
+            fault.suggest(id, ids.iter().map(String::as_str))
+        })
+    }
+}
+
+fn read_fallback(path: &Path, faults: &mut Vec<Fault>) -> Fallback {
+    if !path.exists() {
+        return Fallback::default();
+    }
+    let fallback = yaml::read::<Fallback>(path).and_then(|fallback| {
+        if fallback.approval.schedules.is_empty() {
+            return Ok(fallback);
+        }
+        let fault = Document::read(path)?.fault(&["approval", "schedules"], "a schedule belongs to one core");
+        Err(fault.hint("move `approval.schedules` to that core's agent.yaml").into())
+    });
+    fallback.unwrap_or_else(|found| {
+        faults.extend(found.into_iter().map(|fault| {
+            let of_a_core =
+                ["schema_version", "agent", "runtime", "channels", "slots", "tools", "capabilities", "dependencies"];
+            if of_a_core.iter().any(|field| fault.message == format!("unknown field `{field}`")) {
+                return fault.hint("this file is the fallback for all cores; put that in a core's own agent.yaml");
+            }
+            fault
+        }));
+        Fallback::default()
+    })
+}
+
+/// A core that is being filled in, a part at a time.
+struct Loading<'a> {
+    core: Core,
+    consent: CoreConsent<'a>,
+    faults: Vec<Fault>,
+}
+
+impl Loading<'_> {
+    /// `manifest` is the core's `agent.yaml`, if it could be read.
+    fn finish(mut self, manifest: Option<&Document>) -> (Core, Vec<Fault>) {
+        if let Some(manifest) = manifest {
+            self.check_settings(manifest);
+        }
+        if self.find_roots(manifest) {
+            self.read_soul();
+            self.read_components();
+            self.read_pipelines();
+            self.read_skills();
+            self.read_mcp_servers();
+            if let Some(manifest) = manifest {
+                self.read_schedules();
+                self.warn_of_unused_settings(manifest);
+            }
+        }
+        self.add_problems(self.consent.problems());
+        (self.core, self.faults)
+    }
+
+    fn keep<T>(&mut self, result: Result<T, impl Into<Faults>>) -> Option<T> {
+        result.map_err(|faults| self.faults.extend(faults.into())).ok()
+    }
+
+    fn add_problems(&mut self, problems: impl IntoIterator<Item = Problem>) {
+        let faults = problems.into_iter().map(|problem| Fault::new(self.core.root.join(problem.path), problem.message));
+        self.core.problems.extend(faults);
+    }
+
+    /// Where `path` leads once links are followed, from the core's folder. It may not leave the core or enter its data.
+    fn follow(&self, path: &str) -> Result<String, Fault> {
+        let place = self.core.root.join(path);
+        let real = real_path(&place);
+        let inside =
+            real.strip_prefix(&self.core.root).ok().and_then(|inside| names::inner_path(inside.to_str()?).ok());
+        inside.ok_or_else(|| {
+            Fault::new(place, "this is a link that leads out of the core's authored files")
+                .hint("put a copy in its place")
+        })
+    }
+
+    /// As [`Self::follow`], and what the link leads to is watched too.
+    fn admit(&mut self, path: &str) -> Result<PathBuf, Fault> {
+        let real = self.follow(path)?;
+        let place = self.core.root.join(&real);
+        if real != path {
+            self.core.watch.tree(&place, |_| false);
+        }
+        Ok(place)
+    }
+
+    /// The visible names in a folder of the core, in order. A folder that does not exist has none.
+    fn list(&mut self, folder: &str) -> Vec<String> {
+        let place = self.core.root.join(folder);
+        if !place.exists() {
+            return Vec::new();
+        }
+        let entries = self.admit(folder).and_then(|real| fs::read_dir(real).map_err(|e| Fault::io(&place, "list", &e)));
+        let entries = self.keep(entries).into_iter().flatten().flatten();
+        let mut found: Vec<String> = entries.map(|entry| entry.file_name().to_string_lossy().into_owned()).collect();
+        found.retain(|name| !name.starts_with('.') && name != "__pycache__");
+        found.sort();
+        found
+    }
+
+    fn read_text(&mut self, path: &str) -> Result<String, Fault> {
+        crate::files::read_text(&self.admit(path)?)
+    }
+}

@@ -1,0 +1,146 @@
+//! What `agent.yaml` says beyond its types: the layout of the surface, and settings that name nothing.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::Path;
+
+use indexmap::IndexMap;
+
+use super::Loading;
+use crate::manifest::{GrantList, RuntimeSettings};
+use crate::yaml::{Document, MOST_FAULTS};
+use crate::{Roots, Toolset, names};
+
+impl Loading<'_> {
+    pub(super) fn check_settings(&mut self, document: &Document) {
+        let (manifest, id) = (&mut self.core.manifest, &self.core.id);
+        if manifest.agent.id.trim().is_empty() {
+            let fault = document.fault(&["agent", "id"], "`agent.id` is required");
+            self.faults.push(fault.hint(format!("add `id: {id}` under `agent:`")));
+        } else if manifest.agent.id != *id {
+            let message = format!("the id `{}` is not the name of the core's folder, which is used", manifest.agent.id);
+            self.core.warnings.push(document.fault(&["agent", "id"], message).hint(format!("write `id: {id}`")));
+        }
+        let most = RuntimeSettings::MOST_MODEL_STEPS;
+        if !(1..=most).contains(&manifest.runtime.max_model_steps) {
+            let message = format!("`max_model_steps` must be from 1 to {most}");
+            self.faults.push(document.fault(&["runtime", "max_model_steps"], message));
+        }
+        if manifest.dependencies.mode.trim() != "host_shared" {
+            let message = "`host_shared` is the only dependency mode, and is used";
+            self.core.warnings.push(document.fault(&["dependencies", "mode"], message));
+        }
+        if let Some(package) = self.core.packaged.as_ref().filter(|_| manifest.channels.any_enabled()) {
+            let message = format!("this core belongs to the package `{}`, so it may have no channels", package.id);
+            self.faults.push(document.fault(&["channels"], message));
+        }
+        let channels = manifest.channels.faults().into_iter();
+        self.core.problems.extend(channels.map(|(channel, cause)| document.fault(&["channels", &channel], cause)));
+
+        let mut chosen = HashSet::new();
+        manifest.tools.toolsets.retain(|set| chosen.insert(*set));
+        let mut by_folder = IndexMap::<String, GrantList>::new();
+        for (path, list) in manifest.capabilities.slots.drain(..) {
+            by_folder.entry(names::inner_path(&path).unwrap_or(path)).or_default().0.extend(list.0.iter().cloned());
+        }
+        manifest.capabilities.slots = by_folder;
+    }
+
+    /// Works out where everything lies, and starts to watch it. Returns whether there is a surface to read.
+    pub(super) fn find_roots(&mut self, document: Option<&Document>) -> bool {
+        let manifest = &self.core.manifest;
+        let mut setting = |keys: [&str; 2], written: Option<&String>| {
+            let parsed = names::inner_path(written?);
+            parsed.map_err(|cause| self.faults.extend(document.map(|document| document.fault(&keys, cause)))).ok()
+        };
+        let Some(surface) = setting(["runtime", "surface_root"], Some(&manifest.runtime.surface_root)) else {
+            return false;
+        };
+        let inside = |name: &str| names::join(&surface, name);
+        let mut souls: Vec<String> = setting(["slots", "soul"], manifest.slots.soul.as_ref()).into_iter().collect();
+        souls.push(inside("SOUL.md"));
+        souls.dedup();
+        let roots = Roots {
+            lib: inside("lib"),
+            tools: setting(["slots", "tools"], manifest.slots.tools.as_ref()),
+            skills: setting(["slots", "skills"], manifest.slots.skills.as_ref()).unwrap_or_else(|| inside("skills")),
+            schedules: setting(["slots", "schedules"], manifest.slots.schedules.as_ref())
+                .unwrap_or_else(|| inside("schedules")),
+            mcp: setting(["slots", "mcp"], manifest.slots.mcp.as_ref()).unwrap_or_else(|| inside("mcp")),
+            souls,
+            surface,
+        };
+        self.core.roots = roots.clone();
+        if !self.core.root.join(&roots.surface).is_dir() {
+            let message = format!("the folder `{}` that `surface_root` names does not exist", roots.surface);
+            self.faults.extend(document.map(|document| document.fault(&["runtime", "surface_root"], message)));
+            return false;
+        }
+        let movable = [&roots.skills, &roots.schedules, &roots.mcp].into_iter().chain(&roots.tools).chain(&roots.souls);
+        let elsewhere = movable.filter(|path| !Path::new(path).starts_with(&roots.surface));
+        let root = self.core.root.clone();
+        let is_data = |path: &Path| {
+            path.parent() == Some(&root)
+                && path.file_name().is_some_and(|name| names::is_data_folder(&name.to_string_lossy()))
+        };
+        for path in elsewhere.chain([&roots.surface]) {
+            self.core.watch.tree(&root.join(path), is_data);
+        }
+        let lib = self.admit(&roots.lib);
+        self.keep(lib);
+        true
+    }
+
+    pub(super) fn read_soul(&mut self) {
+        let mut parts = Vec::new();
+        for path in self.core.roots.souls.clone() {
+            if self.core.root.join(&path).exists() {
+                let text = self.read_text(&path);
+                parts.extend(self.keep(text).map(|text| text.trim().to_owned()).filter(|text| !text.is_empty()));
+            }
+        }
+        self.core.soul = parts.join("\n\n");
+    }
+
+    /// A setting for something that is not there does nothing, which is seldom what its author meant.
+    pub(super) fn warn_of_unused_settings(&mut self, document: &Document) {
+        // What failed to load would be reported as missing.
+        if !self.faults.is_empty() {
+            return;
+        }
+        let core = &self.core;
+        let builtin = Toolset::ALL.iter().flat_map(|set| set.tools()).copied();
+        let tools: BTreeSet<&str> = builtin.chain(core.tools.iter().map(|tool| tool.id.as_str())).collect();
+        let folders: BTreeSet<&str> = core.components().map(|component| component.path.as_str()).collect();
+        let schedules: BTreeSet<&str> = core.schedules.iter().map(|schedule| schedule.id.as_str()).collect();
+        let mut warnings = Vec::new();
+        let mut expect = |at: &[&str], name: &str, kind: &str, known: &BTreeSet<&str>| {
+            // An MCP server's tools, named `server__tool`, are known only once it runs.
+            if !known.contains(name) && !(kind == "tool" && name.contains("__")) && warnings.len() < MOST_FAULTS {
+                let message = format!("there is no {kind} `{name}`, so this entry of `{}` has no effect", at.join("."));
+                warnings.push(document.fault(&[at, &[name]].concat(), message).suggest(name, known.iter().copied()));
+            }
+        };
+        let manifest = &core.manifest;
+        manifest.tools.metadata.keys().for_each(|name| expect(&["tools", "metadata"], name, "tool", &tools));
+        manifest.approval.tools.keys().for_each(|name| expect(&["approval", "tools"], name, "tool", &tools));
+        manifest
+            .capabilities
+            .slots
+            .keys()
+            .for_each(|path| expect(&["capabilities", "slots"], path, "slot or tool", &folders));
+        for (id, approved) in &manifest.approval.schedules {
+            if core.problems.is_empty() {
+                expect(&["approval", "schedules"], id, "schedule", &schedules);
+            }
+            approved.iter().for_each(|name| expect(&["approval", "schedules", id], name, "tool", &tools));
+        }
+        self.core.warnings.extend(warnings);
+
+        let usual = names::join(&self.core.roots.surface, "tools");
+        let has_entries = |folder: &Path| folder.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        if self.core.roots.tools.is_none() && has_entries(&self.core.root.join(&usual)) {
+            let warning = document.fault(&["slots"], format!("the tools in {usual} are not loaded"));
+            self.core.warnings.push(warning.hint(format!("add `tools: {usual}` under `slots:`")));
+        }
+    }
+}

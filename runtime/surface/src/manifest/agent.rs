@@ -1,0 +1,252 @@
+//! `agent.yaml`: a core's own, and the fallback beside the cores.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use demiurge_grants::{Capability, Grants};
+use indexmap::IndexMap;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Approval, ApprovalPolicy, JsonObject, Risk, SchemaVersion};
+use crate::Toolset;
+use crate::channels::Channels;
+use crate::units::trimmed;
+
+/// A core's `agent.yaml`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["agent"]))]
+pub struct AgentManifest {
+    pub schema_version: SchemaVersion,
+    pub agent: Identity,
+    pub runtime: RuntimeSettings,
+    pub model: ModelSettings,
+    pub ui: UiSettings,
+    pub channels: Channels,
+    pub slots: RootSettings,
+    pub tools: ToolSettings,
+    pub approval: Approval,
+    pub capabilities: CapabilitySettings,
+    pub dependencies: Dependencies,
+}
+
+/// `agents/agent.yaml`, which holds what all cores share. It is not a core.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Fallback {
+    pub model: ModelSettings,
+    pub ui: UiSettings,
+    pub approval: Approval,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+#[schemars(extend("required" = ["id"]))]
+pub struct Identity {
+    /// The name of the core's folder.
+    pub id: String,
+    pub summary: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RuntimeSettings {
+    /// The folder of `SOUL.md`, `pipelines.yaml`, the slots and `lib`.
+    pub surface_root: String,
+    /// The most requests to the model in one turn.
+    #[schemars(range(min = 1, max = 90))]
+    pub max_model_steps: u32,
+    /// The workspace when the command line and the environment choose none. A relative path starts at the core.
+    #[serde(deserialize_with = "trimmed")]
+    pub workspace: Option<String>,
+}
+
+impl RuntimeSettings {
+    pub const MOST_MODEL_STEPS: u32 = 90;
+}
+
+impl Default for RuntimeSettings {
+    fn default() -> Self {
+        Self { surface_root: "agent".into(), max_model_steps: Self::MOST_MODEL_STEPS, workspace: None }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ModelSettings {
+    /// A provider's id, `fake`, or `auto` to leave the choice to the fallback and then `config.yaml`.
+    #[serde(deserialize_with = "trimmed")]
+    pub provider: Option<String>,
+    #[serde(deserialize_with = "trimmed")]
+    pub model_name: Option<String>,
+    /// Sent with each request, such as `temperature`.
+    pub model_options: JsonObject,
+}
+
+impl ModelSettings {
+    /// These settings over `fallback`. The provider is `None` if neither names one but `auto`.
+    pub fn over(&self, fallback: &Self) -> Self {
+        let providers = [&self.provider, &fallback.provider].into_iter().flatten();
+        Self {
+            provider: providers.map(|id| id.to_lowercase().replace('_', "-")).find(|id| id != "auto"),
+            model_name: self.model_name.clone().or_else(|| fallback.model_name.clone()),
+            model_options: fallback.model_options.clone().into_iter().chain(self.model_options.clone()).collect(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct UiSettings {
+    pub tool_display: Option<ToolDisplay>,
+}
+
+/// How much of a tool call a person is shown.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum ToolDisplay {
+    Quiet,
+    #[default]
+    Summary,
+    Full,
+}
+
+/// Where the movable parts of the surface lie, from the core's folder.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RootSettings {
+    /// A prompt that goes before `<surface_root>/SOUL.md`.
+    #[serde(deserialize_with = "trimmed")]
+    pub soul: Option<String>,
+    /// The folder of authored tools. Without it, none are loaded.
+    #[serde(deserialize_with = "trimmed")]
+    pub tools: Option<String>,
+    #[serde(deserialize_with = "trimmed")]
+    pub skills: Option<String>,
+    #[serde(deserialize_with = "trimmed")]
+    pub schedules: Option<String>,
+    #[serde(deserialize_with = "trimmed")]
+    pub mcp: Option<String>,
+    /// Has no effect: this folder always lies in `surface_root`.
+    pub bootstrap: Option<String>,
+    /// Has no effect: this folder always lies in `surface_root`.
+    pub input: Option<String>,
+    /// Has no effect: this folder always lies in `surface_root`.
+    pub output: Option<String>,
+    /// Has no effect: this folder always lies in `surface_root`.
+    pub lib: Option<String>,
+    /// Has no effect: channels are set under `channels`.
+    pub channels: Option<String>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolSettings {
+    /// The sets of built-in tools that the model is offered.
+    pub toolsets: Vec<Toolset>,
+    /// Changes to single tools, by name.
+    pub metadata: IndexMap<String, ToolMetadata>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolMetadata {
+    pub risk: Option<Risk>,
+    pub capability: Option<Capability>,
+    pub approval_policy: Option<ApprovalPolicy>,
+    pub model_output_policy: Option<String>,
+    pub display_policy: Option<String>,
+    /// `false` hides the tool from the model and from slots.
+    pub enabled: Option<bool>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct CapabilitySettings {
+    /// What the model's tools and MCP servers may do. It never reaches authored code.
+    pub defaults: GrantList,
+    /// More grants for single slots and tools, by a folder such as `agent/output/archive`.
+    pub slots: IndexMap<String, GrantList>,
+}
+
+/// Capabilities written as a list, or as the keys of a mapping whose values are notes.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct GrantList(pub Grants);
+
+impl<'de> Deserialize<'de> for GrantList {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for GrantList {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list or a mapping of capabilities")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut list: A) -> Result<Self, A::Error> {
+        while let Some(capability) = list.next_element()? {
+            self.0.insert(capability);
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(capability) = map.next_key()? {
+            map.next_value::<Note>()?;
+            self.0.insert(capability);
+        }
+        Ok(self)
+    }
+}
+
+/// What follows a capability in a mapping. It changes nothing, so `false` must not pass for a refusal.
+#[derive(Deserialize)]
+#[serde(try_from = "serde_json::Value")]
+struct Note;
+
+impl TryFrom<serde_json::Value> for Note {
+    type Error = &'static str;
+
+    fn try_from(value: serde_json::Value) -> Result<Self, Self::Error> {
+        let word = value.as_str().unwrap_or_default().to_ascii_lowercase();
+        if value == false || ["no", "off", "deny"].contains(&word.as_str()) {
+            return Err("a capability that is listed is granted, whatever follows it; remove the line to withhold it");
+        }
+        Ok(Self)
+    }
+}
+
+impl JsonSchema for GrantList {
+    fn schema_name() -> Cow<'static, str> {
+        "GrantList".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let capability = generator.subschema_for::<Capability>();
+        json_schema!({"type": ["array", "object", "null"], "items": capability, "propertyNames": capability})
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Dependencies {
+    /// `host_shared`: all guests share the one environment that `demiurge deps` keeps.
+    pub mode: String,
+    /// A note for reviewers. A core never installs anything itself.
+    pub allow_additional_dependencies: bool,
+}
+
+impl Default for Dependencies {
+    fn default() -> Self {
+        Self { mode: "host_shared".into(), allow_additional_dependencies: false }
+    }
+}

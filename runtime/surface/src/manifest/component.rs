@@ -1,0 +1,93 @@
+//! `slot.yaml` and `tool.yaml`.
+
+use demiurge_grants::{Capability, HistoryPolicy};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ApprovalPolicy, JsonObject, Risk};
+use crate::Seconds;
+
+/// A slot's `slot.yaml`.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct SlotManifest {
+    /// `module:function` in the slot's folder, or `path/from/the/core.py:function`.
+    pub entrypoint: String,
+    pub description: String,
+    /// The author's own notes. The host does not read it.
+    pub input_schema: JsonObject,
+    /// What the slot's code may do.
+    pub capabilities: Vec<Capability>,
+    /// How long one call may run. Without it, `limits.call_timeout_seconds` applies.
+    pub timeout_seconds: Option<Seconds>,
+    pub failure_policy: FailurePolicy,
+    /// The placement of a context contribution that names none.
+    pub default_placement: String,
+    /// What the history keeps of a delivery that names no policy.
+    pub history_policy: HistoryPolicy,
+}
+
+impl Default for SlotManifest {
+    fn default() -> Self {
+        Self {
+            entrypoint: "module:process".into(),
+            description: String::new(),
+            input_schema: JsonObject::new(),
+            capabilities: Vec::new(),
+            timeout_seconds: None,
+            failure_policy: FailurePolicy::Soft,
+            default_placement: "pre_current_user".into(),
+            history_policy: HistoryPolicy::Persist,
+        }
+    }
+}
+
+/// What a slot's failure does to the turn.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum FailurePolicy {
+    /// It is reported, and the turn goes on.
+    Soft,
+    /// The turn fails.
+    Hard,
+}
+
+/// An authored tool's `tool.yaml`.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolManifest {
+    /// `module:function` in the tool's folder, or `path/from/the/core.py:function`.
+    pub entrypoint: String,
+    /// Tells the model what the tool is for.
+    pub description: String,
+    /// The JSON Schema of its arguments.
+    pub input_schema: JsonObject,
+    pub risk: Risk,
+    /// What the core must grant, in `agent.yaml`, before the tool can be called.
+    pub capability: Option<Capability>,
+    pub approval_policy: ApprovalPolicy,
+    pub display_policy: String,
+    /// `content`, or `current_turn` for a result that later turns need not see.
+    pub model_output_policy: String,
+    /// What the tool's code may do.
+    pub capabilities: Vec<Capability>,
+    /// How long one call may run. Without it, `limits.call_timeout_seconds` applies.
+    pub timeout_seconds: Option<Seconds>,
+}
+
+impl Default for ToolManifest {
+    fn default() -> Self {
+        Self {
+            entrypoint: "module:execute".into(),
+            description: String::new(),
+            input_schema: JsonObject::new(),
+            risk: Risk::Medium,
+            capability: None,
+            approval_policy: ApprovalPolicy::Prompt,
+            display_policy: "summary".into(),
+            model_output_policy: "content".into(),
+            capabilities: Vec::new(),
+            timeout_seconds: None,
+        }
+    }
+}

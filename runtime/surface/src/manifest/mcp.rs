@@ -1,0 +1,104 @@
+//! An MCP server's declaration.
+
+use std::path::Path;
+
+use demiurge_grants::Capability;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ApprovalPolicy, Risk};
+use crate::units::trimmed;
+use crate::yaml::Document;
+use crate::{Faults, Seconds};
+
+/// One file in the `mcp` folder. `${NAME}` stands for a variable of the host's environment.
+#[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct McpManifest {
+    pub enabled: bool,
+    pub transport: Transport,
+    /// The program of a `stdio` server.
+    #[serde(deserialize_with = "trimmed")]
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub env: IndexMap<String, String>,
+    /// A folder in the workspace.
+    #[serde(deserialize_with = "trimmed")]
+    pub cwd: Option<String>,
+    /// The address of a `streamable_http` server.
+    #[serde(deserialize_with = "trimmed")]
+    pub url: Option<String>,
+    pub headers: IndexMap<String, String>,
+    pub tools: ToolFilter,
+    pub risk: Risk,
+    pub approval_policy: ApprovalPolicy,
+    /// What a call needs. Without it, `mcp.call:<id>`.
+    pub capability: Option<Capability>,
+    pub connect_timeout_seconds: Seconds,
+    pub timeout_seconds: Seconds,
+    pub supports_parallel_tool_calls: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    Stdio,
+    StreamableHttp,
+}
+
+/// Patterns of the server's own tool names, with `*` and `?`.
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ToolFilter {
+    /// If it has any, only these tools are offered.
+    pub include: Vec<String>,
+    pub exclude: Vec<String>,
+}
+
+impl Default for McpManifest {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            transport: Transport::Stdio,
+            command: None,
+            args: Vec::new(),
+            env: IndexMap::new(),
+            cwd: None,
+            url: None,
+            headers: IndexMap::new(),
+            tools: ToolFilter::default(),
+            risk: Risk::Medium,
+            approval_policy: ApprovalPolicy::Prompt,
+            capability: None,
+            connect_timeout_seconds: Seconds::of(30),
+            timeout_seconds: Seconds::of(60),
+            supports_parallel_tool_calls: false,
+        }
+    }
+}
+
+impl McpManifest {
+    /// Parses `text`, and checks that it has what its transport needs.
+    pub fn parse(path: &Path, text: &str) -> Result<Self, Faults> {
+        let (document, mut faults) = (Document::parse(path, text)?, Vec::new());
+        let Some(manifest) = document.salvage::<Self>(&mut faults) else { return Err(Faults(faults)) };
+        // With a misspelt transport, what it needs is not known.
+        let transport_known = faults.iter().all(|f| !f.message.starts_with("transport:"));
+        let is_http =
+            |url: &str| ["http://", "https://"].iter().any(|start| url.to_ascii_lowercase().starts_with(start));
+        match manifest.transport {
+            Transport::Stdio if manifest.command.is_none() && transport_known => faults.push(
+                document
+                    .fault(&["transport"], "a `stdio` server needs a `command`")
+                    .hint("add one, or set `transport: streamable_http` for a `url`"),
+            ),
+            Transport::StreamableHttp if !manifest.url.as_deref().is_some_and(is_http) => faults.push(
+                document
+                    .fault(&["url"], "a `streamable_http` server needs a `url` that starts with http:// or https://"),
+            ),
+            _ => {}
+        }
+        if faults.is_empty() { Ok(manifest) } else { Err(Faults(faults)) }
+    }
+}

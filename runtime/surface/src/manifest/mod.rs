@@ -1,0 +1,35 @@
+//! The YAML files of an agents tree, as types. The loader and the JSON Schemas both come from these.
+
+mod agent;
+mod approval;
+mod component;
+mod mcp;
+mod pipelines;
+mod schedule;
+
+pub use agent::{
+    AgentManifest, CapabilitySettings, Dependencies, Fallback, GrantList, Identity, ModelSettings, RootSettings,
+    RuntimeSettings, ToolDisplay, ToolMetadata, ToolSettings, UiSettings,
+};
+pub use approval::{Approval, ApprovalPolicy, Risk};
+pub use component::{FailurePolicy, SlotManifest, ToolManifest};
+pub use mcp::{McpManifest, ToolFilter, Transport};
+pub use pipelines::{BootstrapOrder, PhaseOrder, PipelinesManifest};
+pub use schedule::{ScheduleDelivery, ScheduleManifest, ScheduleModules};
+
+/// A JSON object that the host passes on without reading.
+pub type JsonObject = serde_json::Map<String, serde_json::Value>;
+
+/// The version of a file's format. There is only version 1.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]
+#[serde(try_from = "u64")]
+#[schemars(extend("const" = 1))]
+pub struct SchemaVersion;
+
+impl TryFrom<u64> for SchemaVersion {
+    type Error = String;
+
+    fn try_from(version: u64) -> Result<Self, String> {
+        if version == 1 { Ok(Self) } else { Err(format!("this Demiurge reads version 1, not {version}")) }
+    }
+}

@@ -1,0 +1,62 @@
+//! The sets of built-in tools that a core can choose.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Toolset {
+    /// Files, the terminal, the web, skills, and the tools that keep a task on course.
+    Coding,
+    /// Child agents, background tasks, and changes to the core itself.
+    DemiurgeControl,
+    /// Managing schedules.
+    Schedule,
+}
+
+impl Toolset {
+    pub const ALL: [Self; 3] = [Self::Coding, Self::DemiurgeControl, Self::Schedule];
+
+    pub fn tools(self) -> &'static [&'static str] {
+        match self {
+            Self::Coding => &[
+                "read_file",
+                "write_file",
+                "patch",
+                "search_files",
+                "terminal",
+                "web_extract",
+                "skills_list",
+                "skill_view",
+                "skill_manage",
+                "todo",
+                "clarify",
+                "session_search",
+            ],
+            Self::DemiurgeControl => &[
+                "tools_list",
+                "task_list",
+                "delegate_task",
+                "task_status",
+                "task_control",
+                "yield_until",
+                "evolve_core",
+                "rollback_core",
+            ],
+            Self::Schedule => &["schedule_manage"],
+        }
+    }
+
+    /// The set that holds the built-in tool of this name.
+    pub fn of(tool: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|set| set.tools().contains(&tool))
+    }
+}
+
+impl fmt::Display for Toolset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
