@@ -82,7 +82,19 @@ pub fn insert_slot(
         Place::After(neighbour) => index_of(neighbour)? + 1,
     };
     ids.insert(index, id);
-    set(path, text, &[phase.as_str(), lane.as_str()], &ids)
+    let edited = set(path, text, &[phase.as_str(), lane.as_str()], &ids)?;
+    Ok(if index + 1 < ids.len() { above_comments(text, &edited) } else { edited })
+}
+
+/// Moves the line that `edited` adds above the comments before it, since they are about the item that follows.
+fn above_comments(text: &str, edited: &str) -> String {
+    let mut lines: Vec<&str> = edited.split_inclusive('\n').collect();
+    let added = text.split_inclusive('\n').zip(&lines).take_while(|(old, new)| old == *new).count();
+    if lines.get(added).is_some_and(|line| line.trim_start().starts_with("- ")) {
+        let comments = lines[..added].iter().rev().take_while(|line| line.trim_start().starts_with('#')).count();
+        lines[added - comments..=added].rotate_right(1);
+    }
+    lines.concat()
 }
 
 /// Takes a slot out of the text of `pipelines.yaml`, if it is there.
@@ -179,7 +191,16 @@ fn update_list(list: &Sequence, old: &[Value], new: &[Value]) -> Option<()> {
             list.insert(index, node(wanted, list.is_flow_style())?);
         }
     }
-    (new.len()..items.len()).rev().for_each(|index| drop(list.remove(index)));
+    for last in (new.len()..items.len()).rev() {
+        // Removing the last of `[ a, b ]` would take the space before the bracket with it, so `a` takes its place.
+        let text = list.to_string();
+        if last > 0 && text.trim_end().ends_with(" ]") && list.is_flow_style() && !text.trim_end().contains('\n') {
+            list.set(last, list.get(last - 1)?);
+            list.remove(last - 1);
+        } else {
+            list.remove(last);
+        }
+    }
     Some(())
 }
 

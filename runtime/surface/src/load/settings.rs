@@ -17,7 +17,8 @@ impl Loading<'_> {
             let fault = document.fault(&["agent", "id"], "`agent.id` is required");
             self.faults.push(fault.hint(format!("add `id: {id}` under `agent:`")));
         } else if manifest.agent.id != *id {
-            let message = format!("the id `{}` is not the name of the core's folder, which is used", manifest.agent.id);
+            let message =
+                format!("the id `{}` is ignored, since a core goes by the name of its folder", manifest.agent.id);
             self.core.warnings.push(document.fault(&["agent", "id"], message).hint(format!("write `id: {id}`")));
         }
         let most = RuntimeSettings::MOST_MODEL_STEPS;
@@ -26,7 +27,7 @@ impl Loading<'_> {
             self.faults.push(document.fault(&["runtime", "max_model_steps"], message));
         }
         if manifest.dependencies.mode.trim() != "host_shared" {
-            let message = "`host_shared` is the only dependency mode, and is used";
+            let message = "this is ignored, since `host_shared` is the only dependency mode";
             self.core.warnings.push(document.fault(&["dependencies", "mode"], message));
         }
         if let Some(package) = self.core.packaged.as_ref().filter(|_| manifest.channels.any_enabled()) {

@@ -1,0 +1,123 @@
+use std::fs;
+use std::path::Path;
+
+use demiurge_surface::config::{ApiMode, Color};
+use demiurge_surface::{Config, Env, Size, Zone};
+use insta::assert_snapshot;
+
+use crate::Scratch;
+
+fn parse(text: &str) -> Config {
+    Config::parse(Path::new("/home/config.yaml"), text).unwrap()
+}
+
+#[test]
+fn a_new_home_has_the_default_settings() {
+    assert_eq!(Scratch::new().home.config().unwrap(), Config::default());
+}
+
+#[test]
+fn settings_are_read_as_people_write_them() {
+    let config = parse(
+        "ui: {demiurge_theme_color: '#F0a', user_theme_color: 001100, stream: off}
+providers:
+  default: ' local '
+  custom:
+    local: {base_url: 'http://127.0.0.1:8080/v1/', api_mode: anthropic_messages, api_key: hunter2, api_key_env: ''}
+packages:
+  repositories:
+    mine: {type: path, path: /srv/packages}
+network: {ca_file: ca.pem}
+limits: {call_memory: 1gib, call_output: 4096, http_body: 5 MB}
+",
+    );
+    assert_eq!((config.ui.demiurge_theme_color, config.ui.user_theme_color), (Color(255, 0, 170), Color(0, 17, 0)));
+    assert_eq!(config.providers.default.as_deref(), Some("local"));
+    let local = &config.providers.custom["local"];
+    assert_eq!((local.base_url.as_str(), local.api_mode), ("http://127.0.0.1:8080/v1", ApiMode::AnthropicMessages));
+    assert_eq!((local.api_key.as_ref().unwrap().expose(), &local.api_key_env), ("hunter2", &None));
+    assert!(!format!("{config:?}").contains("hunter2"));
+    assert_eq!(Vec::from_iter(config.packages.repositories.keys()), ["builtin", "mine"]);
+    assert_eq!(config.network.ca_file.unwrap(), Path::new("/home/ca.pem"));
+    let limits = config.limits;
+    assert_eq!(
+        [limits.call_memory, limits.call_output, limits.http_body],
+        [Size::mib(1024), Size::kib(4), Size::of(5_000_000)]
+    );
+    assert_eq!((limits.call_memory.to_string(), limits.child_depth), ("1 GiB".into(), 3));
+}
+
+#[test]
+fn every_faulty_setting_is_reported() {
+    let text = "runtime:
+  timezone: Asia/Shanghia
+providers:
+  builtin:
+    opnai: {}
+  custom:
+    openai: {base_url: 'https://example.com'}
+    local: {base_url: localhost}
+    empty: {}
+packages:
+  repositories:
+    mine: {type: git}
+limits:
+  call_memory: lots
+  live_instances: 0
+confinement:
+  read: [relative]
+";
+    let faults = Config::parse(Path::new("config.yaml"), text).unwrap_err();
+    assert_snapshot!(faults, @r"
+    config.yaml:2: unknown time zone `Asia/Shanghia`; did you mean `Asia/Shanghai`?
+    config.yaml:5: unknown provider preset `opnai`; did you mean `openai`?
+    config.yaml:7: the provider id `openai` is taken by a built-in one; choose another id; `providers.builtin` changes a preset's address
+    config.yaml:8: the `base_url` of `local` is not an http:// or https:// address
+    config.yaml:9: providers.custom.empty: the field `base_url` is required
+    config.yaml:12: the repository `mine` has the type `git`, so it needs a `url` and no `path`
+    config.yaml:14: limits.call_memory: expected a size above 0, such as `4096`, `64 KiB` or `256 MiB`
+    config.yaml:15: limits.live_instances: this is out of range: expected a whole number of 1 or more
+    config.yaml:17: `relative` is a relative path; start it with `/` or `~/`
+    ");
+}
+
+#[test]
+fn the_zone_is_the_flag_then_the_variable_then_the_setting() {
+    let (config, env) =
+        (parse("runtime: {timezone: asia/shanghai}"), Env::from_iter([("DEMIURGE_TIMEZONE", "Europe/Paris")]));
+    let zone = |flag, env| Zone::resolve(flag, env, &config).unwrap().to_string();
+    assert_eq!(zone(Some("UTC"), &env), "UTC (from --timezone)");
+    assert_eq!(zone(None, &env), "Europe/Paris (from DEMIURGE_TIMEZONE)");
+    assert_eq!(zone(None, &Env::default()), "Asia/Shanghai (from config.yaml)");
+}
+
+#[test]
+fn env_values_are_literal_and_the_process_wins() {
+    let scratch = Scratch::new();
+    let text = "\u{feff}# keys\r\nexport ONE = a b # note\r\nTWO=\"p$HOME\\n\\\"\" # note\r\nTHREE='it\\'s #1'\r\nFOUR=a#b\r\n\
+                FIVE='C:\\dir\\'\r\nEMPTY=\r\nPATH=/nowhere\r\n";
+    fs::write(scratch.home.env_path(), text).unwrap();
+    let env = scratch.home.env().unwrap();
+    let values = ["ONE", "TWO", "THREE", "FOUR", "FIVE", "EMPTY"].map(|name| env.get(name));
+    assert_eq!(values, [Some("a b"), Some("p$HOME\n\""), Some("it's #1"), Some("a#b"), Some("C:\\dir\\"), None]);
+    assert_eq!(env.get("PATH"), std::env::var("PATH").ok().as_deref());
+    assert!(std::env::var_os("THREE").is_none());
+}
+
+#[test]
+fn a_bad_env_line_is_reported_without_its_text() {
+    let scratch = Scratch::new();
+    fs::write(scratch.home.env_path(), "A=1\nsk-secret\nKEY=\"sk-secret\n").unwrap();
+    let said = scratch.faults();
+    assert!(said.contains(".env:2: expected `NAME=value`") && said.contains(".env:3: the quotes of `KEY`"), "{said}");
+    assert!(!said.contains("sk-secret"));
+}
+
+#[test]
+fn storing_a_variable_keeps_the_other_lines() {
+    let path = &Scratch::new();
+    let path = &path.home.env_path();
+    fs::write(path, "# mine\nKEY=old\nOTHER=1\nexport KEY=older").unwrap();
+    Env::store(path, "KEY", "new").unwrap();
+    assert_eq!(fs::read_to_string(path).unwrap(), "# mine\nKEY=\"new\"\nOTHER=1\n");
+}
