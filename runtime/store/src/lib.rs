@@ -1,2 +1,52 @@
 //! Sessions, state, tasks, queues and the audit, on redb.
+//!
+//! A [`Store`] is read through a [`View`] and changed through a [`Tx`]; each kind of record has a module that adds
+//! its methods to those two. A turn goes [`Store::lock_session`], [`LockedSession::begin`], [`OpenTurn::finish`].
 #![forbid(unsafe_code)]
+
+mod artifacts;
+mod audit;
+mod copy;
+mod error;
+mod file;
+mod guard;
+mod id;
+mod locked_session;
+mod locks;
+mod messages;
+mod open_turn;
+mod prune;
+mod sessions;
+mod state;
+mod store;
+mod table;
+mod tasks;
+mod trace;
+mod turns;
+mod tx;
+mod usage;
+mod view;
+mod writer;
+
+pub use artifacts::Artifact;
+pub use audit::{AuditEntry, Verdict};
+pub use error::{Error, Result};
+pub use id::{check_session_id, id_floor, new_id};
+pub use locked_session::LockedSession;
+pub use locks::Lock;
+pub use messages::{Hit, Message, Role, Tail, ToolCall};
+pub use open_turn::OpenTurn;
+pub use prune::Pruned;
+pub use sessions::{Session, SessionFilter, Summary, Todo};
+pub use state::{STATE_SCOPE_LIMIT, STATE_VALUE_LIMIT, Scope, StateOp, change_in, find_in};
+pub use store::Store;
+pub use table::{Key, Table};
+pub use tasks::{Task, TaskStatus};
+pub use trace::{Activity, Event, Fragment};
+pub use turns::{Turn, TurnStatus};
+pub use tx::Tx;
+pub use usage::{Tokens, Usage};
+pub use view::{Order, View};
+
+/// The format that this version writes. A new field with a default needs no new number; any other change does.
+pub const FORMAT: u32 = 1;

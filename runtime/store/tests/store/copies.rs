@@ -1,0 +1,61 @@
+use demiurge_store::{AuditEntry, Store, Table, Verdict};
+use jiff::Timestamp;
+
+use crate::{Scratch, exchange, texts};
+
+const INBOX: Table<String> = Table::new("inbox");
+
+async fn audit(store: &Store, target: &'static str) {
+    store.write(move |tx| tx.audit(AuditEntry::new("model", "tool.call:x", target, Verdict::Allowed))).await.unwrap();
+}
+
+fn audited(store: &Store) -> Vec<String> {
+    let mut targets = Vec::new();
+    let note = |entry: AuditEntry| {
+        targets.push(entry.target);
+        Ok(true)
+    };
+    store.read(|view| view.scan_audit(Timestamp::MIN, note)).unwrap();
+    targets
+}
+
+#[tokio::test]
+async fn a_restore_takes_history_back_but_not_the_audit_or_the_queues() {
+    let (live, backup, fresh) = (Scratch::new(), Scratch::new(), Scratch::new());
+    let gateway = live.open();
+    exchange(&gateway, "s", "before").await;
+    audit(&gateway, "before").await;
+    gateway.write(|tx| tx.put(INBOX, "old", &"old".into())).await.unwrap();
+    live.open().copy_to(&backup.path()).unwrap();
+    exchange(&gateway, "s", "after").await;
+    audit(&gateway, "after").await;
+    gateway.write(|tx| tx.delete(INBOX, "old").and_then(|_| tx.put(INBOX, "new", &"new".into()))).await.unwrap();
+
+    live.open().restore_from(&backup.open()).unwrap();
+    exchange(&gateway, "s", "on").await;
+    assert_eq!(texts(&gateway, "s"), ["before", "re: before", "on", "re: on"]);
+    assert_eq!(audited(&gateway), ["after", "before"]);
+    assert_eq!(gateway.read(|view| view.all(INBOX, ())).unwrap(), ["new"]);
+
+    fresh.open().restore_from(&backup.open()).unwrap();
+    assert_eq!(fresh.open().read(|view| view.all(INBOX, ())).unwrap(), ["old"]);
+}
+
+#[tokio::test]
+async fn pruning_takes_only_what_is_older_than_its_cutoff() {
+    let scratch = Scratch::new();
+    let store = scratch.open();
+    let old = exchange(&store, "old", "x").await;
+    let entry = || AuditEntry::new("model", "tool.call:x", "old", Verdict::Allowed);
+    store.write(move |tx| (0..1200).try_for_each(|_| tx.audit(entry()))).await.unwrap();
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    let cutoff = Timestamp::now();
+    let new = exchange(&store, "new", "y").await;
+    audit(&store, "new").await;
+
+    assert_eq!((store.prune_audit(cutoff).unwrap(), store.prune_traces(cutoff).unwrap()), (1200, 1));
+    assert_eq!(audited(&store), ["new"]);
+    assert_eq!([old, new].map(|id| store.read(|view| view.turn(&id)).unwrap().is_some()), [false, true]);
+    assert_eq!(texts(&store, "old").len(), 2);
+    assert_eq!(store.sessions_before(cutoff).unwrap(), ["old"]);
+}
