@@ -1,0 +1,6 @@
+//! Anthropic's Messages protocol.
+
+mod reply;
+mod request;
+
+pub(crate) use request::Anthropic;

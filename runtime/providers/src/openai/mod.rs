@@ -1,0 +1,6 @@
+//! OpenAI's Chat Completions protocol, which most other providers and local servers also speak.
+
+mod reply;
+mod request;
+
+pub(crate) use request::OpenAi;

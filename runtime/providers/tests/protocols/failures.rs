@@ -1,0 +1,131 @@
+//! Refusals, retries, silence and cancellation.
+
+use std::time::{Duration, SystemTime};
+
+use axum::response::Response;
+use demiurge_providers::{Message, Progress};
+use serde_json::{Map, json};
+use tokio::sync::{Notify, oneshot};
+
+use crate::server::*;
+
+fn busy(retry_after: &str) -> Response {
+    let mut response = answer(429, json!({"error": {"message": "Slow down."}}));
+    response.headers_mut().insert("retry-after", retry_after.parse().unwrap());
+    response
+}
+
+async fn complaint(response: Response) -> String {
+    let server = Server::playing([response]).await;
+    let error = greet(&*server.openai()).await.unwrap_err();
+    assert_eq!(server.count(), 1, "{error}");
+    format!("{error}")
+}
+
+#[tokio::test]
+async fn a_refusal_shows_its_reason_and_not_the_key() {
+    let error = json!({"message": format!("Incorrect API key provided: {KEY}.\u{1b}[2J"), "code": "invalid_api_key"});
+    let said = complaint(answer(401, json!({"error": error}))).await;
+    assert!(
+        said.contains("(HTTP 401): Incorrect API key provided: [key].") && said.contains("invalid_api_key"),
+        "{said}"
+    );
+    assert!(!said.contains(KEY) && !said.contains('\u{1b}'), "{said}");
+
+    let long = complaint(answer(403, format!("{}{KEY}{}", "é".repeat(590), "é".repeat(9000)))).await;
+    assert!(long.chars().count() < 700 && !long.contains("sk-test"), "{long}");
+}
+
+#[tokio::test]
+async fn a_reason_is_found_in_each_shape_of_error() {
+    let bodies = [
+        answer(400, json!({"error": "No such model."})),
+        answer(400, json!([{"error": {"code": 400, "message": "No such model."}}])),
+        answer(404, json!({"detail": "No such model."})),
+        answer(200, json!({"error": {"code": 400, "message": "No such model."}})),
+        answer(200, "error: {\"code\":400,\"message\":\"No such model.\"}\n\n"),
+    ];
+    for body in bodies {
+        let said = complaint(body).await;
+        assert!(said.contains("): No such model."), "{said}");
+    }
+}
+
+#[tokio::test]
+async fn a_web_page_is_not_taken_for_a_reply() {
+    for body in ["<html>Sign in</html>", r#"{"status": "ok"}"#] {
+        assert!(complaint(answer(200, body)).await.contains("check its base_url"));
+    }
+}
+
+#[tokio::test]
+async fn a_retry_waits_as_long_as_the_server_asks() {
+    let in_three_seconds = || httpdate::fmt_http_date(SystemTime::now() + Duration::from_secs(3));
+    let server = Server::playing([busy("1"), saying("ok")]).await;
+    greet(&*server.openai()).await.unwrap();
+    let waited = server.seen.lock().iter().map(|seen| seen.at).collect::<Vec<_>>();
+    assert!(waited[1] - waited[0] >= Duration::from_secs(1));
+
+    let date = in_three_seconds();
+    greet(&*Server::playing([busy(&date), saying("ok")]).await.openai()).await.unwrap();
+    assert!(SystemTime::now() >= httpdate::parse_http_date(&date).unwrap());
+}
+
+#[tokio::test]
+async fn what_waiting_cannot_mend_is_not_retried() {
+    assert!(complaint(busy("86400")).await.contains("asks to wait 86400 s"));
+    let broke = json!({"error": {"message": "No credit.", "code": "insufficient_quota"}});
+    assert!(complaint(answer(429, broke)).await.contains("No credit."));
+}
+
+#[tokio::test]
+async fn retries_end_at_their_limit() {
+    let server = Server::playing([busy("0"), busy("-1"), answer(503, "")]).await;
+    let error = greet(&*server.custom("openai-chat", json!({"max_retries": 2}))).await.unwrap_err();
+    assert!(error.to_string().ends_with("Service Unavailable (tried 3 times)"), "{error}");
+}
+
+#[tokio::test]
+async fn half_a_reply_is_thrown_away_and_asked_for_again() {
+    let half = data(&[delta(json!({"content": "Hal"}))]);
+    let faulty = half.clone() + &data(&[json!({"error": {"message": "Upstream died."}})]);
+    let server = Server::playing([answer(200, half), answer(200, faulty), saying("Whole")]).await;
+    let (reply, draft) = greet(&*server.openai()).await.unwrap();
+    assert_eq!((&*reply.text, &*draft), ("Whole", "Whole"));
+}
+
+#[tokio::test]
+async fn silence_ends_at_the_timeout_and_names_the_setting() {
+    for start in [String::new(), data(&[delta(json!({"content": "a"}))])] {
+        let server = Server::playing([stalling(start, ())]).await;
+        let error = greet(&*server.custom("openai-chat", json!({"timeout_seconds": 0.2}))).await.unwrap_err();
+        assert!(error.to_string().contains("sent nothing for 0.2 s; providers.timeout_seconds"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn text_is_shown_as_it_arrives_and_a_dropped_call_closes_its_connection() {
+    let (alive, closed) = oneshot::channel::<()>();
+    let server = Server::playing([stalling(data(&[delta(json!({"content": "a"}))]), alive)]).await;
+    let (provider, shown) = (server.openai(), Notify::new());
+    let (messages, options, watch) = ([Message::user("hi")], Map::new(), |_: Progress| shown.notify_one());
+    tokio::select! {
+        outcome = provider.complete(request(&messages, &options), &watch) => panic!("{outcome:?}"),
+        () = shown.notified() => {}
+    }
+    assert!(tokio::time::timeout(Duration::from_secs(60), closed).await.is_ok());
+}
+
+#[tokio::test]
+async fn a_prompt_that_is_too_long_is_told_from_other_refusals() {
+    let reasons = [
+        ("This model's maximum context length is 8192 tokens.", true),
+        ("prompt is too long: 210000 tokens > 200000 maximum", true),
+        ("the request exceeds the available context size", true),
+        ("temperature is too high", false),
+    ];
+    for (message, expected) in reasons {
+        let server = Server::playing([answer(400, json!({"error": {"message": message}}))]).await;
+        assert_eq!(greet(&*server.openai()).await.unwrap_err().is_context_too_long(), expected, "{message}");
+    }
+}
