@@ -7,6 +7,7 @@ mod home;
 mod model;
 mod process;
 mod server;
+mod terminal;
 mod turn;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ pub use crate::home::Home;
 pub use crate::model::{Model, Step};
 pub use crate::process::{Output, Running};
 pub use crate::server::{Reply, Request, Server};
+pub use crate::terminal::Terminal;
 pub use crate::turn::{Delivery, Probe, SlotReport, Turn};
 
 /// A value to plant where it must not be found again.
