@@ -1,1 +1,21 @@
-//! Built-in tools and MCP.
+//! Tools: the [`Tool`] trait, the built-in tools, the confinement of native programs, and MCP.
+//!
+//! Nothing here decides whether a call may run. A tool says what a call [`Needs`], and the agent's gate checks it.
+
+mod builtin;
+mod files;
+mod guard;
+mod host;
+pub mod native;
+mod result;
+mod schema;
+pub mod text;
+mod tool;
+
+pub use builtin::builtin;
+pub use host::{
+    CatalogEntry, Delegation, NewTask, Selection, TaskInfo, TaskKind, TaskOutcome, TaskStatus, TaskWork, TurnHost,
+};
+pub use result::{MAX_RESULT_CHARS, ToolError, ToolResult};
+pub use schema::{Schema, arguments};
+pub use tool::{Ask, Needs, Prepared, Preview, Tool, ToolContext, ToolSpec};

@@ -1,0 +1,52 @@
+//! `skills_list`: the core's skills, without their bodies.
+
+use std::collections::BTreeSet;
+
+use async_trait::async_trait;
+use demiurge_surface::Skill;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::{Needs, Prepared, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments};
+
+pub(super) struct SkillsList(ToolSpec);
+
+#[derive(Deserialize)]
+struct Args {
+    #[serde(default)]
+    category: String,
+}
+
+pub(super) fn tool() -> SkillsList {
+    let description = "Show the name and purpose of each of your skills, or of those in one category.";
+    let schema = Schema::object(json!({"category": {"type": "string"}}), &[]);
+    SkillsList(ToolSpec::new("skills_list", description, schema).for_current_turn())
+}
+
+#[async_trait]
+impl Tool for SkillsList {
+    fn spec(&self) -> &ToolSpec {
+        &self.0
+    }
+
+    async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
+        let Args { category } = arguments(args)?;
+        let category = category.trim();
+        let wanted = |skill: &&Skill| category.is_empty() || skill.category.eq_ignore_ascii_case(category);
+        let skills: Vec<Value> = cx.core.skills.iter().filter(wanted).map(describe).collect();
+        let categories: BTreeSet<&str> = cx.core.skills.iter().map(|skill| skill.category.as_str()).collect();
+        let result = json!({"success": true, "count": skills.len(), "skills": skills, "categories": categories});
+        Ok(Prepared::answer(Needs::new("List the skills"), ToolResult::json(result)))
+    }
+}
+
+pub(super) fn describe(skill: &Skill) -> Value {
+    json!({
+        "name": skill.name,
+        "skill_id": skill.id,
+        "description": skill.description,
+        "category": skill.category,
+        "path": skill.path,
+        "linked_files": skill.linked_files,
+    })
+}

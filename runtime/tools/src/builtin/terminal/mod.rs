@@ -1,0 +1,221 @@
+//! `terminal`: a shell command in the workspace, in the foreground or as a background task.
+
+mod output;
+mod run;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use demiurge_grants::{Capability, Name};
+use demiurge_surface::Risk;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::run::Launch;
+use crate::files::{Area, Place, Reach};
+use crate::guard::{self, Verdict};
+use crate::native::{Confinement, SYSTEM_PATH};
+use crate::{
+    Needs, NewTask, Prepared, Preview, Schema, TaskKind, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments,
+    text,
+};
+
+const DEFAULT_SECONDS: u64 = 30;
+const MAX_FOREGROUND_SECONDS: u64 = 600;
+/// Linux takes no longer argument than 128 KiB.
+const MAX_COMMAND_BYTES: usize = 100_000;
+
+/// A secret in one of these would be read as a path or as code, and not as a credential.
+const RESERVED_PREFIXES: &[&str] = &["LD_", "DYLD_", "BASH", "PYTHON", "NODE_OPTIONS", "PERL5", "RUBYOPT"];
+const RESERVED_NAMES: &[&str] = &["PATH", "HOME", "TMPDIR", "SHELL", "ENV", "IFS", "PS4", "SHELLOPTS"];
+
+pub(super) struct Terminal(ToolSpec);
+
+#[derive(Deserialize)]
+struct Args {
+    command: String,
+    #[serde(default)]
+    cwd: String,
+    timeout_seconds: Option<u64>,
+    #[serde(default)]
+    background: bool,
+    notify_on_complete: Option<bool>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    #[serde(default)]
+    secret_bindings: Vec<Binding>,
+}
+
+#[derive(Deserialize)]
+struct Binding {
+    source: String,
+    target: Option<String>,
+    expires_in_seconds: Option<u64>,
+}
+
+impl Binding {
+    fn secret(&self) -> &str {
+        self.source.strip_prefix("env:").unwrap_or(&self.source)
+    }
+
+    fn variable(&self) -> &str {
+        self.target.as_deref().unwrap_or(self.secret())
+    }
+}
+
+pub(super) fn tool() -> Terminal {
+    let binding = json!({
+        "source": {"type": "string", "pattern": "^env:[A-Za-z_][A-Za-z0-9_]*$"},
+        "target": {"type": "string", "pattern": "^[A-Za-z_][A-Za-z0-9_]*$"},
+        "expires_in_seconds": {"type": "integer", "minimum": 1},
+    });
+    let parameters = json!({
+        "command": {"type": "string", "minLength": 1},
+        "cwd": {"type": "string", "default": ".", "description": "A folder in the workspace."},
+        "timeout_seconds": {"type": "integer", "minimum": 1, "description": "In the foreground 30 by default, and at most 600."},
+        "background": {"type": "boolean", "default": false, "description": "Return a task_id at once. Use this, never &."},
+        "notify_on_complete": {"type": "boolean", "default": true},
+        "env": {"type": "object", "additionalProperties": {"type": "string"}},
+        "secret_bindings": {
+            "type": "array",
+            "maxItems": 16,
+            "items": Schema::object(binding, &["source"]).json(),
+            "description": "Secrets of the host to put in the environment of a foreground command.",
+        },
+    });
+    let description = "Run a shell command, and get its exit code and the end of its output. Each call is a new shell \
+        without input. It can write only in the workspace and in $TMPDIR, which is removed afterwards.";
+    let spec = ToolSpec::new("terminal", description, Schema::object(parameters, &["command"]));
+    Terminal(spec.needing(Capability::bare(Name::TerminalExec)).prompting(Risk::High))
+}
+
+#[async_trait]
+impl Tool for Terminal {
+    fn spec(&self) -> &ToolSpec {
+        &self.0
+    }
+
+    async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
+        let args: Args = arguments(args)?;
+        args.check()?;
+        let reach = Reach::of(cx)?;
+        let cwd = reach.resolve_inside(&args.cwd)?;
+        if !cwd.path.is_dir() {
+            return Err(ToolError::Invalid(format!("cwd: {} is not a folder.", cwd.name)));
+        }
+        let confinement = Confinement::new(cx.home, cx.config, cx.workspace)
+            .map_err(|error| ToolError::Blocked(error.to_string()))?;
+
+        let is_open = |path: &str| {
+            reach.resolve(cwd.path.join(path)).is_ok_and(|place| place.area == Area::Workspace && !place.sensitive)
+        };
+        let plain = args.env.is_empty() && args.secret_bindings.is_empty() && !cwd.sensitive;
+        let mut needs = args.needs(&cwd);
+        let mut command = confinement.command(if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" });
+        match guard::judge(&args.command, &is_open) {
+            Verdict::Blocked(harm) => {
+                return Err(ToolError::Blocked(format!(
+                    "This command would {harm}, so it is never run. Find a narrower way."
+                )));
+            }
+            Verdict::Harmless(script) if plain => {
+                // The user's own PATH may lead into the workspace, where anything could be called `ls`.
+                command.env("PATH", SYSTEM_PATH).args(["-c", "--", &script]);
+                needs = needs.harmless();
+            }
+            verdict => {
+                command.args(["-c", "--", &args.command]);
+                needs = needs.always_ask(match verdict {
+                    Verdict::Prompt(reason) => format!("This needs approval because {reason}."),
+                    _ => "This needs approval because of its variables or its folder.".to_owned(),
+                });
+            }
+        }
+        needs.warnings.extend(Confinement::gap(cx.config).map(str::to_owned));
+        command.current_dir(&cwd.path).envs(cx.timezone.map(|zone| ("TZ", zone))).envs(&args.env);
+        let launch = Launch { confinement, command, timeout: args.timeout(), secrets: Vec::new() };
+        Ok(Prepared::new(needs, start(cx, args, cwd, launch)))
+    }
+}
+
+async fn start(cx: &ToolContext<'_>, args: Args, cwd: Place, mut launch: Launch) -> Result<ToolResult, ToolError> {
+    if args.background {
+        let task = NewTask {
+            kind: TaskKind::Terminal,
+            title: text::excerpt(&args.command, 200).into_owned(),
+            notify: args.notify_on_complete.unwrap_or(true),
+            work: Box::new(|cancel| Box::pin(launch.run_as_task(cancel))),
+        };
+        return Ok(ToolResult::json(json!(cx.host.start_task(task).await?)));
+    }
+    for binding in &args.secret_bindings {
+        let unset = || ToolError::Failed(format!("The secret {} is not set on this host.", binding.secret()));
+        let value = cx.host.secret(binding.secret()).filter(|value| !value.is_empty()).ok_or_else(unset)?;
+        launch.command.env(binding.variable(), &value);
+        launch.secrets.push((binding.variable().to_owned(), value));
+    }
+    Ok(launch.run(cx.cancel).await?.into_result(&cwd.name))
+}
+
+impl Args {
+    fn check(&self) -> Result<(), ToolError> {
+        if self.command.len() > MAX_COMMAND_BYTES {
+            return Err(ToolError::Invalid(format!(
+                "A command holds at most {MAX_COMMAND_BYTES} bytes. Put a long script in a file."
+            )));
+        }
+        if !self.background && self.timeout_seconds.is_some_and(|seconds| seconds > MAX_FOREGROUND_SECONDS) {
+            return Err(ToolError::Invalid(format!(
+                "timeout_seconds is at most {MAX_FOREGROUND_SECONDS}. Use background=true for longer work."
+            )));
+        }
+        if self.background && !self.secret_bindings.is_empty() {
+            return Err(ToolError::invalid("secret_bindings work in the foreground only."));
+        }
+        let is_name = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+        if let Some(name) = self.env.keys().find(|name| !is_name(name)) {
+            return Err(ToolError::Invalid(format!("env: {:?} is not a variable's name.", text::head(name, 60))));
+        }
+        let is_reserved = |name: &&str| {
+            RESERVED_NAMES.contains(name) || RESERVED_PREFIXES.iter().any(|start| name.starts_with(start))
+        };
+        match self.secret_bindings.iter().map(Binding::variable).find(is_reserved) {
+            Some(name) => {
+                Err(ToolError::Invalid(format!("A secret cannot be bound to {name}. Choose another target.")))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// A background command runs until it is cancelled, unless it was given a time.
+    fn timeout(&self) -> Option<Duration> {
+        let asked = self.timeout_seconds.or((!self.background).then_some(DEFAULT_SECONDS));
+        let expiries = self.secret_bindings.iter().filter_map(|binding| binding.expires_in_seconds);
+        asked.into_iter().chain(expiries).min().map(Duration::from_secs)
+    }
+
+    fn needs(&self, cwd: &Place) -> Needs {
+        let quote = |word: &str| shlex::try_quote(word).unwrap_or_default().into_owned();
+        let mut shown = Vec::new();
+        if cwd.name != "." {
+            shown.push(format!("cd {}", quote(&cwd.name)));
+        }
+        shown.extend(self.env.iter().map(|(name, value)| format!("export {name}={}", quote(value))));
+        shown.push(self.command.clone());
+        let shown = shown.join("\n");
+
+        let place = if self.background { " in the background" } else { "" };
+        let mut needs = Needs::new(format!("Run{place}: {}", self.command)).on(text::excerpt(&self.command, 500));
+        needs.remember = self
+            .secret_bindings
+            .is_empty()
+            .then(|| json!([cwd.name, self.env, self.command, self.background]).to_string());
+        for binding in &self.secret_bindings {
+            needs.capabilities.push(Capability::named(Name::SecretBind, binding.secret()));
+            needs.warnings.push(format!("It is given your secret {}, as ${}.", binding.secret(), binding.variable()));
+        }
+        needs.showing(Preview::Command(shown))
+    }
+}

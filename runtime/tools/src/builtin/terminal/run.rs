@@ -1,0 +1,115 @@
+//! Running one command to its end, its timeout or its cancellation, and reporting what it did.
+
+use std::os::unix::process::ExitStatusExt;
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::process::Command;
+use tokio_util::sync::CancellationToken;
+
+use super::output::Tail;
+use crate::native::Confinement;
+use crate::{TaskOutcome, TaskStatus, ToolError, ToolResult};
+
+/// How long to read on once the group is dead. Only a process that left the group can keep the pipes open.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+
+/// A command that has been approved.
+pub(super) struct Launch {
+    pub confinement: Confinement,
+    pub command: Command,
+    pub timeout: Option<Duration>,
+    /// The variables whose values must not appear in the output.
+    pub secrets: Vec<(String, String)>,
+}
+
+pub(super) struct Finished {
+    end: End,
+    stdout: String,
+    stderr: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum End {
+    Exited(i32),
+    TimedOut(Duration),
+    Cancelled,
+}
+
+impl Launch {
+    pub(super) async fn run(self, cancel: &CancellationToken) -> Result<Finished, ToolError> {
+        let failed = |error| ToolError::Failed(format!("The command could not be run: {error}."));
+        let mut process = self.confinement.spawn(self.command).map_err(failed)?;
+        let pipes = (process.child.stdout.take(), process.child.stderr.take());
+        let (mut stdout, mut stderr) = (Tail::new(&self.secrets), Tail::new(&self.secrets));
+        let timeout = self.timeout.unwrap_or(Duration::MAX);
+        let ended = CancellationToken::new();
+        let supervise = async {
+            let end = tokio::select! {
+                status = process.child.wait() => status.map(|status| {
+                    End::Exited(status.code().unwrap_or_else(|| 128 + status.signal().unwrap_or_default()))
+                }),
+                () = tokio::time::sleep(timeout) => Ok(End::TimedOut(timeout)),
+                () = cancel.cancelled() => Ok(End::Cancelled),
+            };
+            process.stop().await;
+            ended.cancel();
+            end
+        };
+        let read = async {
+            tokio::select! {
+                biased;
+                _ = async { tokio::join!(stdout.drain(pipes.0), stderr.drain(pipes.1)) } => {}
+                () = async { ended.cancelled().await; tokio::time::sleep(LAST_OUTPUT).await } => {}
+            }
+        };
+        let (end, ()) = tokio::join!(supervise, read);
+        Ok(Finished { end: end.map_err(failed)?, stdout: stdout.text(), stderr: stderr.text() })
+    }
+
+    pub(super) async fn run_as_task(self, cancel: CancellationToken) -> TaskOutcome {
+        match self.run(&cancel).await {
+            Ok(finished) => {
+                let status = match finished.end {
+                    End::Exited(0) => TaskStatus::Succeeded,
+                    End::Cancelled => TaskStatus::Cancelled,
+                    End::Exited(_) | End::TimedOut(_) => TaskStatus::Failed,
+                };
+                TaskOutcome { status, summary: finished.report() }
+            }
+            Err(error) => TaskOutcome { status: TaskStatus::Failed, summary: error.to_string() },
+        }
+    }
+}
+
+impl Finished {
+    fn report(&self) -> String {
+        let mut report = match self.end {
+            End::Exited(code) => format!("exit_code: {code}"),
+            End::TimedOut(time) => {
+                format!(
+                    "timed_out: true (stopped after {} s; raise timeout_seconds or use background=true)",
+                    time.as_secs()
+                )
+            }
+            End::Cancelled => "cancelled: true".to_owned(),
+        };
+        for (name, text) in [("stdout", &self.stdout), ("stderr", &self.stderr)] {
+            if !text.is_empty() {
+                report += &format!("\n{name}:\n{}", text.trim_end_matches('\n'));
+            }
+        }
+        if self.end != End::Exited(0) && self.stderr.contains("Permission denied") {
+            report += "\n[Commands are confined to the workspace, $TMPDIR and the system's folders. \
+                The operator can open others with confinement.read or confinement.write in config.yaml.]";
+        }
+        report
+    }
+
+    pub(super) fn into_result(self, cwd: &str) -> ToolResult {
+        let exit_code = if let End::Exited(code) = self.end { Some(code) } else { None };
+        let result = ToolResult { is_error: exit_code != Some(0), ..ToolResult::text(self.report()) };
+        let timed_out = matches!(self.end, End::TimedOut(_));
+        result.with_data(json!({"exit_code": exit_code, "timed_out": timed_out, "cwd": cwd, "stdout": self.stdout, "stderr": self.stderr}))
+    }
+}

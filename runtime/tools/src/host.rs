@@ -1,0 +1,128 @@
+//! What only the running turn can supply to a tool: its catalog, the person, children and background tasks.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use demiurge_surface::{ApprovalPolicy, Risk};
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
+
+use crate::ToolError;
+
+/// The turn, as a tool sees it. Tasks are those of the turn's session: any other id is unknown.
+#[async_trait]
+pub trait TurnHost: Send + Sync {
+    /// The tools that the model sees in this turn.
+    fn catalog(&self) -> Vec<CatalogEntry>;
+
+    /// Puts a question to the person. `None` means that nobody can answer within this turn.
+    async fn clarify(&self, question: &str, choices: &[String]) -> Option<String>;
+
+    /// Starts a child agent as a background task. The host checks `agents.spawn:CORE` and the limits on children.
+    async fn delegate(&self, child: Delegation) -> Result<TaskInfo, ToolError>;
+
+    /// Registers a background task and runs its work, which may outlive the turn.
+    async fn start_task(&self, task: NewTask) -> Result<TaskInfo, ToolError>;
+
+    /// The session's tasks, oldest first.
+    async fn tasks(&self) -> Result<Vec<TaskInfo>, ToolError>;
+
+    /// Cancels a task, and returns it once it has stopped.
+    async fn cancel_task(&self, id: &str) -> Result<Option<TaskInfo>, ToolError>;
+
+    /// Returns a task when it ends, or as it stands after `timeout`. An end reported here is not announced again.
+    async fn wait_task(&self, id: &str, timeout: Duration) -> Result<Option<TaskInfo>, ToolError>;
+
+    /// The value of one of the host's secrets. Tools ask only after the gate has checked `secret.bind:NAME`.
+    fn secret(&self, name: &str) -> Option<String>;
+}
+
+/// One visible tool, with the core's overrides applied.
+#[derive(Clone, Debug, Serialize)]
+pub struct CatalogEntry {
+    pub name: String,
+    pub description: String,
+    /// `builtin`, `authored` or `mcp`.
+    pub source: &'static str,
+    pub capability: Option<String>,
+    pub risk: Risk,
+    pub approval_policy: ApprovalPolicy,
+}
+
+/// A request for a child agent.
+#[derive(Clone, Debug)]
+pub struct Delegation {
+    pub goal: String,
+    /// `None` is the caller's own core.
+    pub core_id: Option<String>,
+    /// Whether the child starts from a copy of the parent's conversation.
+    pub fork: bool,
+    /// Whether the parent's session is told when the child ends.
+    pub notify: bool,
+    /// A depth limit lower than the host's.
+    pub max_depth: Option<u32>,
+    pub tools: Selection,
+    pub input_slots: Selection,
+    pub output_slots: Selection,
+    pub use_bootstrap: bool,
+}
+
+/// Which of a child core's tools or slots take part.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Selection {
+    All,
+    Only(Vec<String>),
+}
+
+/// Background work. It must end soon after its token is cancelled; its summary is bounded.
+pub type TaskWork = Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, TaskOutcome> + Send>;
+
+/// A background task that has yet to start.
+pub struct NewTask {
+    pub kind: TaskKind,
+    /// One line that says what the task is, such as the command.
+    pub title: String,
+    /// Whether the session is told when the task ends.
+    pub notify: bool,
+    pub work: TaskWork,
+}
+
+/// How background work ended.
+#[derive(Clone, Debug)]
+pub struct TaskOutcome {
+    pub status: TaskStatus,
+    pub summary: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum TaskKind {
+    #[serde(rename = "terminal.exec")]
+    Terminal,
+    #[serde(rename = "evolver.run")]
+    Evolver,
+    #[serde(rename = "agent.spawn")]
+    Agent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskStatus {
+    Running,
+    Succeeded,
+    Failed,
+    Cancelled,
+    /// The process that ran it ended first.
+    Lost,
+}
+
+/// A task as the model may see it.
+#[derive(Clone, Debug, Serialize)]
+pub struct TaskInfo {
+    pub task_id: String,
+    pub kind: TaskKind,
+    pub status: TaskStatus,
+    pub title: String,
+    /// What it came to; empty while it runs.
+    pub summary: String,
+}

@@ -1,0 +1,99 @@
+//! The Landlock rules of a confined program.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use landlock::{
+    ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
+    RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
+};
+use tokio::process::Command;
+
+use super::Confinement;
+use crate::files::HostFolders;
+
+/// The newest rights that are asked for. An older kernel enforces those that it knows.
+const RIGHTS: ABI = ABI::V9;
+
+/// Landlock itself keeps a program from the memory, environment and open files of others under `/proc`.
+const SYSTEM: &[&str] = &[
+    "/bin",
+    "/etc",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/nix",
+    "/opt",
+    "/proc",
+    "/sbin",
+    "/snap",
+    "/sys",
+    "/usr",
+    "/run/current-system",
+    "/run/systemd/resolve",
+    "/run/NetworkManager",
+    "/run/resolvconf",
+    "/mnt/wsl/resolv.conf",
+];
+
+/// Not `/dev/tty`, through which a program could write to the person's terminal.
+const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
+
+pub(super) fn gap(deny_tcp: bool) -> Option<&'static str> {
+    let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
+    if strict().handle_access(AccessFs::from_all(ABI::V1)).is_err() {
+        Some("Programs are not confined, as this kernel has no Landlock: they can read and change all that you can.")
+    } else if strict().handle_access(AccessFs::Truncate).is_err() {
+        Some("Programs are only partly confined: before Linux 6.2, Landlock lets them empty any of your files.")
+    } else if deny_tcp && strict().handle_access(AccessNet::ConnectTcp).is_err() {
+        Some("Programs can use the network despite `confinement.deny_tcp`, which needs Linux 6.7.")
+    } else {
+        None
+    }
+}
+
+/// Makes `command` enter the rules between fork and exec, so that no thread of the host ever shares its domain.
+#[allow(unsafe_code)]
+pub(super) fn apply(confinement: &Confinement, scratch: &Path, command: &mut Command) -> io::Result<()> {
+    let mut rules = Some(rules(confinement, scratch).map_err(io::Error::other)?);
+    let enter = move || match rules.take().map(RulesetCreated::restrict_self) {
+        Some(Ok(_)) => Ok(()),
+        _ => Err(io::ErrorKind::PermissionDenied.into()),
+    };
+    // SAFETY: the closure makes the prctl, landlock_restrict_self and close calls, and neither allocates nor locks.
+    unsafe { command.pre_exec(enter) };
+    Ok(())
+}
+
+fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, RulesetError> {
+    let everything: BitFlags<AccessFs> = AccessFs::from_all(RIGHTS);
+    let mut ruleset = Ruleset::default().handle_access(everything)?.scope(Scope::from_all(RIGHTS))?;
+    if confinement.settings.deny_tcp {
+        ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
+    }
+    let host = &confinement.host;
+    let readable = SYSTEM.iter().map(Path::new).chain(confinement.settings.read.iter().map(PathBuf::as_path));
+    let writable =
+        [&confinement.workspace, scratch].into_iter().chain(confinement.settings.write.iter().map(PathBuf::as_path));
+    // A device node made in the workspace would open the disk itself to a program run by root.
+    let write = everything & !(AccessFs::MakeBlock | AccessFs::MakeChar);
+    ruleset
+        .create()?
+        .add_rules(path_beneath_rules(readable.flat_map(|path| around(host, path)), AccessFs::from_read(RIGHTS)))?
+        .add_rules(path_beneath_rules(writable.flat_map(|path| around(host, path)), write))?
+        .add_rules(path_beneath_rules(DEVICES, everything))
+}
+
+/// `path` without the host's folders. Landlock has no exceptions, so a folder that holds one is opened entry by entry.
+fn around(host: &HostFolders, path: &Path) -> Vec<PathBuf> {
+    let Ok(path) = path.canonicalize() else { return Vec::new() };
+    if host.holds(&path) {
+        return Vec::new();
+    }
+    if !host.lies_in(&path) {
+        return vec![path];
+    }
+    let entries = std::fs::read_dir(&path).into_iter().flatten().flatten();
+    let unlinked = entries.filter(|entry| entry.file_type().is_ok_and(|kind| !kind.is_symlink()));
+    unlinked.flat_map(|entry| around(host, &entry.path())).collect()
+}

@@ -1,0 +1,85 @@
+//! Programs that run outside wasm: the `terminal` tool's commands and stdio MCP servers.
+//!
+//! Each gets a clean environment, a scratch folder, its own process group and, on Linux, Landlock.
+
+#[cfg(target_os = "linux")]
+mod landlock;
+mod process;
+
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use demiurge_surface::{Config, Home};
+pub use process::Process;
+use tokio::process::Command;
+
+use crate::files::HostFolders;
+
+/// The variables that a program inherits. All others may be credentials.
+const INHERITED: &[&str] = &["LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAME", "SSL_CERT_FILE", "SSL_CERT_DIR"];
+
+/// Where programs are looked up when the user's own `PATH` is not to be trusted.
+pub(crate) const SYSTEM_PATH: &str = "/usr/bin:/bin:/run/current-system/sw/bin";
+
+/// What a program may reach.
+#[derive(Clone, Debug)]
+pub struct Confinement {
+    workspace: PathBuf,
+    host: HostFolders,
+    settings: demiurge_surface::config::Confinement,
+}
+
+impl Confinement {
+    /// Fails if the workspace overlaps the runtime home or the cache, which no program may reach.
+    pub fn new(home: &Home, config: &Config, workspace: &Path) -> io::Result<Self> {
+        let host = HostFolders::of(home);
+        let workspace = workspace.canonicalize()?;
+        if host.holds(&workspace) || host.lies_in(&workspace) {
+            return Err(io::Error::other(format!(
+                "no program can run in the workspace {}, which overlaps the runtime home or the cache; \
+                 choose another folder with --workspace",
+                workspace.display()
+            )));
+        }
+        Ok(Self { workspace, host, settings: config.confinement.clone() })
+    }
+
+    /// What this system leaves unenforced, in words for an approval prompt or `doctor`.
+    pub fn gap(config: &Config) -> Option<&'static str> {
+        #[cfg(target_os = "linux")]
+        return landlock::gap(config.confinement.deny_tcp);
+        #[cfg(not(target_os = "linux"))]
+        return Some("Programs are not confined on this system: they can read and change all that you can.");
+    }
+
+    /// A command with the clean environment, in the workspace, reading nothing and with its output piped.
+    /// Add arguments and variables, then hand it to [`spawn`](Self::spawn).
+    pub fn command(&self, program: impl Into<OsString>) -> Command {
+        let mut command = Command::new(program.into());
+        command.env_clear().env("PATH", search_path()).env("TERM", "dumb").current_dir(&self.workspace);
+        command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+    }
+
+    /// Starts `command`, confined. Unless the caller set them, `HOME` and `TMPDIR` name a new scratch folder.
+    pub fn spawn(&self, mut command: Command) -> io::Result<Process> {
+        let scratch = tempfile::Builder::new().prefix("demiurge-scratch-").tempdir()?;
+        for name in ["HOME", "TMPDIR"] {
+            if !command.as_std().get_envs().any(|(set, _)| set == name) {
+                command.env(name, scratch.path());
+            }
+        }
+        #[cfg(target_os = "linux")]
+        landlock::apply(self, scratch.path(), &mut command)?;
+        Process::start(command, scratch)
+    }
+}
+
+/// The host's `PATH` without its relative entries, which would resolve in the workspace.
+fn search_path() -> OsString {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into());
+    std::env::join_paths(std::env::split_paths(&path).filter(|folder| folder.is_absolute())).unwrap_or_default()
+}
