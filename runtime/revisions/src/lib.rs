@@ -1,2 +1,23 @@
-//! Git history of the agents tree, and evolve runs.
+//! The Git history of the agents tree, and the evolve runs that propose changes to it.
+//!
+//! [`Revisions`] saves and lists. Every switch to other content, a promotion or a rollback, is a [`Proposal`] first.
 #![forbid(unsafe_code)]
+
+mod authority;
+mod error;
+mod gates;
+mod git;
+mod history;
+mod proposal;
+mod run;
+mod secrets;
+mod tree;
+
+pub use authority::AuthorityChange;
+pub use error::{Error, Result};
+pub use gates::{Gate, located};
+pub use git::{Revision, git_program, short};
+pub use history::{Edits, Revisions};
+pub use proposal::{Proposal, Review, TrialHome};
+pub use run::Run;
+pub use tree::{ChangeKind, FileChange};
