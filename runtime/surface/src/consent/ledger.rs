@@ -1,0 +1,120 @@
+//! Reads and writes the record, and enters into it the packages that were installed without it.
+
+use std::path::{Path, PathBuf};
+
+use demiurge_grants::Grants;
+use serde::{Deserialize, Serialize};
+
+use super::{ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, failed, file_hashes};
+
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Deserialize)]
+struct Anything {}
+
+impl Ledger {
+    /// Where the record of a runtime home is. A loaded core is stale once this file changes.
+    pub fn path(home: &Path) -> PathBuf {
+        home.join("runtime").join("consent.json")
+    }
+
+    /// Reads the record of a runtime home. A home without one has no packages.
+    pub fn load(home: &Path) -> Result<Self, ConsentError> {
+        let path = Self::path(home);
+        let bytes = match std::fs::read(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
+            read => read.map_err(failed("read", &path))?,
+        };
+        let damaged = |error: serde_json::Error| ConsentError::Damaged { path: path.clone(), cause: error.to_string() };
+        let found = serde_json::from_slice::<Versioned<Anything>>(&bytes).map_err(damaged)?.format;
+        if found > FORMAT {
+            return Err(ConsentError::Newer { path, found, known: FORMAT });
+        }
+        Ok(serde_json::from_slice::<Versioned<Self>>(&bytes).map_err(damaged)?.content)
+    }
+
+    /// The content of the record's file.
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec_pretty(&Versioned { format: FORMAT, content: self }).expect("the record has only text keys")
+    }
+
+    pub fn find(&self, package: &PackageRef) -> Option<&PackageRecord> {
+        self.packages.iter().find(|record| record.package == *package)
+    }
+
+    /// The packages that hold the component at `path` under `agents/`; more than one if it is shared.
+    pub fn holders<'a>(&'a self, path: &str) -> impl Iterator<Item = (&'a PackageRecord, &'a ComponentRecord)> {
+        self.packages.iter().flat_map(move |record| {
+            record.components.iter().filter(move |component| component.path == path).map(move |found| (record, found))
+        })
+    }
+
+    /// Enters, with no grants, each package that a `packages.yaml` under `agents` lists and the record lacks.
+    /// Returns those that it entered.
+    pub fn enrol(&mut self, agents: &Path) -> Vec<PackageRef> {
+        let mut entered = Vec::new();
+        for (core, provenance) in provenances(agents) {
+            for entry in provenance.installed {
+                let package = entry.package(&core);
+                if self.packages.iter().any(|record| record.package.core == core && record.package.id == package.id) {
+                    continue;
+                }
+                let components = entry.components.iter().filter_map(|component| {
+                    let path = component.path(&core)?;
+                    let files = component.kind.hash_files(&agents.join(&path)).ok()?;
+                    Some(ComponentRecord { id: component.component_id.clone(), kind: component.kind, path, files })
+                });
+                let components: Vec<_> = components.collect();
+                if components.is_empty() {
+                    continue;
+                }
+                let mut record = PackageRecord::unapproved(package.clone(), components);
+                record.options = entry.options.into_iter().filter(|(_, value)| value != "<redacted>").collect();
+                self.packages.push(record);
+                entered.push(package);
+            }
+        }
+        entered
+    }
+}
+
+impl PackageRecord {
+    /// A package that holds nothing yet.
+    pub fn unapproved(package: PackageRef, components: Vec<ComponentRecord>) -> Self {
+        Self {
+            package,
+            components,
+            consents: Default::default(),
+            added: Grants::default(),
+            denied: Grants::default(),
+            options: Default::default(),
+            secrets: Vec::new(),
+            approved: false,
+        }
+    }
+}
+
+impl Kind {
+    /// Hashes the files of a component of this kind. A core's data folders are not part of it.
+    pub fn hash_files(self, path: &Path) -> std::io::Result<std::collections::BTreeMap<String, String>> {
+        file_hashes(path, if self == Self::Core { &demiurge_grants::DATA_FOLDERS } else { &[] })
+    }
+}
+
+/// The readable `packages.yaml` of each core under `agents`. The check of a core reports one that is not.
+fn provenances(agents: &Path) -> Vec<(String, Provenance)> {
+    let cores = std::fs::read_dir(agents).into_iter().flatten().flatten();
+    let mut found: Vec<_> = cores
+        .filter_map(|core| Some((core.file_name().into_string().ok()?, Provenance::read(&core.path()).ok()?)))
+        .filter(|(_, provenance)| !provenance.installed.is_empty())
+        .collect();
+    found.sort_by(|a, b| a.0.cmp(&b.0));
+    found
+}

@@ -1,0 +1,144 @@
+//! The stored form of the host's record: which paths are a package's, and what the operator consented to.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use demiurge_grants::Grants;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// The nine kinds of component, in the order in which they are installed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    Lib,
+    Bootstrap,
+    Input,
+    Output,
+    Tool,
+    Skill,
+    Core,
+    Mcp,
+    Schedule,
+}
+
+impl Kind {
+    /// The name in a recipe, which is also the kind's folder in a repository.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Lib => "lib",
+            Self::Bootstrap => "bootstrap",
+            Self::Input => "input",
+            Self::Output => "output",
+            Self::Tool => "tool",
+            Self::Skill => "skill",
+            Self::Core => "core",
+            Self::Mcp => "mcp",
+            Self::Schedule => "schedule",
+        }
+    }
+
+    pub fn is_slot(self) -> bool {
+        matches!(self, Self::Bootstrap | Self::Input | Self::Output)
+    }
+
+    /// Whether a component of this kind is one YAML file rather than a folder.
+    pub fn is_file(self) -> bool {
+        matches!(self, Self::Mcp | Self::Schedule)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+/// Names one installed package.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct PackageRef {
+    /// The core that it was installed into.
+    pub core: String,
+    /// The alias of the repository that it came from.
+    pub repository: String,
+    pub id: String,
+}
+
+impl fmt::Display for PackageRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.repository, self.id)
+    }
+}
+
+/// One installed package.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PackageRecord {
+    pub package: PackageRef,
+    pub components: Vec<ComponentRecord>,
+    /// What each slot, tool and MCP server may do, by its path under `agents/`. One that is absent may do nothing.
+    #[serde(default)]
+    pub consents: BTreeMap<String, Consent>,
+    /// Grants that the operator added with `--grant`. Each of the package's slots and tools holds them.
+    #[serde(default)]
+    pub added: Grants,
+    /// What the operator withheld with `--deny`, kept so that an upgrade withholds it too.
+    #[serde(default)]
+    pub denied: Grants,
+    /// The options that the operator chose, secrets aside.
+    #[serde(default)]
+    pub options: BTreeMap<String, Value>,
+    #[serde(default)]
+    pub secrets: Vec<SecretRecord>,
+    /// False for a package that was found in a core, until the operator approves it.
+    pub approved: bool,
+}
+
+/// One folder or file of a package, as it was when the operator consented.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ComponentRecord {
+    pub id: String,
+    pub kind: Kind,
+    /// Its path under `agents/`, with forward slashes.
+    pub path: String,
+    /// The hash of each file, by its path inside the component; the empty path for a component that is one file.
+    pub files: BTreeMap<String, String>,
+}
+
+/// What one slot, tool or MCP server was allowed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Consent {
+    #[serde(default)]
+    pub granted: Grants,
+    /// Asked for and refused. Still asking for these is not a fault.
+    #[serde(default)]
+    pub withheld: Grants,
+    /// Whether a tool's `approval_policy: auto` holds.
+    #[serde(default)]
+    pub auto_approval: bool,
+    /// For an MCP server, the [`server_hash`](super::server_hash) of the declaration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+}
+
+/// A `secret` option whose value the host keeps.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SecretRecord {
+    pub option: String,
+    /// Its name in the host's secret store.
+    pub key: String,
+    /// What the package's config holds in its place.
+    pub placeholder: String,
+}
+
+/// The whole of `runtime/consent.json`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    #[serde(default)]
+    pub packages: Vec<PackageRecord>,
+}
+
+/// Whether `path` is `folder` or lies inside it. Both have forward slashes.
+pub fn is_within(path: &str, folder: &str) -> bool {
+    path.strip_prefix(folder).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
+}
