@@ -37,7 +37,7 @@ pub enum Error {
 }
 
 impl Error {
-    pub fn io(path: &Path, error: &io::Error) -> Self {
+    pub(crate) fn io(path: &Path, error: &io::Error) -> Self {
         use io::ErrorKind::*;
         match error.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => Self::Full(path.into()),

@@ -6,6 +6,7 @@
 
 mod artifacts;
 mod audit;
+mod backup;
 mod copy;
 mod error;
 mod file;
@@ -16,6 +17,7 @@ mod locks;
 mod messages;
 mod open_turn;
 mod prune;
+mod restore;
 mod sessions;
 mod state;
 mod store;
@@ -30,6 +32,7 @@ mod writer;
 
 pub use artifacts::Artifact;
 pub use audit::{AuditEntry, Verdict};
+pub use backup::{Backup, Extras};
 pub use error::{Error, Result};
 pub use id::{check_session_id, id_floor, new_id};
 pub use locked_session::LockedSession;
@@ -37,6 +40,7 @@ pub use locks::Lock;
 pub use messages::{Hit, Message, Role, Tail, ToolCall};
 pub use open_turn::OpenTurn;
 pub use prune::Pruned;
+pub use restore::Unpacked;
 pub use sessions::{Session, SessionFilter, Summary, Todo};
 pub use state::{STATE_SCOPE_LIMIT, STATE_VALUE_LIMIT, Scope, StateOp, change_in, find_in};
 pub use store::Store;

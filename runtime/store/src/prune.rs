@@ -1,14 +1,24 @@
 //! Deleting what has outlived its retention, in commits small enough that turns go on between them.
 
+use std::num::NonZeroU32;
+use std::{fs, io};
+
+use demiurge_surface::Home;
+use demiurge_surface::config::Retention;
 use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::audit::AUDIT;
 use crate::table::key_bytes;
 use crate::turns::TURNS;
-use crate::{Order, Result, Session, SessionFilter, Store, TaskStatus, Tx, id_floor};
+use crate::{Error, Order, Result, SessionFilter, Store, Table, TaskStatus, Tx, check_session_id, id_floor};
 
+/// When the last upkeep began.
+const UPKEEP: Table<Timestamp> = Table::new("meta");
+
+const DAY: i64 = 24 * 60 * 60;
 const BATCH: usize = 500;
+const SESSIONS_A_COMMIT: usize = 32;
 
 /// How many of each kind were deleted.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize)]
@@ -20,8 +30,44 @@ pub struct Pruned {
 }
 
 impl Store {
-    /// The sessions that were last used before `before`, oldest first.
-    pub fn sessions_before(&self, before: Timestamp) -> Result<Vec<String>> {
+    /// Once a day, whichever process calls first, checks the whole file and applies `retention`. It blocks.
+    pub fn upkeep(&self, home: &Home, retention: &Retention) -> Result<()> {
+        let now = Timestamp::now();
+        let Some(_lock) = self.try_lock("upkeep")? else { return Ok(()) };
+        let last = self.read(|view| view.get(UPKEEP, "upkeep"))?;
+        if last.is_some_and(|last| (0..DAY).contains(&(now.as_second() - last.as_second()))) {
+            return Ok(());
+        }
+        self.verify()?;
+        let pruned = self.prune(home, retention, now)?;
+        tracing::debug!(?pruned, "the store is whole");
+        self.write_blocking(move |tx| tx.put(UPKEEP, "upkeep", &now))
+    }
+
+    /// Deletes what `retention` no longer keeps at `now`. It blocks.
+    pub fn prune(&self, home: &Home, retention: &Retention, now: Timestamp) -> Result<Pruned> {
+        let cutoff =
+            |days: NonZeroU32| Timestamp::from_second((now.as_second() - i64::from(days.get()) * DAY).max(0)).ok();
+        let mut pruned = Pruned::default();
+        if let Some(before) = retention.sessions_days.and_then(cutoff) {
+            pruned.sessions = self.prune_sessions(home, before)?;
+        }
+        if let Some(before) = retention.traces_days.and_then(cutoff) {
+            pruned.traces = self.prune_traces(before)?;
+        }
+        if let Some(before) = retention.audit_days.and_then(cutoff) {
+            pruned.audit = self.prune_audit(before)?;
+        }
+        Ok(pruned)
+    }
+
+    /// Deletes the session with its files, and answers `false` if a turn or a task is running in it. It blocks.
+    pub fn delete_session(&self, home: &Home, id: &str) -> Result<bool> {
+        self.read(|view| view.existing_session(id))?;
+        Ok(self.delete_idle(home, &[id.into()], Timestamp::MAX)? == 1)
+    }
+
+    fn prune_sessions(&self, home: &Home, before: Timestamp) -> Result<usize> {
         let mut ids = Vec::new();
         self.read(|view| {
             view.scan_sessions(SessionFilter::default(), Order::Ascending, |session| {
@@ -30,29 +76,34 @@ impl Store {
                 Ok(old)
             })
         })?;
-        Ok(ids)
+        ids.chunks(SESSIONS_A_COMMIT).map(|ids| self.delete_idle(home, ids, before)).sum()
     }
 
-    /// Deletes the session if `doomed` still says so and no turn or task is running in it, and answers whether it did.
-    /// `remove_files` runs first, so that a crash between the two leaves no file without an owner.
-    pub fn delete_idle_session(
-        &self,
-        id: &str,
-        doomed: impl FnOnce(&Session) -> bool,
-        remove_files: impl FnOnce() -> Result<()>,
-    ) -> Result<bool> {
-        let Some(_lock) = self.try_lock_session(id)? else { return Ok(false) };
-        let (session, tasks) = self.read(|view| Ok((view.session(id)?, view.tasks(id)?)))?;
-        if !session.as_ref().is_some_and(doomed) || tasks.iter().any(|task| task.status == TaskStatus::Running) {
-            return Ok(false);
+    fn delete_idle(&self, home: &Home, ids: &[String], before: Timestamp) -> Result<usize> {
+        let (mut locks, mut doomed) = (Vec::new(), Vec::new());
+        for id in ids {
+            let Some(lock) = self.try_lock_session(id)? else { continue };
+            let (session, tasks) = self.read(|view| Ok((view.session(id)?, view.tasks(id)?)))?;
+            let busy = tasks.iter().any(|task| task.status == TaskStatus::Running);
+            if busy || session.is_none_or(|session| session.updated >= before) {
+                continue;
+            }
+            // Files go first, so that a crash in between leaves none that nothing names.
+            check_session_id(id)?;
+            let folder = home.session_files(id);
+            match fs::remove_dir_all(&folder) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(Error::io(&folder, &error)),
+                _ => {}
+            }
+            locks.push(lock);
+            doomed.push(id.clone());
         }
-        remove_files()?;
-        let id = id.to_owned();
-        self.write_blocking(move |tx| tx.delete_session(&id).map(|()| true))
+        self.write_blocking(move |tx| doomed.iter().try_for_each(|id| tx.delete_session(id)))?;
+        Ok(locks.len())
     }
 
     /// Deletes the records and traces of the turns that began before `before`. Their messages stay.
-    pub fn prune_traces(&self, before: Timestamp) -> Result<usize> {
+    fn prune_traces(&self, before: Timestamp) -> Result<usize> {
         self.in_batches(move |tx| {
             let mut turns = Vec::new();
             tx.scan_between(TURNS, ((), id_floor("turn", before)), Order::Ascending, |turn| {
@@ -64,7 +115,7 @@ impl Store {
         })
     }
 
-    pub fn prune_audit(&self, before: Timestamp) -> Result<usize> {
+    fn prune_audit(&self, before: Timestamp) -> Result<usize> {
         let end = key_bytes(id_floor("a", before));
         self.in_batches(move |tx| tx.delete_range(AUDIT.name, &[], Some(&end), BATCH, |_, _, _| Ok(true)))
     }

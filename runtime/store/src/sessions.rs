@@ -171,7 +171,7 @@ impl Tx<'_> {
 
     /// Deletes the session and all that is its own. Its usage and its entries in the audit stay, since they are
     /// the operator's records. The caller holds its lock, and removes its files.
-    pub fn delete_session(&mut self, id: &str) -> Result<()> {
+    pub(crate) fn delete_session(&mut self, id: &str) -> Result<()> {
         let session = self.existing_session(id)?;
         self.unlist(&session)?;
         self.delete(SESSIONS, id)?;

@@ -1,4 +1,7 @@
-use demiurge_store::{AuditEntry, Store, Table, Verdict};
+use std::num::NonZeroU32;
+
+use demiurge_store::{AuditEntry, Pruned, Store, Table, Verdict};
+use demiurge_surface::config::Retention;
 use jiff::Timestamp;
 
 use crate::{Scratch, exchange, texts};
@@ -48,14 +51,26 @@ async fn pruning_takes_only_what_is_older_than_its_cutoff() {
     let old = exchange(&store, "old", "x").await;
     let entry = || AuditEntry::new("model", "tool.call:x", "old", Verdict::Allowed);
     store.write(move |tx| (0..1200).try_for_each(|_| tx.audit(entry()))).await.unwrap();
-    std::thread::sleep(std::time::Duration::from_millis(20));
-    let cutoff = Timestamp::now();
+    let folder = scratch.home().session_dir("old");
+    std::fs::create_dir_all(&folder).unwrap();
+    // Cutoffs are whole seconds.
+    let cutoff = Timestamp::now().as_second() + 1;
+    while Timestamp::now().as_second() < cutoff {
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
     let new = exchange(&store, "new", "y").await;
     audit(&store, "new").await;
+    let tomorrow = Timestamp::from_second(cutoff + 24 * 60 * 60).unwrap();
+    let prune = |retention| store.prune(&scratch.home(), &retention, tomorrow).unwrap();
+    let (day, for_ever) = (NonZeroU32::new(1), Retention::default);
 
-    assert_eq!((store.prune_audit(cutoff).unwrap(), store.prune_traces(cutoff).unwrap()), (1200, 1));
+    assert_eq!(prune(Retention { sessions_days: Some(NonZeroU32::MAX), ..for_ever() }), Pruned::default());
+    let pruned = prune(Retention { audit_days: day, traces_days: day, ..for_ever() });
+    assert_eq!((pruned.audit, pruned.traces), (1200, 1));
     assert_eq!(audited(&store), ["new"]);
     assert_eq!([old, new].map(|id| store.read(|view| view.turn(&id)).unwrap().is_some()), [false, true]);
     assert_eq!(texts(&store, "old").len(), 2);
-    assert_eq!(store.sessions_before(cutoff).unwrap(), ["old"]);
+
+    assert_eq!(prune(Retention { sessions_days: day, ..for_ever() }).sessions, 1);
+    assert_eq!((texts(&store, "old").len(), texts(&store, "new").len(), folder.exists()), (0, 2, false));
 }

@@ -9,16 +9,23 @@ mod writing;
 use std::path::PathBuf;
 
 use demiurge_store::{Message, OpenTurn, Role, Session, Store, Turn, TurnStatus};
+use demiurge_surface::Home;
 
 struct Scratch(tempfile::TempDir);
 
 impl Scratch {
     fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        let scratch = Self(tempfile::tempdir().unwrap());
+        std::fs::create_dir(scratch.home().runtime_dir()).unwrap();
+        scratch
     }
 
     fn path(&self) -> PathBuf {
-        self.0.path().join("store.redb")
+        self.home().store_path()
+    }
+
+    fn home(&self) -> Home {
+        Home::at(self.0.path())
     }
 
     /// Each handle has its own descriptors and locks, so two of them meet as two processes would.

@@ -165,13 +165,14 @@ async fn deleting_a_session_leaves_its_usage_and_its_neighbours() {
     turn.event(Instant::now(), Activity::Note { text: "note".into() });
     let tokens = Tokens { input: 3, output: 4, ..Tokens::default() };
     (0..2).for_each(|_| turn.spend(date(2026, 1, 2), "m", tokens));
-    assert!(!store.delete_idle_session("s", |_| true, || Ok(())).unwrap());
+    turn.save().await.unwrap();
+    assert!(!store.delete_session(&scratch.home(), "s").unwrap());
     let scope = || Scope::Session("s".into());
     turn.finish(TurnStatus::Completed, None, move |tx| tx.change_state(&scope(), StateOp::Set, "k", 1.into()))
         .await
         .unwrap();
 
-    assert!(store.delete_idle_session("s", |_| true, || Ok(())).unwrap());
+    assert!(store.delete_session(&scratch.home(), "s").unwrap());
     store
         .read(|view| {
             assert!(view.turn(turn.id())?.is_none() && view.events(turn.id())?.is_empty());

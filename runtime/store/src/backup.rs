@@ -1,0 +1,136 @@
+//! A whole home as one `.tar.zst` file, written while other processes go on using the home.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use demiurge_surface::Home;
+use demiurge_surface::consent::PackageLock;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Error, Result, Store};
+
+pub(crate) const BACKUP_FORMAT: u32 = 1;
+/// The first entry of the archive.
+pub(crate) const LABEL: &str = "backup.json";
+pub(crate) const STORE: &str = "runtime/store.redb";
+
+/// What a package change or a promotion alters together, and so is read and replaced under their lock.
+pub(crate) const AUTHORED: &[&str] =
+    &["config.yaml", "agents", ".core.git", ".core-ignore", "runtime/consent.json", "runtime/withheld.json"];
+pub(crate) const DATA: &[&str] = &["runtime/session-files", "runtime/data", "runtime/deps"];
+pub(crate) const SECRETS: &[&str] = &[".env", "runtime/secrets.json"];
+pub(crate) const WORKSPACE: &[&str] = &["workspace"];
+
+/// What a backup holds only when asked.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Extras {
+    pub secrets: bool,
+    pub workspace: bool,
+}
+
+/// The label of a backup.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Backup {
+    pub format: u32,
+    pub created: Timestamp,
+    #[serde(flatten)]
+    pub extras: Extras,
+}
+
+impl Backup {
+    /// Writes a backup of `home` to `file`, which appears whole or not at all, readable by its owner alone.
+    pub fn write(home: &Home, extras: Extras, file: &Path) -> Result<Self> {
+        let failed = |error| Error::io(file, &error);
+        let label = Self { format: BACKUP_FORMAT, created: Timestamp::now(), extras };
+        let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let scratch = tempfile::Builder::new().prefix(".backup-").tempdir_in(folder).map_err(failed)?;
+        let (copy, draft) = (scratch.path().join("store"), scratch.path().join("archive"));
+        Store::open(home.store_path())?.copy_to(&copy)?;
+
+        let mut encoder =
+            zstd::Encoder::new(crate::file::private().open(&draft).map_err(failed)?, 0).map_err(failed)?;
+        encoder.include_checksum(true).map_err(failed)?;
+        let own = [scratch.path(), file].map(demiurge_surface::real_path);
+        let mut archive = Archive { tar: tar::Builder::new(encoder), home: home.root(), file, own };
+        archive.add_label(&label).map_err(failed)?;
+        archive.tar.append_path_with_name(&copy, STORE).map_err(failed)?;
+        let lock = lock_packages(home)?;
+        archive.add_all(AUTHORED)?;
+        drop(lock);
+        for (wanted, parts) in [(true, DATA), (extras.secrets, SECRETS), (extras.workspace, WORKSPACE)] {
+            archive.add_all(if wanted { parts } else { &[] })?;
+        }
+        archive.tar.into_inner().and_then(|encoder| encoder.finish()?.sync_all()).map_err(failed)?;
+        fs::rename(&draft, file).and_then(|()| File::open(folder)?.sync_all()).map_err(failed)?;
+        Ok(label)
+    }
+}
+
+pub(crate) fn lock_packages(home: &Home) -> Result<PackageLock> {
+    PackageLock::acquire(home.root()).map_err(|error| Error::Io { path: home.root().into(), cause: error.to_string() })
+}
+
+struct Archive<'a, W: Write> {
+    tar: tar::Builder<W>,
+    home: &'a Path,
+    file: &'a Path,
+    /// The backup's own files, which may lie inside what it takes in.
+    own: [PathBuf; 2],
+}
+
+impl<W: Write> Archive<'_, W> {
+    fn add_label(&mut self, label: &Backup) -> io::Result<()> {
+        let json = serde_json::to_vec(label)?;
+        let mut header = tar::Header::new_gnu();
+        header.set_size(json.len() as u64);
+        header.set_mode(0o600);
+        self.tar.append_data(&mut header, LABEL, json.as_slice())
+    }
+
+    fn add_all(&mut self, parts: &[&str]) -> Result<()> {
+        let own = self.own.clone();
+        for part in parts {
+            let root = self.home.join(part);
+            let walk = walkdir::WalkDir::new(&root).sort_by_file_name().into_iter();
+            for entry in walk.filter_entry(|entry| !own.iter().any(|own| own == entry.path())) {
+                let (path, added) = match entry {
+                    Ok(entry) => (entry.path().to_owned(), self.add(entry.path(), entry.depth() == 0)),
+                    Err(error) => (error.path().unwrap_or(&root).to_owned(), Err(error.into())),
+                };
+                match added {
+                    // A running gateway may remove a file at any moment.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                    Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                        return Err(Error::Io { path, cause: error.to_string() });
+                    }
+                    added => added.map_err(|error| Error::io(self.file, &error))?,
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// A part that is itself a link, such as an `agents` kept elsewhere, is followed. A link inside one stays a link.
+    fn add(&mut self, path: &Path, follow: bool) -> io::Result<()> {
+        let name = path.strip_prefix(self.home).map_err(io::Error::other)?;
+        let metadata = if follow { path.metadata()? } else { path.symlink_metadata()? };
+        let mut header = tar::Header::new_gnu();
+        header.set_metadata(&metadata);
+        if metadata.is_symlink() {
+            self.tar.append_link(&mut header, name, path.read_link()?)
+        } else if metadata.is_dir() {
+            self.tar.append_data(&mut header, name, io::empty())
+        } else if metadata.is_file() {
+            // The header holds the size, so a file that changes meanwhile must still yield exactly that much.
+            let mut file = File::open(path)?;
+            let size = file.seek(io::SeekFrom::End(0))?;
+            file.rewind()?;
+            header.set_size(size);
+            self.tar.append_data(&mut header, name, file.chain(io::repeat(0)).take(size))
+        } else {
+            Ok(())
+        }
+    }
+}
