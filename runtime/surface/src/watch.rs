@@ -1,20 +1,24 @@
 //! Notices that files have changed since they were read, by their metadata and without a process.
 
-use std::fs::{self, Metadata};
+use std::fs;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, SystemTime};
 
+use jiff::Timestamp;
+use rustix::fs::{AtFlags, CWD, statat};
 use walkdir::WalkDir;
 
 /// The state of some paths. Record a path before reading it, so that an edit in between counts as a change.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct Watch {
+    base: PathBuf,
     entries: Vec<Entry>,
 }
 
 #[derive(Debug)]
 struct Entry {
+    /// From the base, if it lies there: most of the cost of a look is in walking the path.
     path: PathBuf,
     /// `None` for a path that did not exist.
     stamp: Option<Stamp>,
@@ -26,43 +30,37 @@ struct Entry {
 #[derive(Debug)]
 struct Young {
     content: Option<blake3::Hash>,
-    tick_ends: SystemTime,
+    tick_ends: i128,
     settled: AtomicBool,
 }
 
 #[derive(Debug, PartialEq)]
 struct Stamp {
-    length: u64,
-    modified: Option<SystemTime>,
+    length: i128,
+    inode: i128,
+    /// Times are in nanoseconds since 1970.
+    modified: i128,
     /// Unlike `modified`, no program can set this back.
-    changed: Option<SystemTime>,
-    inode: u64,
+    changed: i128,
 }
+
+const SECOND: i128 = 1_000_000_000;
 
 impl Stamp {
-    fn of(path: &Path) -> Option<Self> {
-        let metadata = fs::metadata(path).ok()?;
-        let (changed, inode) = identity(&metadata);
-        Some(Self { length: metadata.len(), modified: metadata.modified().ok(), changed, inode })
+    fn of(folder: impl AsFd, path: &Path) -> Option<Self> {
+        let stat = statat(folder, path, AtFlags::empty()).ok()?;
+        Some(Self {
+            length: stat.st_size.into(),
+            inode: stat.st_ino.into(),
+            modified: i128::from(stat.st_mtime) * SECOND + i128::from(stat.st_mtime_nsec),
+            changed: i128::from(stat.st_ctime) * SECOND + i128::from(stat.st_ctime_nsec),
+        })
     }
 
-    fn tick_ends(&self) -> Option<SystemTime> {
-        let changed = self.changed?;
-        let whole_seconds = changed.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|since| since.subsec_nanos() == 0);
-        changed.checked_add(Duration::from_millis(if whole_seconds { 2_100 } else { 50 }))
+    /// Some file systems count in ones or twos of seconds, and the rest in the kernel's ticks.
+    fn tick_ends(&self) -> i128 {
+        self.changed + if self.changed % SECOND == 0 { 2 * SECOND } else { 0 } + SECOND / 20
     }
-}
-
-#[cfg(unix)]
-fn identity(metadata: &Metadata) -> (Option<SystemTime>, u64) {
-    use std::os::unix::fs::MetadataExt;
-    let since = Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32);
-    (SystemTime::UNIX_EPOCH.checked_add(since), metadata.ino())
-}
-
-#[cfg(not(unix))]
-fn identity(metadata: &Metadata) -> (Option<SystemTime>, u64) {
-    (metadata.modified().ok(), 0)
 }
 
 /// The hash of a file's bytes, or of a folder's names.
@@ -81,12 +79,19 @@ fn content(path: &Path) -> Option<blake3::Hash> {
 }
 
 impl Watch {
+    /// `base` is the folder that most of the paths are in.
+    pub fn new(base: PathBuf) -> Self {
+        Self { base, entries: Vec::new() }
+    }
+
     /// Records one path, which need not exist.
     pub fn file(&mut self, path: PathBuf) {
-        let now = SystemTime::now();
-        let stamp = Stamp::of(&path);
-        let tick_ends = stamp.as_ref().and_then(Stamp::tick_ends).filter(|&ends| now < ends);
+        let now = Timestamp::now().as_nanosecond();
+        let stamp = Stamp::of(CWD, &path);
+        let tick_ends = stamp.as_ref().map(Stamp::tick_ends).filter(|&ends| now < ends);
         let young = tick_ends.map(|tick_ends| Young { content: content(&path), tick_ends, settled: false.into() });
+        let inside = path.strip_prefix(&self.base).ok().filter(|inside| !inside.as_os_str().is_empty());
+        let path = inside.map(Path::to_owned).unwrap_or(path);
         self.entries.push(Entry { path, stamp, young });
     }
 
@@ -100,12 +105,13 @@ impl Watch {
     }
 
     pub fn is_current(&self) -> bool {
-        let now = SystemTime::now();
+        let now = Timestamp::now().as_nanosecond();
+        let Ok(base) = fs::File::open(&self.base) else { return false };
         self.entries.iter().all(|entry| {
             let unsettled = entry.young.as_ref().filter(|young| !young.settled.load(Ordering::Relaxed));
-            Stamp::of(&entry.path) == entry.stamp
+            Stamp::of(&base, &entry.path) == entry.stamp
                 && unsettled.is_none_or(|young| {
-                    let same = content(&entry.path) == young.content;
+                    let same = content(&self.base.join(&entry.path)) == young.content;
                     young.settled.store(same && now >= young.tick_ends, Ordering::Relaxed);
                     same
                 })

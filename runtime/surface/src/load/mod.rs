@@ -90,7 +90,7 @@ impl<'a> Loader<'a> {
     /// As much of the core as can be read, with the faults that keep it from running.
     fn read(&self, id: &str) -> Result<(Core, Vec<Fault>), Faults> {
         let root = self.find(id)?;
-        let (mut watch, mut faults) = (Watch::default(), Vec::new());
+        let (mut watch, mut faults) = (Watch::new(root.clone()), Vec::new());
         let (fallback_path, ledger_path) = (self.agents.join("agent.yaml"), Ledger::path(self.home.root()));
         for path in
             [&fallback_path, &ledger_path, &self.agents.join(id).join("agent.yaml"), &root.join("packages.yaml")]

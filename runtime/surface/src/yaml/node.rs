@@ -53,6 +53,7 @@ impl Node {
                 None => Fault::new(path, format!("this is not valid YAML: {cause}")),
             };
             fault.line = error.location().map(|place| place.line() as usize).filter(|&line| line > 0);
+            fault.hint = fault.line.and_then(|line| text.lines().nth(line - 1)).and_then(usual_slip).map(str::to_owned);
             fault
         })
     }
@@ -75,6 +76,24 @@ impl Node {
             (node, line) = found;
         }
         line
+    }
+}
+
+/// What a person most often meant by a line that does not parse.
+fn usual_slip(line: &str) -> Option<&'static str> {
+    let value = line.split_once(": ").map_or_else(|| line.trim_start_matches([' ', '-']), |(_, value)| value.trim());
+    if line.trim_start_matches(' ').starts_with('\t') {
+        Some("indent with spaces, not tabs")
+    } else if line.contains('：') && !line.contains(':') {
+        Some("write `: ` in place of the full-width `：`")
+    } else if value.starts_with('"') && value.contains('\\') {
+        Some("a backslash inside double quotes is an escape, so use single quotes")
+    } else if value.starts_with(['*', '@', '%', '`'])
+        || (value.contains(": ") && !value.starts_with(['{', '[', '"', '\'']))
+    {
+        Some("put the value in quotes")
+    } else {
+        None
     }
 }
 

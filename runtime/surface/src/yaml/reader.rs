@@ -123,7 +123,11 @@ impl<'a> Reader<'a> {
     }
 
     fn string<'de, V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
-        visitor.visit_str(&self.spelling().ok_or_else(|| self.mismatch("text"))?)
+        let hint =
+            matches!(self.node.value, Value::Map(_)).then_some("a `: ` starts one, so drop the space or use quotes");
+        visitor.visit_str(
+            &self.spelling().ok_or_else(|| Error { hint: hint.map(str::to_owned), ..self.mismatch("text") })?,
+        )
     }
 }
 

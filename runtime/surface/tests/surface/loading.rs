@@ -21,6 +21,27 @@ fn the_default_core_has_its_three_seed_slots_and_no_grants_for_them() {
 }
 
 #[test]
+fn a_manifest_that_spells_out_every_unused_setting_loads() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "agent.yaml",
+        "agent: {id: assistant}
+ui: {tool_display: null}
+slots: {soul: agent/SOUL.md, input: agent/input, output: agent/output, channels: agent/channels}
+capabilities:
+  defaults:
+    fs.read: {scope: workspace, max_chars_per_call: 100}
+    agents.spawn:evolver:
+  slots:
+dependencies: {mode: host_shared, allow_additional_dependencies: no, notes: kept}
+",
+    );
+    assert_eq!((scratch.faults(), scratch.warnings()), (String::new(), String::new()));
+    assert_eq!(scratch.core().soul, fs::read_to_string(scratch.path("agent/SOUL.md")).unwrap().trim());
+    assert_eq!(*scratch.core().defaults(), ["fs.read", "agents.spawn:evolver"].map(capability).into_iter().collect());
+}
+
+#[test]
 fn every_fault_of_a_core_is_reported_at_once() {
     let scratch = Scratch::new();
     scratch.write("../agent.yaml", "model: {}\ntools: {}\n");

@@ -69,6 +69,22 @@ fn broken_syntax_is_reported_at_its_line() {
 }
 
 #[test]
+fn the_usual_slips_get_a_hint() {
+    let slips = [
+        ("description: */5 * * * *", "put the value in quotes"),
+        ("description: Use when: asked", "put the value in quotes"),
+        (r#"description: "C:\Users""#, "use single quotes"),
+        ("capabilities:\n\t- fs.read", "not tabs"),
+        ("entrypoint: a:b\ndescription：说明\ncapabilities: []", "full-width"),
+        ("capabilities:\n  - tool.call: todo", "drop the space"),
+    ];
+    for (text, hint) in slips {
+        let said = faults::<SlotManifest>(text);
+        assert!(said.contains(hint), "{said}");
+    }
+}
+
+#[test]
 fn a_value_of_the_wrong_type_is_not_quoted() {
     let said = faults::<BTreeMap<String, Vec<String>>>("key: sk-secret");
     assert!(said.contains("expected a list, found text") && !said.contains("sk-secret"), "{said}");
