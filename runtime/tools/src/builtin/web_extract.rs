@@ -1,0 +1,127 @@
+//! `web_extract`: the text of a web page, fetched under the egress policy.
+
+use std::io::{self, Read};
+use std::time::{Duration, Instant};
+
+use async_trait::async_trait;
+use demiurge_egress::{Access, Denied, Error, Request};
+use demiurge_grants::{Capability, Denial, Name, Remedy};
+use demiurge_surface::Risk;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use url::Url;
+
+use crate::{Needs, Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments, text};
+
+const PAGE_BYTES: usize = 8 << 20;
+const MOST_CHARS: usize = 40_000;
+const MOST_SECONDS: u64 = 60;
+/// Browsers stop nesting at the same depth.
+const DEEPEST_ELEMENT: usize = 512;
+/// Wide enough that a paragraph is seldom broken.
+const COLUMNS: usize = 2000;
+
+pub(super) struct WebExtract(ToolSpec);
+
+#[derive(Deserialize)]
+struct Args {
+    url: String,
+    timeout_seconds: Option<u64>,
+    max_chars: Option<usize>,
+    #[serde(default)]
+    offset: usize,
+}
+
+pub(super) fn tool() -> WebExtract {
+    let parameters = json!({
+        "url": {"type": "string"},
+        "timeout_seconds": {"type": "integer", "minimum": 1, "default": 20},
+        "max_chars": {"type": "integer", "minimum": 1, "default": 12_000},
+        "offset": {"type": "integer", "minimum": 0, "description": "Characters to skip, to read on in a long page."},
+    });
+    let description = "Fetch an http or https URL and return its text. HTML comes as plain text with its links.";
+    let spec = ToolSpec::new("web_extract", description, Schema::object(parameters, &["url"]));
+    WebExtract(spec.needing(Capability::bare(Name::NetworkFetch)).prompting(Risk::Medium))
+}
+
+#[async_trait]
+impl Tool for WebExtract {
+    fn spec(&self) -> &ToolSpec {
+        &self.0
+    }
+
+    async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
+        let args: Args = arguments(args)?;
+        let url = Url::parse(args.url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let url = url
+            .ok_or_else(|| ToolError::invalid("`url` must be a whole address that starts with http:// or https://."))?;
+        let origin = url.origin().ascii_serialization();
+        // The person sees all of the address, since its path or query is how a conversation would leave.
+        let needs = Needs::new(format!("Fetch a page of {origin}")).on(origin).showing(Preview::Text(url.to_string()));
+        Ok(Prepared::new(needs, async move {
+            cx.cancel.run_until_cancelled(extract(cx, url, args)).await.unwrap_or(Err(ToolError::Cancelled))
+        }))
+    }
+}
+
+async fn extract(cx: &ToolContext<'_>, url: Url, args: Args) -> Result<ToolResult, ToolError> {
+    let timeout = Duration::from_secs(args.timeout_seconds.unwrap_or(20).min(MOST_SECONDS));
+    let headers = vec![("accept".into(), "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5".into())];
+    let request = Request { headers, timeout, body_limit: PAGE_BYTES, ..Request::new("GET", url) };
+    let response = cx.egress.fetch(request, Access::Granted(cx.grants), &[]).await.map_err(|error| match error {
+        Error::Denied(Denied::Missing(needed)) => {
+            ToolError::Blocked(Denial { needed, remedy: Remedy::Defaults }.to_string())
+        }
+        Error::Denied(denied) => ToolError::Blocked(denied.to_string()),
+        error => ToolError::failed(error),
+    })?;
+    let (status, url) = (response.status, response.url.clone());
+    let content_type = response.header("content-type").map(str::to_ascii_lowercase);
+    let kind = content_type.as_deref().and_then(|kind| kind.split(';').next()).unwrap_or("text/plain").trim();
+    if !["text/", "json", "xml", "javascript", "yaml"].iter().any(|sign| kind.contains(sign)) {
+        return Err(ToolError::failed(format!("The server answered {status} with {kind:.80}, which is not text.")));
+    }
+    let mut page = response.into_text().await;
+    if kind.contains("html") {
+        let reading = tokio::task::spawn_blocking(move || readable(&page, Instant::now() + timeout));
+        page = reading.await.map_err(|_| ToolError::failed("The page's HTML could not be read."))??;
+    }
+
+    let rest = &page[text::head(&page, args.offset).len()..];
+    let limit = args.max_chars.unwrap_or(12_000).min(MOST_CHARS);
+    let shown = text::head(rest, limit);
+    let truncated = shown.len() < rest.len();
+    let heading = if status >= 400 { format!("The server answered {status}.\n\n") } else { String::new() };
+    let note =
+        if truncated { format!("\n[The page goes on: use offset {}.]", args.offset + limit) } else { String::new() };
+    let data = json!({"url": url, "status": status, "content_type": content_type, "truncated": truncated});
+    Ok(ToolResult { is_error: status >= 400, ..ToolResult::text(format!("{heading}{shown}{note}")).with_data(data) })
+}
+
+fn readable(html: &str, deadline: Instant) -> Result<String, ToolError> {
+    let unreadable =
+        |error: html2text::Error| ToolError::failed(format!("The page's HTML could not be read: {error}."));
+    let config = html2text::config::plain().raw_mode(true).allow_width_overflow().no_link_wrapping();
+    let dom = config.parse_html(Until { bytes: html.as_bytes(), deadline }).map_err(unreadable)?;
+    // The renderer recurses, so a page could otherwise overflow the host's stack.
+    let mut unvisited = vec![(dom.document.clone(), 0)];
+    while let Some((node, depth)) = unvisited.pop() {
+        if depth > DEEPEST_ELEMENT {
+            return Err(ToolError::failed(format!("The page nests elements past the limit of {DEEPEST_ELEMENT}.")));
+        }
+        unvisited.extend(node.children.borrow().iter().map(|child| (child.clone(), depth + 1)));
+    }
+    config.dom_to_render_tree(&dom).and_then(|tree| config.render_to_string(tree, COLUMNS)).map_err(unreadable)
+}
+
+/// Parsing HTML is quadratic in its depth, and a thread cannot be stopped from outside, so its input runs dry instead.
+struct Until<'a> {
+    bytes: &'a [u8],
+    deadline: Instant,
+}
+
+impl Read for Until<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if Instant::now() > self.deadline { Err(io::ErrorKind::TimedOut.into()) } else { self.bytes.read(buffer) }
+    }
+}

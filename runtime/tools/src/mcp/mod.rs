@@ -1,0 +1,61 @@
+//! MCP servers as tools. A [`Pool`] keeps each core's servers between turns; the agent decides which may be connected.
+
+mod connection;
+mod server;
+mod tool;
+mod transport;
+mod variables;
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use demiurge_egress::{Egress, Secrets};
+use demiurge_surface::{Config, Core, Home};
+use parking_lot::Mutex;
+pub use server::Server;
+
+/// The MCP servers of one process. The sessions of a core and a workspace share one connection to each.
+pub struct Pool {
+    host: Arc<Host>,
+    servers: Mutex<HashMap<(String, PathBuf), Vec<Arc<Server>>>>,
+}
+
+/// What starting or reaching a server takes.
+struct Host {
+    home: Home,
+    config: Config,
+    egress: Egress,
+    secrets: Secrets,
+}
+
+impl Pool {
+    pub fn new(home: Home, config: Config, egress: Egress, secrets: Secrets) -> Self {
+        Self { host: Arc::new(Host { home, config, egress, secrets }), servers: Mutex::default() }
+    }
+
+    /// The core's enabled servers, connected or not. One whose declaration was edited or removed is let go, and ends
+    /// with the last turn that uses it.
+    pub fn servers(&self, core: &Core, workspace: &Path) -> Vec<Arc<Server>> {
+        let mut all = self.servers.lock();
+        let key = (core.id.clone(), workspace.to_owned());
+        let earlier = all.remove(&key).unwrap_or_default();
+        let enabled = core.mcp_servers.iter().filter(|declared| declared.manifest.enabled);
+        let current: Vec<_> = enabled
+            .map(|declared| match earlier.iter().find(|server| server.declared() == declared) {
+                Some(server) => server.clone(),
+                None => Server::new(self.host.clone(), declared.clone(), workspace),
+            })
+            .collect();
+        if !current.is_empty() {
+            all.insert(key, current.clone());
+        }
+        current
+    }
+
+    /// Ends every session and program in good order.
+    pub async fn close(&self) {
+        let servers = std::mem::take(&mut *self.servers.lock());
+        futures::future::join_all(servers.values().flatten().map(|server| server.close())).await;
+    }
+}
