@@ -1,2 +1,36 @@
 //! Package repositories, recipes, installation and consent.
+//!
+//! An [`Operation`] is first planned, which writes nothing and gives a [`Preview`], and then applied as one step.
 #![forbid(unsafe_code)]
+
+mod approve;
+mod catalog;
+mod consent;
+mod drift;
+mod error;
+mod git;
+mod install;
+pub mod migrate;
+mod options;
+mod plan;
+pub mod preview;
+mod provenance;
+mod recipe;
+mod render;
+mod repository;
+mod source;
+mod stage;
+mod target;
+mod text;
+mod uninstall;
+pub mod wheels;
+
+pub use catalog::{Catalog, NewRepository, RepositoryStatus};
+pub use drift::{Installed, installed};
+pub use error::{Error, Result};
+pub use options::{Choice, OptionKind, PackageOption};
+pub use plan::{Action, Operation, Plan};
+pub use preview::Preview;
+pub use recipe::{ConditionalConfig, Placement, Recipe, RecipeComponent};
+pub use repository::{Repository, RepositoryManifest};
+pub use text::{inert, prose};

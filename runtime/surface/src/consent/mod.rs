@@ -31,6 +31,8 @@ pub enum ConsentError {
         path.display()
     )]
     Damaged { path: PathBuf, cause: String },
+    #[error("{0}. Mend the file or delete it: it only says where packages came from")]
+    Provenance(crate::Faults),
     #[error("{} has format {found}, and this Demiurge reads format {known}. Upgrade Demiurge", path.display())]
     Newer { path: PathBuf, found: u32, known: u32 },
 }

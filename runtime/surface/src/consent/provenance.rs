@@ -56,7 +56,7 @@ impl Provenance {
         };
         match crate::yaml::parse::<Option<Self>>(&path, &text) {
             Ok(parsed) => Ok(parsed.unwrap_or(empty)),
-            Err(faults) => Err(ConsentError::Damaged { path, cause: faults.to_string() }),
+            Err(faults) => Err(ConsentError::Provenance(faults)),
         }
     }
 }

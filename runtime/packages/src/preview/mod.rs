@@ -1,0 +1,175 @@
+//! What an operation would do and allow, computed from the manifests as the loader reads them.
+//!
+//! Every string here is inert: see [`crate::inert`].
+
+mod describe;
+mod lines;
+mod warnings;
+
+use demiurge_surface::consent::{Kind, PackageRef};
+use serde::Serialize;
+
+pub use lines::{Line, Tone};
+
+use crate::text::inert;
+use crate::{Action, drift};
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Preview {
+    pub action: Action,
+    /// `REPOSITORY/ID`.
+    pub package: String,
+    pub core: String,
+    /// Whether the operator must say yes first.
+    pub needs_consent: bool,
+    /// The recipe's own name and summary, which nothing checks.
+    pub about: String,
+    /// The hash of the content that consent is bound to.
+    pub content: String,
+    pub changes: Vec<Change>,
+    /// The operator's edits that the operation loses or, for an approval, accepts.
+    pub drift: Vec<String>,
+    pub manual_dependencies: Vec<String>,
+    pub skills: Vec<SkillPreview>,
+    pub schedules: Vec<SchedulePreview>,
+    pub cores: Vec<CorePreview>,
+    pub servers: Vec<ServerPreview>,
+    /// The package's slots and tools.
+    pub code: Vec<CodePreview>,
+    pub secrets: Vec<SecretPreview>,
+    /// What the operator must still do, or should know.
+    pub notes: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Change {
+    pub kind: Kind,
+    /// From the core's folder.
+    pub path: String,
+    #[serde(rename = "change")]
+    pub fate: Fate,
+    /// Where a new slot goes in its pipeline.
+    pub pipeline: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Fate {
+    Add,
+    Replace,
+    Keep,
+    /// Another package holds it too, so it is neither written nor removed.
+    Share,
+    Remove,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct CodePreview {
+    pub path: String,
+    pub kind: Kind,
+    pub grants: Vec<GrantPreview>,
+    /// Whether it is a tool that runs without the user being asked.
+    pub auto_approval: bool,
+    /// Whether it is a slot whose failure fails the turn.
+    pub fails_the_turn: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct GrantPreview {
+    pub capability: String,
+    /// Completes "It can …".
+    pub meaning: String,
+    pub standing: Standing,
+    /// The tools that a `tool.call`, `agents.run` or `agents.spawn` leads to.
+    pub reaches: Option<Vec<String>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    Asked,
+    /// Asked for by a package that is installed and did not hold it.
+    New,
+    /// Given with `--grant`, or under `capabilities.slots` in the core's `agent.yaml`.
+    Added,
+    Withheld,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct ServerPreview {
+    pub path: String,
+    /// The program and its arguments, for a server that runs on this machine.
+    pub command: Vec<String>,
+    pub url: Option<String>,
+    /// Its folder, environment and headers.
+    pub settings: Vec<String>,
+    /// Each `${VAR}` that it is handed.
+    pub variables: Vec<String>,
+    pub auto_approval: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct CorePreview {
+    pub id: String,
+    /// The tools that it asks for and that the calling core has.
+    pub tools: Vec<String>,
+    /// The provider that it names, if it does not leave that to the home.
+    pub provider: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct SchedulePreview {
+    pub path: String,
+    pub schedule: String,
+    pub prompt: String,
+    /// The channel and target, unless runs are only recorded.
+    pub delivery: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct SkillPreview {
+    pub name: String,
+    pub description: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct SecretPreview {
+    pub option: String,
+    /// Where the host swaps the value in.
+    pub hosts: Vec<String>,
+    /// Whether the package gets the value itself.
+    pub bound: bool,
+}
+
+impl Preview {
+    pub(crate) fn new(action: Action, package: &PackageRef) -> Self {
+        let (changes, drift, manual_dependencies, notes, warnings) = Default::default();
+        let (skills, schedules, cores, servers, code, secrets) = Default::default();
+        Self {
+            action,
+            package: inert(&package.to_string()),
+            core: inert(&package.core),
+            needs_consent: false,
+            about: String::new(),
+            content: String::new(),
+            changes,
+            drift,
+            manual_dependencies,
+            skills,
+            schedules,
+            cores,
+            servers,
+            code,
+            secrets,
+            notes,
+            warnings,
+        }
+    }
+}
+
+impl Change {
+    pub(crate) fn new(core: &str, kind: Kind, path: &str, fate: Fate) -> Self {
+        Self { kind, path: drift::shown(core, path), fate, pipeline: None }
+    }
+}

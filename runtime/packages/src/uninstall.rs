@@ -1,0 +1,100 @@
+//! Works out how a package leaves the record: with its files, or leaving them to the operator.
+
+use std::path::Path;
+
+use demiurge_surface::consent::{ComponentRecord, Ledger, MARKER, PackageRecord, PackageRef};
+use demiurge_surface::manifest::PipelinesManifest;
+use demiurge_surface::{Home, edit, files, yaml};
+
+use crate::error::Result;
+use crate::plan::{Effects, Step};
+use crate::preview::{Change, Fate};
+use crate::recipe::phase_of;
+use crate::stage::Stage;
+use crate::text::inert;
+use crate::{Operation, Preview, approve, consent, drift, provenance};
+
+pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Result<(Preview, Effects)> {
+    let record = operation.installed(&ledger)?;
+    let (core, mut preview) = (&operation.core, Preview::new(operation.action, &record.package));
+    let mut leaving = record.clone();
+    leaving.components.retain(|component| fate(&ledger, &record.package, component) == Fate::Remove);
+    preview.drift = drift::discard(home, &leaving, operation.force_drift)?;
+    let change = |one: &ComponentRecord| Change::new(core, one.kind, &one.path, fate(&ledger, &record.package, one));
+    preview.changes = record.components.iter().map(change).collect();
+
+    // The core is not loaded, since a package must be removable from a core that it has broken.
+    let mut first = Vec::new();
+    let slot = leaving.components.iter().find(|component| component.kind.is_slot());
+    if let Some(surface) = slot.and_then(|slot| slot.path.rsplitn(3, '/').nth(2)) {
+        let inside = format!("{surface}/pipelines.yaml");
+        let path = home.agents_dir().join(&inside);
+        let order =
+            leaving.components.iter().try_fold(files::read_exact(&path)?, |text, one| unlist(&path, text, one))?;
+        first.push(Step::File(inside, order.into_bytes()));
+    }
+    first.extend(leaving.components.iter().rev().map(|component| Step::Remove(component.path.clone())));
+    first.push(provenance::update(home, core, &record.package.id, None)?);
+
+    preview.notes.push("What it wrote in the core's data folders, the workspace or its own folder stays.".into());
+    ledger.packages.retain(|other| other.package != record.package);
+    let forget = record.secrets.into_iter().map(|secret| secret.key).collect();
+    Ok((preview, Effects { first, ledger, forget, ..Effects::default() }))
+}
+
+/// What becomes of a component that `package` gives up.
+pub(crate) fn fate(ledger: &Ledger, package: &PackageRef, component: &ComponentRecord) -> Fate {
+    let shared = ledger.holders(&component.path).any(|(holder, _)| holder.package != *package);
+    if shared { Fate::Share } else { Fate::Remove }
+}
+
+/// The text of `pipelines.yaml` without `component`, if that is a slot and is listed.
+pub(crate) fn unlist(path: &Path, text: String, component: &ComponentRecord) -> Result<String> {
+    let (Some(phase), Some((_, id))) = (phase_of(component.kind), component.path.rsplit_once('/')) else {
+        return Ok(text);
+    };
+    let pipelines: PipelinesManifest = yaml::parse(path, &text)?;
+    let listed = demiurge_grants::Lane::ALL.iter().any(|lane| pipelines.ids(phase, *lane).iter().any(|one| one == id));
+    Ok(if listed { edit::remove_slot(path, &text, phase, id)? } else { text })
+}
+
+pub(crate) fn plan_adoption(home: &Home, operation: &Operation, mut ledger: Ledger) -> Result<(Preview, Effects)> {
+    let core = &operation.core;
+    let mut record = approve::as_found(home, operation, &ledger)?;
+    let package = record.package.clone();
+    let mut preview = Preview::new(operation.action, &package);
+    preview.needs_consent = true;
+    for one in &record.components {
+        let fate = if fate(&ledger, &package, one) == Fate::Share { Fate::Share } else { Fate::Keep };
+        preview.changes.push(Change::new(core, one.kind, &one.path, fate));
+    }
+    record.components.retain(|component| fate(&ledger, &package, component) == Fate::Remove);
+    preview.notes = losses(&record);
+
+    // The operator's own code holds whatever its manifests ask, so that is what the operator is shown.
+    let asking = PackageRecord::unapproved(package.clone(), record.components.clone());
+    let stage = Stage::new(home, &consent::cores(&asking), Vec::new())?;
+    preview.describe(&asking, &consent::Cast::load(&stage, &asking)?, None);
+    preview
+        .warnings
+        .push("As your own code, it will hold whatever its manifests ask from now on, with no review.".into());
+
+    let folders = record.components.iter().filter(|component| !component.kind.is_file());
+    let mut first: Vec<Step> = folders.map(|folder| Step::Remove(format!("{}/{MARKER}", folder.path))).collect();
+    first.push(provenance::update(home, core, &package.id, None)?);
+    ledger.packages.retain(|other| other.package != package);
+    Ok((preview, Effects { first, ledger, ..Effects::default() }))
+}
+
+/// What a package had from the record alone, and so loses when it is adopted.
+fn losses(record: &PackageRecord) -> Vec<String> {
+    let added =
+        record.added.iter().map(|grant| format!("The added grant {grant} ends. Put it in a manifest to keep it."));
+    let secrets = record.secrets.iter().map(|secret| {
+        format!(
+            "The secret option {} is no longer swapped in. Give the code a `secret.use` grant instead.",
+            secret.option
+        )
+    });
+    added.chain(secrets).map(|note| inert(&note)).collect()
+}
