@@ -1,0 +1,4 @@
+description: Gives a new session what the agent has remembered.
+failure_policy: soft
+capabilities:
+  - fs.read:core/memory

@@ -1,0 +1,6 @@
+description: Adds a transcript of each attached recording to the user's message.
+failure_policy: soft
+capabilities:
+  - network.fetch:${options.base_url}
+  - secret.use:DEMIURGE_OPENAI_API_KEY@${options.base_url}
+  - secret.use:OPENAI_API_KEY@${options.base_url}

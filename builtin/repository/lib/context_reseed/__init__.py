@@ -1,0 +1,1 @@
+"""A bounded note that one session leaves for the next."""

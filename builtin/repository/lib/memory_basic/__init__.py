@@ -1,0 +1,1 @@
+"""Two small files of facts that last between sessions."""

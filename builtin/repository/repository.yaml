@@ -1,0 +1,4 @@
+schema_version: 1
+id: builtin
+name: Built-in packages
+summary: The packages that ship inside the demiurge binary.
