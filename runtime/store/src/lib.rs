@@ -18,6 +18,7 @@ mod messages;
 mod open_turn;
 mod prune;
 mod restore;
+pub mod schedule_log;
 mod sessions;
 mod state;
 mod store;

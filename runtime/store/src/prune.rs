@@ -9,7 +9,8 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::audit::AUDIT;
-use crate::table::key_bytes;
+use crate::schedule_log::RUNS;
+use crate::table::{RawKey, key_bytes};
 use crate::turns::TURNS;
 use crate::{Error, Order, Result, SessionFilter, Store, Table, TaskStatus, Tx, check_session_id, id_floor};
 
@@ -57,6 +58,9 @@ impl Store {
         }
         if let Some(before) = retention.audit_days.and_then(cutoff) {
             pruned.audit = self.prune_audit(before)?;
+        }
+        if let Some(before) = retention.schedule_runs_days.and_then(cutoff) {
+            pruned.schedule_runs = self.prune_runs(before)?;
         }
         Ok(pruned)
     }
@@ -118,6 +122,27 @@ impl Store {
     fn prune_audit(&self, before: Timestamp) -> Result<usize> {
         let end = key_bytes(id_floor("a", before));
         self.in_batches(move |tx| tx.delete_range(AUDIT.name, &[], Some(&end), BATCH, |_, _, _| Ok(true)))
+    }
+
+    /// The last run of each schedule stays, since the next is numbered from it.
+    fn prune_runs(&self, before: Timestamp) -> Result<usize> {
+        let mut doomed = Vec::new();
+        self.read(|view| {
+            let mut schedule = Vec::new();
+            view.walk(RUNS.name, &[], None, Order::Descending, &mut |key, stored| {
+                let of = &key[..key.len().saturating_sub(size_of::<u64>())];
+                if of != schedule {
+                    schedule = of.to_vec();
+                } else if view.decode(RUNS, key, stored)?.started < before {
+                    doomed.push(RawKey(key.to_vec()));
+                }
+                Ok(true)
+            })
+        })?;
+        for keys in doomed.chunks(BATCH).map(<[_]>::to_vec) {
+            self.write_blocking(move |tx| keys.iter().try_for_each(|key| tx.delete(RUNS, key).map(drop)))?;
+        }
+        Ok(doomed.len())
     }
 
     fn in_batches(&self, batch: impl Fn(&mut Tx<'_>) -> Result<usize> + Clone + Send + 'static) -> Result<usize> {

@@ -14,6 +14,8 @@ const BY_OWNER: Table<String> = Table::new("sessions_by_owner");
 const BOOTSTRAPS: Table<String> = Table::new("bootstraps");
 const SUMMARIES: Table<Summary> = Table::new("summaries");
 const TODOS: Table<Vec<Todo>> = Table::new("todos");
+/// Where the gateway notes who began a session and where, by `(core, session)`.
+const ORIGINS: Table<()> = Table::new("origins");
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Session {
@@ -178,6 +180,7 @@ impl Tx<'_> {
         self.delete(BOOTSTRAPS, id)?;
         self.delete(SUMMARIES, id)?;
         self.delete(TODOS, id)?;
+        self.delete(ORIGINS, (&session.core, id))?;
         self.delete_all(crate::messages::MESSAGES, id)?;
         self.delete_all(crate::artifacts::ARTIFACTS, id)?;
         self.delete_all(crate::tasks::TASKS, id)?;

@@ -62,6 +62,16 @@ impl Key for String {
     }
 }
 
+/// A key as a scan found it.
+#[derive(Clone)]
+pub(crate) struct RawKey(pub(crate) Vec<u8>);
+
+impl Key for RawKey {
+    fn write(&self, out: &mut Vec<u8>) {
+        out.extend(&self.0);
+    }
+}
+
 impl<K: Key + ?Sized> Key for &K {
     fn write(&self, out: &mut Vec<u8>) {
         (**self).write(out);

@@ -74,3 +74,17 @@ async fn pruning_takes_only_what_is_older_than_its_cutoff() {
     assert_eq!(prune(Retention { sessions_days: day, ..for_ever() }).sessions, 1);
     assert_eq!((texts(&store, "old").len(), texts(&store, "new").len(), folder.exists()), (0, 2, false));
 }
+
+#[test]
+fn pruning_keeps_the_last_run_of_each_schedule() {
+    let scratch = Scratch::new();
+    let store = scratch.open();
+    let runs = Table::new("schedule_runs");
+    let run = |name, number| serde_json::json!({"number": number, "started": "2020-01-01T00:00:00Z", "status": "succeeded", "session_id": name});
+    for (name, number) in [("a", 1), ("a", 2), ("b", 1)] {
+        store.write_blocking(move |tx| tx.put(runs, ("core", name, number), &run(name, number))).unwrap();
+    }
+    let retention = Retention { schedule_runs_days: NonZeroU32::new(1), ..Retention::default() };
+    assert_eq!(store.prune(&scratch.home(), &retention, Timestamp::now()).unwrap().schedule_runs, 1);
+    assert_eq!(store.read(|view| view.all(runs, ())).unwrap(), [run("a", 2), run("b", 1)]);
+}
