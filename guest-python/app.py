@@ -1,0 +1,53 @@
+"""The guest's exports. Importing this module, when the binary is built, makes the snapshot that calls start from."""
+
+import inspect
+import marshal
+from importlib.util import MAGIC_NUMBER
+
+from componentize_py_types import Err
+from wit_world import exports
+from wit_world.imports.types import Ending, Ending_Done, Entrypoint, Role
+
+from demiurge import _contexts, _host, _values
+from demiurge._runtime import event_loop, failure, importer, snapshot
+
+
+class Entry(exports.Entry):
+    def run(self, role: Role, slot_path: str, entrypoint: Entrypoint, arguments: str | None) -> Ending:
+        try:
+            ctx = _contexts.enter(role, slot_path)
+            function = importer.load(entrypoint)
+            value = function(ctx) if arguments is None else function(ctx, _host.from_json(arguments))
+            if value is not None and inspect.isawaitable(value):
+                value = event_loop.run(value)
+            return Ending_Done(None if arguments is None else _values.returned_by_tool(value))
+        except BaseException as error:
+            return failure.ending(error)
+
+    def check(self, entrypoint: Entrypoint, arguments: int) -> Ending:
+        try:
+            function = importer.load(entrypoint)
+            try:
+                inspect.signature(function).bind(*range(arguments))
+            except TypeError:
+                takes = "ctx" if arguments == 1 else "ctx, args"
+                raise TypeError(f"the entrypoint must be callable as {entrypoint.function}({takes})") from None
+            return Ending_Done(None)
+        except BaseException as error:
+            return failure.ending(error)
+
+    def compile(self, path: str, source: bytes) -> bytes:
+        importer.activate()
+        try:
+            code = compile(source, path, "exec", dont_inherit=True)
+        except SyntaxError as error:
+            raise Err((max(error.lineno or 0, 0), _host.text(f"{type(error).__name__}: {error.msg}"))) from None
+        except Exception as error:
+            raise Err((0, _host.text(f"{type(error).__name__}: {error}"))) from None
+        return MAGIC_NUMBER.ljust(importer.PYC_HEADER, b"\0") + marshal.dumps(code)
+
+    def ping(self) -> None:
+        pass
+
+
+snapshot.prepare()

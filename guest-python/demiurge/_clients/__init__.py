@@ -1,0 +1,1 @@
+"""The `ctx` clients, each over the WIT interfaces of the same name."""

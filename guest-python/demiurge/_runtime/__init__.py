@@ -1,0 +1,1 @@
+"""What runs authored code: its importer, its event loop and the report of its failure."""
