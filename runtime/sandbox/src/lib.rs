@@ -1,1 +1,33 @@
-//! Python in wasmtime: derived components, mounts, limits and bytecode.
+//! Python in wasmtime: derived components, mounts, limits and bytecode. It knows nothing of turns.
+
+mod admission;
+mod cache;
+mod clock;
+mod ctx;
+mod derive;
+mod embedded;
+mod ending;
+mod engine;
+mod frames;
+mod fs;
+mod imports;
+mod instance;
+mod interface;
+mod interpreter;
+mod job;
+mod operations;
+mod printed;
+mod program;
+mod sandbox;
+mod state;
+pub mod wit;
+
+pub use clock::{Clock, Excuse};
+pub use ctx::{Answer, Barrier, Ctx, FileUse, Started, StateScope};
+pub use embedded::sdk_files;
+pub use ending::{CORE, Ending};
+pub use fs::{Mount, Source, normalized};
+pub use interface::{Interface, Interfaces};
+pub use job::{Job, Limits};
+pub use program::{Code, Program, Start, SyntaxFault};
+pub use sandbox::{Error, Finished, Sandbox};

@@ -1,0 +1,140 @@
+//! Derives from the guest a thin component that lacks the imports which were not granted.
+
+use wac_graph::types::Package;
+use wac_graph::{CompositionGraph, EncodeOptions};
+use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
+use wasm_encoder::{ComponentImportSection, ComponentTypeRef, CoreTypeSection, EntityType, ModuleType, RawSection};
+use wasmparser::{BinaryReader, ExternalKind, Parser, Payload};
+use wasmtime::{Error, Result, bail, format_err};
+use wit_component::{ComponentEncoder, DecodedWasm, StringEncoding};
+use wit_parser::ManglingAndAbi;
+
+use crate::Interfaces;
+
+/// Core modules of this size are compiled once and shared by all derived components.
+const SHARED_BYTES: usize = 100_000;
+const PREAMBLE_BYTES: usize = 8;
+const CORE_MODULE_SECTION: u8 = 1;
+
+/// The guest, with an import in place of each large core module.
+pub(crate) struct Split<'a> {
+    pub skeleton: Vec<u8>,
+    pub modules: Vec<&'a [u8]>,
+}
+
+/// The name under which the skeleton imports its `index`th large module.
+pub(crate) fn module_name(index: usize) -> String {
+    format!("interpreter-part{index}")
+}
+
+/// Sections are copied raw, and an imported module takes the index of the one that it replaces, so nothing is renumbered.
+pub(crate) fn split(guest: &[u8]) -> Result<Split<'_>> {
+    let mut reader = BinaryReader::new(guest, 0);
+    reader.read_bytes(PREAMBLE_BYTES)?;
+    let (mut skeleton, mut modules) = (wasm_encoder::Component::new(), Vec::new());
+    while !reader.eof() {
+        let id = reader.read_u8()?;
+        let length = reader.read_var_u32()?;
+        let data = reader.read_bytes(length as usize)?;
+        if id == CORE_MODULE_SECTION && data.len() > SHARED_BYTES {
+            let (mut types, mut imports) = (CoreTypeSection::new(), ComponentImportSection::new());
+            types.ty().module(&module_type(data)?);
+            imports.import(module_name(modules.len()).as_str(), ComponentTypeRef::Module(modules.len() as u32));
+            skeleton.section(&types).section(&imports);
+            modules.push(data);
+        } else {
+            skeleton.section(&RawSection { id, data });
+        }
+    }
+    Ok(Split { skeleton: skeleton.finish(), modules })
+}
+
+fn module_type(module: &[u8]) -> Result<ModuleType> {
+    let (mut described, mut same) = (ModuleType::new(), RoundtripReencoder);
+    // Functions, tables, memories and globals, each in the order of its own index space.
+    let mut items: Vec<EntityType> = Vec::new();
+    for payload in Parser::new(0).parse_all(module) {
+        match payload? {
+            Payload::TypeSection(section) => {
+                for function in section.into_iter_err_on_gc_types() {
+                    described.ty().func_type(&same.func_type(function?)?);
+                }
+            }
+            Payload::ImportSection(section) => {
+                for import in section.into_imports() {
+                    let import = import?;
+                    let item = same.entity_type(import.ty)?;
+                    described.import(import.module, import.name, item);
+                    items.push(item);
+                }
+            }
+            Payload::FunctionSection(section) => {
+                for index in section {
+                    items.push(EntityType::Function(index?));
+                }
+            }
+            Payload::TableSection(section) => {
+                for table in section {
+                    items.push(same.table_type(table?.ty)?.into());
+                }
+            }
+            Payload::MemorySection(section) => {
+                for memory in section {
+                    items.push(same.memory_type(memory?)?.into());
+                }
+            }
+            Payload::GlobalSection(section) => {
+                for global in section {
+                    items.push(same.global_type(global?.ty)?.into());
+                }
+            }
+            Payload::ExportSection(section) => {
+                for export in section {
+                    let export = export?;
+                    let item = items.iter().filter(|item| is_kind(item, export.kind)).nth(export.index as usize);
+                    described.export(export.name, *item.ok_or_else(|| format_err!("no type for {}", export.name))?);
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(described)
+}
+
+fn is_kind(item: &EntityType, kind: ExternalKind) -> bool {
+    matches!(
+        (item, kind),
+        (EntityType::Function(_), ExternalKind::Func)
+            | (EntityType::Table(_), ExternalKind::Table)
+            | (EntityType::Memory(_), ExternalKind::Memory)
+            | (EntityType::Global(_), ExternalKind::Global)
+    )
+}
+
+/// Plugs each import that `granted` leaves out with functions that trap, so that the result does not import it.
+pub(crate) fn derive(guest: &[u8], granted: Interfaces) -> Result<Vec<u8>> {
+    let stubs = stubs(guest, granted)?;
+    let mut graph = CompositionGraph::new();
+    let mut register = |name: &str, bytes: Vec<u8>| -> Result<_> {
+        let package = Package::from_bytes(name, None, bytes, graph.types_mut()).map_err(Error::from_anyhow)?;
+        Ok(graph.register_package(package)?)
+    };
+    let (socket, plug) = (register("demiurge:guest", split(guest)?.skeleton)?, register("demiurge:absent", stubs)?);
+    wac_graph::plug(&mut graph, vec![plug], socket)?;
+    Ok(graph.encode(EncodeOptions::default())?)
+}
+
+fn stubs(guest: &[u8], granted: Interfaces) -> Result<Vec<u8>> {
+    let DecodedWasm::Component(mut resolve, world) = wit_component::decode(guest).map_err(Error::from_anyhow)? else {
+        bail!("the guest is not a component");
+    };
+    let imports = resolve.worlds[world].imports.keys().map(|key| resolve.name_world_key(key));
+    let exports: String = imports.filter(|name| !granted.keeps(name)).map(|name| format!("export {name};\n")).collect();
+    let source = format!("package demiurge:absent;\nworld absent {{\n{exports}}}");
+    let package = resolve.push_str("absent.wit", &source).map_err(Error::msg)?;
+    let world = resolve.select_world(&[package], None).map_err(Error::msg)?;
+    let mut module = wit_component::dummy_module(&resolve, world, ManglingAndAbi::Standard32);
+    wit_component::embed_component_metadata(&mut module, &resolve, world, StringEncoding::UTF8)
+        .and_then(|()| ComponentEncoder::default().module(&module)?.encode())
+        .map_err(Error::from_anyhow)
+}

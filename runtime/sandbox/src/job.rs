@@ -1,0 +1,35 @@
+//! Everything that one call is given.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{Ctx, Interfaces, Mount};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub time: Duration,
+    /// In bytes, as are the rest.
+    pub memory: usize,
+    /// How much of what it prints is kept.
+    pub output: usize,
+    /// How much it may write to files.
+    pub writes: u64,
+}
+
+/// The default has no interface that could be withheld, no mount but the standard library, and no variable.
+#[derive(Default)]
+pub struct Job {
+    pub interfaces: Interfaces,
+    pub mounts: Vec<Mount>,
+    pub environment: Vec<(String, String)>,
+    pub limits: Limits,
+    /// How many parents the turn has.
+    pub depth: usize,
+    pub ctx: Option<Arc<dyn Ctx>>,
+}
+
+impl Default for Limits {
+    fn default() -> Limits {
+        Limits { time: Duration::from_secs(60), memory: 256 << 20, output: 0, writes: 0 }
+    }
+}

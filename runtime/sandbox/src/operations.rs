@@ -1,0 +1,149 @@
+//! Work that the host does for a guest while the guest goes on. It all ends with the call.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use futures::FutureExt;
+use tokio::runtime::Handle;
+use tokio::task::{AbortHandle, JoinSet};
+
+use crate::wit::http;
+use crate::wit::types::RefusalKind;
+use crate::{Answer, Started};
+
+const MOST_OPEN: usize = 1024;
+
+pub(crate) enum Product {
+    Json(String),
+    Response(http::Response),
+}
+
+/// A share of the bytes that the host holds on the guest's behalf.
+struct Held(Arc<AtomicUsize>, usize);
+
+type Done = Answer<(Product, Held)>;
+
+pub(crate) struct Operations {
+    /// The runtime that the call came from, wherever the guest itself is running by now.
+    runtime: Handle,
+    tasks: JoinSet<(u32, Done)>,
+    running: HashMap<u32, AbortHandle>,
+    done: HashMap<u32, Done>,
+    unreported: Vec<u32>,
+    next: u32,
+    /// How many more bytes of requests and results may be waiting.
+    room: Arc<AtomicUsize>,
+}
+
+impl Held {
+    fn take(room: &Arc<AtomicUsize>, bytes: usize) -> Answer<Held> {
+        match room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes)) {
+            Ok(_) => Ok(Held(room.clone(), bytes)),
+            Err(_) => {
+                Err(RefusalKind::Failed.because("the requests and results that are waiting exceed limits.call_memory"))
+            }
+        }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        self.0.fetch_add(self.1, Ordering::Relaxed);
+    }
+}
+
+impl Operations {
+    pub fn new(room: usize) -> Operations {
+        Operations {
+            runtime: Handle::current(),
+            tasks: JoinSet::new(),
+            running: HashMap::new(),
+            done: HashMap::new(),
+            unreported: Vec::new(),
+            next: 0,
+            room: Arc::new(AtomicUsize::new(room)),
+        }
+    }
+
+    /// `bytes` is the size of the request.
+    pub fn start<T: 'static>(&mut self, bytes: usize, work: Started<T>, product: fn(T) -> Product) -> Answer<u32> {
+        if self.running.len() + self.done.len() >= MOST_OPEN {
+            return Err(
+                RefusalKind::Failed.because(format!("a call can have at most {MOST_OPEN} operations under way"))
+            );
+        }
+        let (work, request, room) = (work?, Held::take(&self.room, bytes)?, self.room.clone());
+        self.next = self.next.wrapping_add(1);
+        let id = self.next;
+        let task = work.map(move |answer| {
+            drop(request);
+            let hold = |product: Product| {
+                let bytes = match &product {
+                    Product::Json(text) => text.len(),
+                    Product::Response(response) => response.body.len(),
+                };
+                Ok((product, Held::take(&room, bytes)?))
+            };
+            (id, answer.map(product).and_then(hold))
+        });
+        self.running.insert(id, self.tasks.spawn_on(task, &self.runtime));
+        Ok(id)
+    }
+
+    pub fn cancel(&mut self, id: u32) {
+        self.running.remove(&id).inspect(|task| task.abort());
+        self.done.remove(&id);
+        while let Some(ended) = self.tasks.try_join_next() {
+            self.collect(ended);
+        }
+    }
+
+    pub fn abandon(&mut self) {
+        self.tasks.abort_all();
+    }
+
+    /// Waits, for ever if nothing is running, until some have finished that were not reported before.
+    pub async fn any(&mut self) {
+        while self.unreported.is_empty() {
+            self.collect_next().await;
+        }
+    }
+
+    pub fn report(&mut self) -> Vec<u32> {
+        while let Some(ended) = self.tasks.try_join_next() {
+            self.collect(ended);
+        }
+        std::mem::take(&mut self.unreported)
+    }
+
+    pub async fn finish(&mut self, id: u32) -> Answer<Product> {
+        while self.running.contains_key(&id) {
+            self.collect_next().await;
+        }
+        self.unreported.retain(|other| *other != id);
+        let done = self.done.remove(&id).ok_or_else(|| RefusalKind::Invalid.because("no such operation"))?;
+        done.map(|(product, _)| product)
+    }
+
+    async fn collect_next(&mut self) {
+        match self.tasks.join_next().await {
+            Some(ended) => self.collect(ended),
+            None => std::future::pending().await,
+        }
+    }
+
+    fn collect(&mut self, ended: Result<(u32, Done), tokio::task::JoinError>) {
+        let (id, done) = match ended {
+            Ok(ended) => ended,
+            Err(error) => match self.running.iter().find(|(_, task)| task.id() == error.id()) {
+                Some((id, _)) => (*id, Err(RefusalKind::Failed.because("the host could not finish the operation"))),
+                None => return,
+            },
+        };
+        if self.running.remove(&id).is_some() {
+            self.done.insert(id, done);
+            self.unreported.push(id);
+        }
+    }
+}
