@@ -95,6 +95,19 @@ impl Egress {
         Ok(build(builder.redirect(within_origin))?)
     }
 
+    /// What the policy says of a request from its text alone, with no lookup and no connection.
+    pub fn check(
+        &self,
+        request: &crate::Request,
+        access: Access<'_>,
+        secrets: &[crate::LentSecret],
+    ) -> Result<(), Error> {
+        let (url, target) = web_address(Url::parse(request.url.trim()))?;
+        policy::admit(&url, &target, access, &self.0.private_hosts)?;
+        crate::placeholder::Loan::new(secrets).swap(&url, &target, &request.headers, &request.body)?;
+        Ok(())
+    }
+
     /// Applies the policy to a URL, and gives the shared client that keeps to it.
     pub(crate) async fn admit(&self, url: &Url, target: &HostPattern, access: Access<'_>) -> Result<Client, Error> {
         let Route::Direct(reach) = self.route(url, target, access).await? else { return Ok(self.client()?) };

@@ -1,0 +1,131 @@
+//! Compiles a core's code and the shared dependencies ahead of their first use.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use demiurge_grants::{Grants, Lane};
+use demiurge_sandbox::{CORE, Ending};
+use demiurge_surface::{Component, Core, Fault};
+
+use crate::code::{Prepared, compile_below, in_guest};
+use crate::guest::Guest;
+use crate::mounts::SITE_PACKAGES;
+use crate::{Call, Error, Role, Runner, Scene, interfaces};
+
+#[derive(Debug, Default)]
+pub struct Build {
+    /// The Python files that were compiled.
+    pub modules: usize,
+    /// The slots and tools whose entrypoints were checked.
+    pub components: usize,
+    pub faults: Vec<Fault>,
+}
+
+impl Runner {
+    /// Compiles every slot, tool and library, then confirms in instances without grants that each entrypoint exists.
+    pub async fn build(&self, core: &Arc<Core>) -> Result<Build, Error> {
+        self.build_only(core, &[core.slots.as_slice(), &core.tools].concat()).await
+    }
+
+    /// As [`Runner::build`], for these components and the libraries.
+    pub async fn build_only(&self, core: &Arc<Core>, components: &[Arc<Component>]) -> Result<Build, Error> {
+        let (sandbox, lib) = (&self.0.sandbox, core.root.join(&core.roots.lib));
+        let mut build = Build { components: components.len(), ..Build::default() };
+        let mut files = BTreeMap::new();
+        if lib.is_dir() {
+            files = build.note(compile_below(sandbox, &lib, &in_guest(&core.roots.lib)).await)?.unwrap_or_default();
+        }
+        for component in components {
+            let Some(prepared) = build.note(self.0.programs.of(sandbox, core, component).await)? else { continue };
+            files.extend(prepared.files.clone());
+            build.faults.extend(self.check(core, component, prepared).await?);
+            // So that the first turn finds its component in the cache.
+            sandbox.imports(interfaces::of(component, usual_role(core, component))).await?;
+        }
+        build.modules = files.len();
+        for (path, code) in files {
+            let Some(syntax) = code.fault() else { continue };
+            let file = core.root.join(Path::new(&path).strip_prefix(CORE).unwrap_or(Path::new(&path)));
+            build
+                .faults
+                .push(Fault { line: syntax.line.map(|line| line as usize), ..Fault::new(file, &syntax.message) });
+        }
+        build.faults.sort_by(|a, b| (&a.path, a.line).cmp(&(&b.path, b.line)));
+        build.faults.dedup_by(|a, b| (&a.path, a.line, &a.message) == (&b.path, b.line, &b.message));
+        Ok(build)
+    }
+
+    async fn check(
+        &self,
+        core: &Arc<Core>,
+        component: &Component,
+        prepared: Arc<Prepared>,
+    ) -> Result<Option<Fault>, Error> {
+        let mut bare = component.clone();
+        bare.authority.grants = Grants::default();
+        let (role, scene) = (usual_role(core, component), Arc::new(Scene::default()));
+        let call = Call { core, component: &bare, role, scene: &scene, text: "", response: "", arguments: None };
+        let guest = Guest::new(self.0.clone(), &call, prepared.clone(), Vec::new(), None);
+        let job = self.job(&call, &prepared, guest);
+        let finished =
+            self.0.sandbox.check(job, prepared.program.clone(), if role == Role::Tool { 2 } else { 1 }).await?;
+        let (Ending::Raised(report) | Ending::Timeout(report) | Ending::OutOfMemory(report)) = finished.ending else {
+            return Ok(None);
+        };
+        let cause = report.lines().last().unwrap_or_default();
+        // A syntax error is reported from the file that has it. Code that uses a grant while it is imported cannot be
+        // followed any further here, and that is no fault where the grant is held.
+        let has_syntax_fault = prepared.files.values().filter_map(|code| code.fault()).any(|one| one.message == cause);
+        let is_denial = cause.contains("capability denied") && !component.grants().is_empty();
+        if has_syntax_fault || is_denial {
+            return Ok(None);
+        }
+        let (file, line) =
+            last_frame(&report).map_or((component.entrypoint.file.as_str(), None), |(file, line)| (file, Some(line)));
+        Ok(Some(Fault { line, ..Fault::new(core.root.join(file), cause) }))
+    }
+
+    /// Writes the bytecode of the Python files in a folder that guests will see as their dependencies.
+    pub async fn compile_site_packages(&self, folder: &Path) -> Result<usize, Error> {
+        let files = compile_below(&self.0.sandbox, folder, SITE_PACKAGES).await?;
+        for (path, code) in &files {
+            let source = folder.join(Path::new(path).strip_prefix(SITE_PACKAGES).unwrap_or(Path::new(path)));
+            // Where Python looks, under the guest's `sys.pycache_prefix`.
+            let target = folder.join(format!("__pycache__{path}")).with_extension("cpython-314.pyc");
+            let write = || {
+                let about = fs::metadata(&source)?;
+                fs::create_dir_all(target.parent().unwrap_or(folder))?;
+                code.pyc(about.mtime() as u32, about.len() as u32).map_or(Ok(()), |pyc| fs::write(&target, pyc))
+            };
+            write().map_err(|error| Fault::io(&target, "write", &error))?;
+        }
+        Ok(files.len())
+    }
+}
+
+impl Build {
+    /// A file that cannot be read is one more fault, and no reason to stop.
+    fn note<T>(&mut self, step: Result<T, Error>) -> Result<Option<T>, Error> {
+        match step {
+            Err(Error::Files(faults)) => self.faults.extend(faults.0),
+            step => return step.map(Some),
+        }
+        Ok(None)
+    }
+}
+
+fn usual_role(core: &Core, component: &Component) -> Role {
+    let Some(phase) = component.phase() else { return Role::Tool };
+    let is_parallel = core.pipeline(phase).parallel.iter().any(|slot| slot.path == component.path);
+    Role::Slot(phase, if is_parallel { Lane::Parallel } else { Lane::Serial })
+}
+
+fn last_frame(report: &str) -> Option<(&str, usize)> {
+    report.lines().rev().find_map(|line| {
+        let (file, rest) = line.strip_prefix("  File \"")?.split_once("\", line ")?;
+        Some((file, rest.split(',').next()?.parse().ok()?)).filter(|_| !file.starts_with(['/', '<']))
+    })
+}

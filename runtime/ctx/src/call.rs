@@ -1,0 +1,88 @@
+//! One call of a slot or tool: what goes in, and what comes out.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use demiurge_grants::{Lane, Phase};
+use demiurge_surface::{Component, Core};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::ToolOutput;
+
+/// The place in a turn from which a component is called, which decides the clients that it can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Role {
+    Slot(Phase, Lane),
+    Tool,
+}
+
+/// What all the calls of one turn have in common.
+#[derive(Clone, Debug, Default)]
+pub struct Scene {
+    pub session_id: String,
+    pub turn_id: String,
+    pub core_revision: String,
+    /// `ctx.turn.sender`.
+    pub sender: SceneSender,
+    /// `ctx.turn.metadata`.
+    pub metadata: Map<String, Value>,
+    /// `ctx.input.attachments`: objects of `id`, `filename`, `media_type`, `path`, `size_bytes` and the like.
+    pub attachments: Vec<Value>,
+    /// An absolute path without links.
+    pub workspace: PathBuf,
+    /// False for a workspace that overlaps the runtime home or the cache, which no guest may reach.
+    pub mount_workspace: bool,
+    /// Where attachments arrive: an absolute path. It need not exist.
+    pub session_dir: PathBuf,
+    /// Where the host keeps its copies of sent files, outside `session_dir`. It need not exist.
+    pub artifact_dir: PathBuf,
+    /// How many parents the turn has.
+    pub depth: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct SceneSender {
+    pub channel: String,
+    pub id: String,
+    pub name: Option<String>,
+    pub operator: bool,
+}
+
+pub struct Call<'a> {
+    pub core: &'a Arc<Core>,
+    pub component: &'a Component,
+    pub role: Role,
+    pub scene: &'a Arc<Scene>,
+    /// The user's text, after any rewrite.
+    pub text: &'a str,
+    /// The model's final text, for an output slot.
+    pub response: &'a str,
+    /// A tool's arguments.
+    pub arguments: Option<&'a Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Status {
+    Ok,
+    Failed,
+    Timeout,
+    OutOfMemory,
+}
+
+/// How a call ended. Its texts come from the guest, so they may hold control characters.
+#[derive(Clone, Debug)]
+pub struct Outcome {
+    pub status: Status,
+    /// A Python traceback of the author's frames, whose last line is the cause.
+    pub error: Option<String>,
+    /// What a tool returned.
+    pub returned: Option<ToolOutput>,
+    /// What it printed, which is in the log already.
+    pub printed: String,
+    /// Denials that `error` does not show, since the guest caught them. The operator should still hear of them.
+    pub unseen_denials: Vec<String>,
+    pub elapsed: Duration,
+}

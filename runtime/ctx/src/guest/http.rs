@@ -1,0 +1,110 @@
+//! A guest's HTTP, under the one egress policy.
+
+use std::time::Duration;
+
+use demiurge_egress::{Access, Denied, Error, Request, Response, placeholder};
+use demiurge_grants::{Capability, HostPattern, Name};
+use demiurge_sandbox::wit::http as wit;
+use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
+use demiurge_sandbox::{Answer, Started};
+use url::Url;
+
+use super::Guest;
+use crate::{HttpRequest, HttpResponse};
+
+/// The call's own time limit ends a request long before this.
+const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
+
+pub(super) fn fetch(guest: &Guest, sent: wit::Request) -> Started<wit::Response> {
+    let wit::Request { method, url, headers, body, timeout_milliseconds, follow_redirects } = sent;
+    let sent = HttpRequest { method, url, headers, body };
+    let scripted = guest.host()?.answer_http(&sent);
+    let request = Request {
+        headers: sent.headers,
+        body: sent.body.into(),
+        timeout: LONGEST,
+        idle_timeout: timeout_milliseconds.map(|milliseconds| Duration::from_millis(milliseconds.into())),
+        follow_redirects,
+        body_limit: guest.runner.limits.http_body.bytes(),
+        ..Request::new(sent.method, sent.url)
+    };
+    admit(guest, &request)?;
+    guest.start(move |guest| async move {
+        let first = request.url.clone();
+        let Response { status, reason, headers, body, url } = match scripted.transpose()? {
+            Some(HttpResponse { status, headers, body }) => {
+                Response { status, reason: String::new(), headers, body, url: first }
+            }
+            None => {
+                let access = Access::Granted(guest.component.grants());
+                let response = guest.runner.egress.fetch(request, access, &guest.lent).await;
+                response.map_err(|error| refusal(&guest, &first, error))?
+            }
+        };
+        note_host(&guest, &url);
+        Ok(wit::Response { status, reason, url, headers, body })
+    })
+}
+
+/// Whether the grants allow a request to this address, as far as its text shows.
+pub(super) fn may_reach(guest: &Guest, address: &str) -> bool {
+    guest.runner.egress.check(&Request::new("GET", address), Access::Granted(guest.component.grants()), &[]).is_ok()
+}
+
+/// Whoever gets an artifact by its address fetches it, so sending one is as good as a request.
+pub(super) fn address_for_receiver(guest: &Guest, address: &str) -> Answer<String> {
+    admit(guest, &Request::new("GET", address))?;
+    Url::parse(address.trim()).map(String::from).map_err(|error| RefusalKind::Invalid.because(error))
+}
+
+/// A query or a password can hold a secret, so neither goes to the audit.
+pub(super) fn without_query(address: &str) -> String {
+    Url::parse(address.trim())
+        .map(|url| format!("{}{}", url.origin().ascii_serialization(), url.path()))
+        .unwrap_or_default()
+}
+
+/// Notes the request before it is sent, since the guest may never wait for its end.
+fn admit(guest: &Guest, request: &Request) -> Answer<()> {
+    let checked = guest.runner.egress.check(request, Access::Granted(guest.component.grants()), &guest.lent);
+    checked.map_err(|error| refusal(guest, &request.url, error))?;
+    let Some(host) = note_host(guest, &request.url) else { return Ok(()) };
+    for secret in &guest.lent {
+        let held = placeholder(&secret.name);
+        // Basic credentials are encoded, so any of the secrets that are lent to this host may be in them.
+        let carries = |(name, value): &(String, String)| {
+            value.contains(&held) || (name.eq_ignore_ascii_case("authorization") && value.starts_with("Basic "))
+        };
+        let is_lent = secret.hosts.iter().any(|lent| lent.covers(&host));
+        if is_lent && (request.url.contains(&held) || request.headers.iter().any(carries)) {
+            guest.used(Capability::secret_use(&secret.name, host.clone()), &secret.name);
+        }
+    }
+    Ok(())
+}
+
+/// Gives the host as a grant would name it.
+fn note_host(guest: &Guest, address: &str) -> Option<HostPattern> {
+    let url = Url::parse(address.trim()).ok()?;
+    let exact = HostPattern::of(&url)?;
+    let grants = guest.component.grants();
+    let named_by_port = grants.allows(&Capability::fetch(exact.clone()))
+        && !grants.allows(&Capability::fetch(exact.clone().any_port()));
+    let host = if url.port().is_some() || named_by_port { exact } else { exact.any_port() };
+    guest.used(Capability::fetch(host.clone()), &without_query(address));
+    Some(host)
+}
+
+fn refusal(guest: &Guest, address: &str, error: Error) -> Refusal {
+    match error {
+        Error::Denied(Denied::Missing(needed)) => guest.lacks(needed, &without_query(address)),
+        Error::Denied(denied) => {
+            let is_secret = matches!(denied, Denied::SecretInTheClear { .. } | Denied::SecretMisplaced { .. });
+            let name = if is_secret { Name::SecretUse } else { Name::NetworkFetch };
+            guest.deny(Some(Capability::bare(name)), &without_query(address), denied.to_string())
+        }
+        Error::Invalid(_) => RefusalKind::Invalid.because(error),
+        Error::TimedOut { .. } => RefusalKind::TimedOut.because(error),
+        _ => RefusalKind::Io.because(error),
+    }
+}
