@@ -1,0 +1,54 @@
+//! `/tools`, `/skills` and `/skill`: what the model can use.
+
+use demiurge_surface::{ApprovalPolicy, Skill};
+use demiurge_tools::CatalogEntry;
+
+use super::{Invocation, Outcome, inline};
+use crate::Error;
+use crate::error::suggestion;
+
+pub(super) async fn tools(call: Invocation<'_>) -> Outcome {
+    let line = |tool: CatalogEntry| {
+        let approval = match tool.approval_policy {
+            ApprovalPolicy::Auto => "",
+            ApprovalPolicy::Prompt => " (asks first)",
+            ApprovalPolicy::Deny => " (denied)",
+        };
+        let gist = tool.description.split(". ").next().unwrap_or_default();
+        format!("- `{}`{approval}: {}", tool.name, inline(gist.trim_end_matches('.'), 100))
+    };
+    let core = &call.at.core;
+    let mut lines: Vec<String> = call.runtime.0.cores.derived(core).catalog.listing().into_iter().map(line).collect();
+    let servers = core.mcp_servers.iter().filter(|server| server.manifest.enabled);
+    lines.extend(servers.map(|server| format!("- The tools of the MCP server `{}`, once it is connected", server.id)));
+    Ok(if lines.is_empty() { "This core has no tools.".into() } else { lines.join("\n").into() })
+}
+
+pub(super) async fn skills(call: Invocation<'_>) -> Outcome {
+    let wanted = |skill: &&Skill| call.args.is_empty() || skill.category.eq_ignore_ascii_case(call.args);
+    let line = |skill: &Skill| {
+        format!(
+            "- **{}** ({}): {}",
+            inline(&skill.name, 80),
+            inline(&skill.category, 80),
+            inline(&skill.description, 160)
+        )
+    };
+    let lines: Vec<String> = call.at.core.skills.iter().filter(wanted).map(line).collect();
+    Ok(match (lines.is_empty(), call.args) {
+        (true, "") => format!("This core has no skills. They go in `{}`.", call.at.core.roots.skills).into(),
+        (true, _) => "No skill is in that category; `/skills` lists them all.".into(),
+        (false, _) => lines.join("\n").into(),
+    })
+}
+
+pub(super) async fn skill(call: Invocation<'_>) -> Outcome {
+    if call.args.is_empty() {
+        return skills(call).await;
+    }
+    let core = &call.at.core;
+    let missing = || {
+        format!("there is no such skill{}", suggestion(call.args, core.skills.iter().map(|skill| skill.name.as_str())))
+    };
+    Ok(core.skill(call.args).ok_or_else(|| Error::Refused(missing()))?.body().into())
+}

@@ -1,0 +1,191 @@
+//! The tools that a core offers, with its `tools.metadata` and `approval` settings applied.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use demiurge_grants::{Capability, Denial, Grants, Name, Remedy};
+use demiurge_providers::ToolDefinition;
+use demiurge_surface::manifest::Approval;
+use demiurge_surface::{ApprovalPolicy, Core, Risk};
+use demiurge_tools::{Ask, CatalogEntry, Needs, Prepared, Tool, ToolError, ToolSpec};
+use serde_json::Value;
+
+use super::Site;
+use super::authored::Authored;
+
+const SCOPED: [Name; 3] = [Name::FsRead, Name::FsWrite, Name::NetworkFetch];
+
+/// A [`Tool`] that may also reach the turn itself.
+#[async_trait]
+pub(crate) trait Callable: Send + Sync {
+    fn spec(&self) -> &ToolSpec;
+
+    async fn prepare<'a>(&'a self, site: &'a Site<'a>, args: Value) -> Result<Prepared<'a>, ToolError>;
+}
+
+#[async_trait]
+impl Callable for Arc<dyn Tool> {
+    fn spec(&self) -> &ToolSpec {
+        Tool::spec(&**self)
+    }
+
+    async fn prepare<'a>(&'a self, site: &'a Site<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
+        Tool::prepare(&**self, &site.context, args).await
+    }
+}
+
+fn builtin(name: &str) -> Option<Arc<dyn Callable>> {
+    Some(Arc::new(demiurge_tools::builtin(name)?))
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Source {
+    Builtin,
+    Authored,
+    Mcp,
+}
+
+#[derive(Clone)]
+pub(crate) struct Entry {
+    pub(super) tool: Arc<dyn Callable>,
+    source: Source,
+    capability: Option<Capability>,
+    /// Why no call can pass, if the core lacks a capability that the tool needs.
+    pub(super) denial: Option<String>,
+    risk: Risk,
+    /// The tool's own policy, which a harmless call is excused from.
+    usual: ApprovalPolicy,
+    /// What `tools.metadata` asks of every call.
+    least: (ApprovalPolicy, Risk),
+    pub(super) current_turn_only: bool,
+}
+
+impl Entry {
+    pub fn name(&self) -> &str {
+        &self.tool.spec().name
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Catalog {
+    entries: Vec<Entry>,
+    /// One for each entry, serialised once.
+    definitions: Vec<ToolDefinition>,
+    /// `capabilities.defaults`.
+    pub grants: Grants,
+    /// The `approval` blocks that apply. Each can only make a policy stricter.
+    rules: Vec<Approval>,
+}
+
+impl Catalog {
+    pub fn of(core: &Core) -> Self {
+        let rules = vec![core.manifest.approval.clone(), core.fallback.approval.clone()];
+        let mut catalog = Self { entries: Vec::new(), definitions: Vec::new(), grants: core.defaults().clone(), rules };
+        for tool in core.builtin_tools().filter_map(builtin) {
+            catalog.add(core, tool, Source::Builtin);
+        }
+        for tool in core.tools.iter().filter_map(Authored::new) {
+            catalog.add(core, Arc::new(tool), Source::Authored);
+        }
+        catalog
+    }
+
+    pub(super) fn add(&mut self, core: &Core, tool: Arc<dyn Callable>, source: Source) {
+        let spec = tool.spec();
+        let set = core.manifest.tools.metadata.get(&spec.name).cloned().unwrap_or_default();
+        if set.enabled == Some(false) || self.get(&spec.name).is_some() {
+            return;
+        }
+        // The operator decides about tools that the core declares. Nobody loosens a built-in one, and a package's
+        // core loosens nothing.
+        let replaces = source != Source::Builtin && core.packaged.is_none();
+        let own = spec.capability.iter().filter(|_| !(replaces && set.capability.is_some()));
+        let admits = |needed: &Capability| match core.tool(&spec.name) {
+            Some(component) => core.admits(component, needed),
+            // These tools check the folder or host of each call against the scopes that are held.
+            None if source == Source::Builtin && SCOPED.iter().any(|name| *needed == Capability::bare(*name)) => {
+                core.defaults().holds(needed.name())
+            }
+            None => core.defaults().allows(needed),
+        };
+        let missing = own.chain(&set.capability).find(|needed| !admits(needed));
+        self.definitions.push(ToolDefinition::new(&spec.name, &spec.description, spec.schema.json()));
+        self.entries.push(Entry {
+            source,
+            denial: missing.map(|needed| Denial { needed: needed.clone(), remedy: Remedy::Defaults }.to_string()),
+            capability: set.capability.or_else(|| spec.capability.clone()),
+            risk: set.risk.filter(|_| replaces).unwrap_or(spec.risk),
+            usual: set.approval_policy.filter(|_| replaces).unwrap_or(spec.approval),
+            least: (set.approval_policy.unwrap_or(ApprovalPolicy::Auto), set.risk.unwrap_or(Risk::Low)),
+            current_turn_only: set
+                .model_output_policy
+                .map_or(spec.current_turn_only, |policy| policy == "current_turn"),
+            tool,
+        });
+    }
+
+    pub fn get(&self, name: &str) -> Option<&Entry> {
+        self.entries.iter().find(|entry| entry.name() == name)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
+
+    pub fn definitions(&self) -> &[ToolDefinition] {
+        &self.definitions
+    }
+
+    /// The strictest of what the tool, this call and the operator's settings ask for.
+    pub(super) fn policy(&self, entry: &Entry, needs: &Needs) -> ApprovalPolicy {
+        let own = match needs.ask {
+            Ask::Harmless if entry.usual == ApprovalPolicy::Prompt => ApprovalPolicy::Auto,
+            Ask::Always => entry.usual.max(ApprovalPolicy::Prompt),
+            _ => entry.usual,
+        };
+        let risk = needs.risk.unwrap_or(entry.risk).max(entry.least.1);
+        let further =
+            entry.tool.spec().capability.iter().filter(|_| entry.source == Source::Builtin).chain(&needs.capabilities);
+        let capabilities: Vec<_> = [entry.capability.as_ref()].into_iter().chain(further.map(Some)).collect();
+        let set = self
+            .rules
+            .iter()
+            .flat_map(|rule| capabilities.iter().filter_map(|used| rule.policy(entry.name(), *used, risk)));
+        set.fold(own.max(entry.least.0), ApprovalPolicy::max)
+    }
+
+    pub fn listing(&self) -> Vec<CatalogEntry> {
+        let list = |entry: &Entry| CatalogEntry {
+            name: entry.name().into(),
+            description: entry.tool.spec().description.clone(),
+            source: match entry.source {
+                Source::Builtin => "builtin",
+                Source::Authored => "authored",
+                Source::Mcp => "mcp",
+            },
+            capability: entry.capability.as_ref().map(Capability::to_string),
+            risk: entry.risk.max(entry.least.1),
+            approval_policy: self.policy(entry, &Needs::new("")),
+        };
+        self.entries.iter().map(list).collect()
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.entries.retain(|entry| keep(entry.name()));
+        self.definitions.retain(|definition| keep(definition.name()));
+    }
+
+    /// Gives up every tool, grant and automatic approval that `caller` does not have.
+    pub fn confine_to(&mut self, caller: &Self) {
+        self.retain(|name| caller.get(name).is_some());
+        self.grants = self.grants.within(&caller.grants);
+        self.rules.extend(caller.rules.iter().cloned());
+        for entry in &mut self.entries {
+            let Some(theirs) = caller.get(entry.name()) else { continue };
+            entry.denial = entry.denial.take().or_else(|| theirs.denial.clone());
+            entry.risk = entry.risk.max(theirs.risk);
+            entry.usual = entry.usual.max(caller.policy(theirs, &Needs::new("")));
+            entry.least = (entry.least.0.max(theirs.least.0), entry.least.1.max(theirs.least.1));
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! The turn, as a built-in tool reaches it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use demiurge_ctx::ChildRequest;
+use demiurge_grants::{Capability, Denial, Name, Remedy};
+use demiurge_store::{AuditEntry, Role, Verdict};
+use demiurge_tools::text::bounded;
+use demiurge_tools::{CatalogEntry, Delegation, NewTask, Selection, TaskInfo, ToolError, TurnHost};
+use secrecy::ExposeSecret;
+
+use super::{Asker, Catalog};
+use crate::tasks::{Launch, info};
+use crate::turn::Turn;
+
+const FORKED_MESSAGES: usize = 24;
+const FORKED_MESSAGE_CHARS: usize = 4000;
+
+pub(super) struct ToolHost<'a> {
+    pub turn: &'a Arc<Turn>,
+    pub asker: &'a Asker,
+    pub catalog: &'a Catalog,
+}
+
+impl ToolHost<'_> {
+    fn session(&self) -> &str {
+        &self.turn.scene.session_id
+    }
+
+    /// The end of the conversation, for a child that is to know it.
+    fn transcript(&self) -> Result<String, ToolError> {
+        let spoken = |message: &demiurge_store::Message| {
+            message.role != Role::Tool && message.model_visible && !message.text.is_empty()
+        };
+        let messages = self.turn.record.recent(FORKED_MESSAGES, spoken).map_err(ToolError::failed)?;
+        let lines = messages
+            .iter()
+            .map(|message| format!("\n\n{}: {}", message.role.as_str(), bounded(&message.text, FORKED_MESSAGE_CHARS)));
+        Ok(format!("Your task comes from this conversation, which is background only.{}", lines.collect::<String>()))
+    }
+}
+
+#[async_trait]
+impl TurnHost for ToolHost<'_> {
+    fn catalog(&self) -> Vec<CatalogEntry> {
+        self.catalog.listing()
+    }
+
+    async fn clarify(&self, question: &str, choices: &[String]) -> Option<String> {
+        let _excused = self.asker.excuse();
+        let asking = async {
+            let _asking = self.turn.asking.lock().await;
+            self.turn.front.clarify(question, choices).await
+        };
+        self.turn.unless_cancelled(asking).await.ok().flatten()
+    }
+
+    async fn delegate(&self, child: Delegation) -> Result<TaskInfo, ToolError> {
+        let core = child.core_id.unwrap_or_else(|| self.turn.core.id.clone());
+        let needed = Capability::named(Name::AgentsSpawn, &core);
+        let allowed = self.catalog.grants.allows(&needed);
+        let verdict = if allowed { Verdict::Allowed } else { Verdict::Denied };
+        self.turn.record.audit(AuditEntry::new(self.asker.component(), needed.to_string(), &core, verdict));
+        if !allowed {
+            return Err(ToolError::Blocked(Denial { needed, remedy: Remedy::Defaults }.to_string()));
+        }
+        if let Some(most) = child.max_depth.filter(|most| *most > 0 && self.turn.scene.depth >= *most as usize) {
+            return Err(ToolError::Failed(format!(
+                "A child would be past the max_depth of {most}. Do the work yourself."
+            )));
+        }
+        let selection = |selection| match selection {
+            Selection::All => demiurge_ctx::Selection::All,
+            Selection::Only(names) => demiurge_ctx::Selection::Only(names),
+        };
+        let request = ChildRequest {
+            core,
+            text: child.goal,
+            context: if child.fork { vec![self.transcript()?] } else { Vec::new() },
+            input_slots: selection(child.input_slots),
+            output_slots: selection(child.output_slots),
+            tools: selection(child.tools),
+            use_bootstrap: child.use_bootstrap,
+        };
+        self.turn.spawn_child(self.asker, request, child.notify).await.map(info).map_err(ToolError::failed)
+    }
+
+    async fn start_task(&self, task: NewTask) -> Result<TaskInfo, ToolError> {
+        let launch = Launch { task, child_session: None };
+        self.turn.start_task(self.asker, launch).await.map(info).map_err(ToolError::failed)
+    }
+
+    async fn tasks(&self) -> Result<Vec<TaskInfo>, ToolError> {
+        let tasks = self.turn.runtime.store().read(|view| view.tasks(self.session())).map_err(ToolError::failed)?;
+        Ok(tasks.into_iter().map(info).collect())
+    }
+
+    async fn cancel_task(&self, id: &str) -> Result<Option<TaskInfo>, ToolError> {
+        Ok(self.turn.runtime.cancel_task(self.session(), id).await.map_err(ToolError::failed)?.map(info))
+    }
+
+    async fn wait_task(&self, id: &str, timeout: Duration) -> Result<Option<TaskInfo>, ToolError> {
+        let _excused = self.asker.excuse();
+        let waited = self.turn.unless_cancelled(self.turn.runtime.wait_for_task(self.session(), id, timeout)).await;
+        Ok(waited.map_err(|_| ToolError::Cancelled)?.map_err(ToolError::failed)?.map(info))
+    }
+
+    fn secret(&self, name: &str) -> Option<String> {
+        let found = self.turn.runtime.secrets().get(name).inspect_err(|error| self.turn.warn(error.to_string()));
+        Some(found.ok()??.expose_secret().to_owned())
+    }
+}

@@ -1,0 +1,126 @@
+//! What a front end hands over to start a turn.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use demiurge_ctx::Delivery;
+use demiurge_providers::Model;
+use demiurge_store::Tx;
+use demiurge_surface::Core;
+use serde_json::{Map, Value};
+use tokio_util::sync::CancellationToken;
+
+use crate::TurnReport;
+
+/// Who a turn is for. It owns the sessions that it starts, and is named in `ctx.turn` and the audit.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sender {
+    /// `cli`, `schedule`, or the name of a channel.
+    pub channel: String,
+    /// The channel's own stable id for the person.
+    pub id: String,
+    pub name: Option<String>,
+    /// Whether they may run administrative commands.
+    pub operator: bool,
+}
+
+impl Sender {
+    const LOCAL_CHANNEL: &str = "cli";
+
+    /// The person at the terminal, who owns the runtime home.
+    pub fn local() -> Self {
+        Self { channel: Self::LOCAL_CHANNEL.into(), id: "local".into(), name: None, operator: true }
+    }
+
+    /// The `CHANNEL:ID` that sessions and audit entries record.
+    pub fn key(&self) -> String {
+        format!("{}:{}", self.channel, self.id)
+    }
+
+    /// Only the person at the terminal reaches other people's sessions; a channel's operator does not.
+    pub fn is_local(&self) -> bool {
+        self.channel == Self::LOCAL_CHANNEL
+    }
+}
+
+/// A file that arrives with a message. The turn copies it into the session's folder.
+#[derive(Debug, Clone)]
+pub struct Attachment {
+    /// The sender's name for the file; it need not be safe.
+    pub filename: String,
+    /// Guessed from the name when absent.
+    pub media_type: Option<String>,
+    pub content: AttachmentContent,
+    /// Further facts for `ctx.input.attachments`, such as `duration_seconds`.
+    pub details: Map<String, Value>,
+}
+
+#[derive(Debug, Clone)]
+pub enum AttachmentContent {
+    File(PathBuf),
+    Bytes(Vec<u8>),
+}
+
+impl Attachment {
+    pub fn from_file(path: PathBuf) -> Self {
+        let filename = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        Self { filename, media_type: None, content: AttachmentContent::File(path), details: Map::new() }
+    }
+}
+
+/// Lets a gateway write its inbox and outbox rows in the turn's own commits.
+pub trait Mailbox: Send + Sync {
+    /// Called once for each visible `message` delivery, in order, in the commit that makes it durable.
+    /// [`FrontEnd::deliver`](crate::FrontEnd::deliver) follows that commit.
+    fn enqueue(&self, tx: &mut Tx<'_>, delivery: &Delivery) -> demiurge_store::Result<()>;
+
+    /// Called once, in the commit that ends the turn, however it ended. Only parallel slots `enqueue` after it.
+    fn finish(&self, tx: &mut Tx<'_>, report: &TurnReport) -> demiurge_store::Result<()>;
+}
+
+/// One turn to run. Start from [`TurnRequest::new`] and set the fields that differ.
+#[non_exhaustive]
+pub struct TurnRequest {
+    pub core: Arc<Core>,
+    pub text: String,
+    /// The session to resume, or to create under this id; `None` starts one with a fresh id.
+    pub session: Option<String>,
+    pub sender: Sender,
+    pub attachments: Vec<Attachment>,
+    /// Shown to slots as `ctx.turn.metadata`, so it must hold no credentials. The turn adds `channel` and the time zone.
+    pub metadata: Map<String, Value>,
+    /// Input slots to run serially in place of the pipeline, as a schedule's `modules.input`.
+    pub input_slots: Option<Vec<String>>,
+    /// Output slots to run serially in place of the pipeline, as a schedule's `modules.output`.
+    pub output_slots: Option<Vec<String>>,
+    /// Tools that the operator approved ahead of the turn.
+    pub approved_tools: Vec<String>,
+    /// A workspace for this turn alone, in place of the runtime's or the core's.
+    pub workspace: Option<PathBuf>,
+    /// A model for this turn and its children, in place of the one that the runtime would choose.
+    pub model: Option<Model>,
+    /// Stops the turn. Keep awaiting it afterwards: it still has to record how it ended.
+    pub cancel: CancellationToken,
+    pub mailbox: Option<Arc<dyn Mailbox>>,
+}
+
+impl TurnRequest {
+    /// A turn in a new session, for the person at the terminal.
+    pub fn new(core: Arc<Core>, text: impl Into<String>) -> Self {
+        Self {
+            core,
+            text: text.into(),
+            session: None,
+            sender: Sender::local(),
+            attachments: Vec::new(),
+            metadata: Map::new(),
+            input_slots: None,
+            output_slots: None,
+            approved_tools: Vec::new(),
+            workspace: None,
+            model: None,
+            cancel: CancellationToken::new(),
+            mailbox: None,
+        }
+    }
+}

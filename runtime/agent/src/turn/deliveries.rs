@@ -1,0 +1,183 @@
+//! What a turn sends to the user: kept in order, written to the history, and durable before it is shown.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use demiurge_ctx::{ArtifactKind, Delivery, DeliveryKind, Keeping};
+use demiurge_grants::HistoryPolicy;
+use demiurge_store::{Activity, Artifact, Message, Role, Tx, new_id};
+use parking_lot::Mutex;
+
+use super::Turn;
+use super::attachments::in_home;
+use crate::{Error, Mailbox};
+
+/// How long a message waits for the turn's last commit, which usually follows at once, before it gets its own.
+const PATIENCE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Deliveries {
+    queue: Mutex<Queue>,
+    /// Held from a commit until its deliveries are shown, so that later ones cannot overtake them.
+    showing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Queue {
+    sent: Vec<(Delivery, Keeping)>,
+    /// How many of `sent` a commit has taken up.
+    taken: usize,
+    flush_is_due: bool,
+    /// Until the input phase has succeeded, what it sends stays out of the history.
+    history_is_open: bool,
+    held: Vec<Message>,
+}
+
+/// The messages that one commit hands to the gateway's outbox.
+pub(super) struct Enqueue(Option<(Arc<dyn Mailbox>, Vec<Delivery>)>);
+
+impl Enqueue {
+    pub fn run(self, tx: &mut Tx<'_>) -> demiurge_store::Result<()> {
+        let Some((mailbox, messages)) = self.0 else { return Ok(()) };
+        messages.iter().try_for_each(|message| mailbox.enqueue(tx, message))
+    }
+}
+
+impl Deliveries {
+    pub fn visible(&self) -> Vec<Delivery> {
+        visible(&self.queue.lock().sent)
+    }
+
+    pub fn take(&self) -> Vec<(Delivery, Keeping)> {
+        let mut queue = self.queue.lock();
+        queue.taken = 0;
+        std::mem::take(&mut queue.sent)
+    }
+}
+
+fn visible(sent: &[(Delivery, Keeping)]) -> Vec<Delivery> {
+    sent.iter().filter(|(_, keeping)| keeping.visible).map(|(delivery, _)| delivery.clone()).collect()
+}
+
+impl Turn {
+    /// Accepts a delivery from `component`. It is shown soon, without the sender waiting for that.
+    pub(super) fn send(self: &Arc<Self>, component: &str, delivery: Delivery, keeping: Keeping) {
+        let kind = match delivery.kind {
+            DeliveryKind::Message => "message",
+            DeliveryKind::Progress => "progress",
+            DeliveryKind::Notice => "notice",
+        };
+        let event = Activity::Delivery { component: component.into(), kind: kind.into(), text: delivery.text.clone() };
+        self.record.event(Instant::now(), event);
+        let attachments: Vec<Artifact> = delivery.artifacts.iter().map(|file| self.record_artifact(file)).collect();
+
+        let mut queue = self.deliveries.queue.lock();
+        if keeping.policy != HistoryPolicy::Transient {
+            let message = Message {
+                attachments,
+                visible: keeping.visible,
+                model_visible: keeping.policy == HistoryPolicy::Persist,
+                ..Message::new(Role::Assistant, &keeping.history_text)
+            };
+            if queue.history_is_open { drop(self.record.push(message)) } else { queue.held.push(message) }
+        }
+        let wait = if delivery.kind == DeliveryKind::Message { PATIENCE } else { Duration::ZERO };
+        queue.sent.push((delivery, keeping));
+        if !std::mem::replace(&mut queue.flush_is_due, true) {
+            let turn = Arc::downgrade(self);
+            tokio::spawn(async move {
+                if !wait.is_zero() {
+                    tokio::time::sleep(wait).await;
+                }
+                // The record remembers a failed commit, and fails the turn at its next one.
+                if let Some(turn) = turn.upgrade() {
+                    _ = turn.flush().await;
+                }
+            });
+        }
+    }
+
+    /// A message that is in the history by other means, or not at all.
+    pub(super) fn say(self: &Arc<Self>, kind: DeliveryKind, text: String) {
+        let keeping = Keeping {
+            policy: HistoryPolicy::Transient,
+            visible: true,
+            history_text: String::new(),
+            failure_history_text: None,
+        };
+        self.send("model", Delivery { kind, text, artifacts: Vec::new(), metadata: Default::default() }, keeping);
+    }
+
+    pub(super) fn open_history(&self) {
+        let mut queue = self.deliveries.queue.lock();
+        queue.history_is_open = true;
+        queue.held.drain(..).for_each(|message| drop(self.record.push(message)));
+    }
+
+    /// Shows what is waiting, after a commit if a message is among it.
+    pub(crate) async fn flush(&self) -> Result<(), Error> {
+        self.show(|enqueue, has_message| async move {
+            if has_message { self.record.save_with(|tx| enqueue.run(tx)).await } else { Ok(()) }
+        })
+        .await
+    }
+
+    /// Makes the turn durable as far as it has come, and shows what is waiting.
+    pub(crate) async fn save(&self) -> Result<(), Error> {
+        self.deliver_after(|enqueue| self.record.save_with(|tx| enqueue.run(tx))).await
+    }
+
+    pub(super) async fn deliver_after<F>(&self, commit: impl FnOnce(Enqueue) -> F) -> Result<(), Error>
+    where
+        F: Future<Output = demiurge_store::Result<()>>,
+    {
+        self.show(|enqueue, _| commit(enqueue)).await
+    }
+
+    async fn show<F>(&self, commit: impl FnOnce(Enqueue, bool) -> F) -> Result<(), Error>
+    where
+        F: Future<Output = demiurge_store::Result<()>>,
+    {
+        let _showing = self.deliveries.showing.lock().await;
+        let (start, batch) = {
+            let mut queue = self.deliveries.queue.lock();
+            let start = queue.taken;
+            (queue.taken, queue.flush_is_due) = (queue.sent.len(), false);
+            (start, visible(&queue.sent[start..]))
+        };
+        let messages = || batch.iter().filter(|delivery| delivery.kind == DeliveryKind::Message);
+        let enqueue = Enqueue(self.mailbox.clone().map(|mailbox| (mailbox, messages().cloned().collect())));
+        if let Err(error) = commit(enqueue, messages().next().is_some()).await {
+            let mut queue = self.deliveries.queue.lock();
+            queue.sent.truncate(start);
+            queue.taken = queue.sent.len();
+            return Err(error.into());
+        }
+        for delivery in &batch {
+            self.front.deliver(delivery).await;
+        }
+        Ok(())
+    }
+
+    fn record_artifact(&self, file: &demiurge_ctx::Artifact) -> Artifact {
+        let kind = match file.kind {
+            ArtifactKind::Image => "image",
+            ArtifactKind::Audio => "audio",
+            ArtifactKind::Video => "video",
+            ArtifactKind::File => "file",
+        };
+        let artifact = Artifact {
+            id: new_id("artifact"),
+            kind: kind.into(),
+            name: Some(file.filename.clone()),
+            media_type: Some(file.media_type.clone()),
+            path: file.path.as_ref().map(|path| in_home(path, self.runtime.home())),
+            url: file.url.clone(),
+            summary: file.summary.clone(),
+            metadata: file.metadata.clone(),
+            ..Artifact::default()
+        };
+        self.record.artifact(artifact.clone());
+        artifact
+    }
+}

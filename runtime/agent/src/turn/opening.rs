@@ -1,0 +1,175 @@
+//! From a request to an open turn: everything that is checked and fixed before a slot runs.
+
+use std::sync::Arc;
+
+use demiurge_ctx::{Scene, SceneSender};
+use demiurge_grants::Phase;
+use demiurge_revisions::Revisions;
+use demiurge_store::Session;
+use demiurge_surface::{Core, Pipeline, Workspace, Zone};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Map, Value};
+
+use super::{Progress, Prompt, Turn, attachments};
+use crate::children::Lineage;
+use crate::error::suggestion;
+use crate::{Error, FrontEnd, Runtime, Sender, TurnReport, TurnRequest, new_session_id};
+
+impl Turn {
+    /// Waits for the session and begins a turn in it. A request that is refused leaves only a report.
+    pub(super) async fn open(
+        runtime: Runtime,
+        mut request: TurnRequest,
+        front: Arc<dyn FrontEnd>,
+        lineage: Option<Lineage>,
+    ) -> Result<Arc<Self>, Box<TurnReport>> {
+        let session_id = request.session.take().unwrap_or_else(new_session_id);
+        let (store, mailbox) = (runtime.store().clone(), request.mailbox.clone());
+        let error = match Self::begin(runtime, &session_id, request, front, lineage).await {
+            Ok(turn) => return Ok(Arc::new(turn)),
+            Err(error) => error,
+        };
+        let cancelled = matches!(error, Error::Cancelled);
+        let report = TurnReport { session_id, error: Some(error.to_string()), cancelled, ..TurnReport::default() };
+        if let Some(mailbox) = mailbox {
+            let report = report.clone();
+            if let Err(error) = store.write(move |tx| mailbox.finish(tx, &report)).await {
+                tracing::error!("{error}");
+            }
+        }
+        Err(Box::new(report))
+    }
+
+    async fn begin(
+        runtime: Runtime,
+        session_id: &str,
+        request: TurnRequest,
+        front: Arc<dyn FrontEnd>,
+        lineage: Option<Lineage>,
+    ) -> Result<Self, Error> {
+        let TurnRequest { core, text, sender, cancel, .. } = request;
+        let limit = runtime.config().limits.inbound_message;
+        if text.len() > limit.bytes() {
+            return Err(Error::Refused(format!(
+                "the message is longer than {limit} (limits.inbound_message); send it as an attachment"
+            )));
+        }
+        let (input, output) = match &lineage {
+            Some(lineage) => (lineage.input.clone(), lineage.output.clone()),
+            None => {
+                (listed(&core, Phase::Input, request.input_slots)?, listed(&core, Phase::Output, request.output_slots)?)
+            }
+        };
+        let model_is_fixed = request.model.is_some();
+        let model = request.model.map_or_else(|| runtime.0.providers.model(&core.model), Ok)?;
+        let workspace = match &request.workspace {
+            Some(path) => runtime.home().workspace_at(path, "the caller")?,
+            None => own_workspace(&runtime, &core, &*front)?,
+        };
+        for problem in &core.problems {
+            runtime.warn_once(&*front, problem.to_string());
+        }
+
+        // A turn that is cancelled already still takes a free session, so that its message is kept.
+        let locked = tokio::select! {
+            biased;
+            locked = runtime.store().lock_session(session_id) => locked?,
+            () = cancel.cancelled() => return Err(Error::Cancelled),
+        };
+        let session = match locked.session() {
+            Some(session) if session.core != core.id => {
+                return Err(Error::Refused(format!(
+                    "session `{session_id}` belongs to the core `{0}`; resume it with `--core {0}`",
+                    session.core
+                )));
+            }
+            Some(session) => session.clone(),
+            None => Session {
+                channel: Some(sender.channel.clone()),
+                conversation: request.metadata.get("conversation_key").and_then(Value::as_str).map(str::to_owned),
+                parent: lineage.as_ref().map(|lineage| lineage.parent_session.clone()),
+                ..Session::new(session_id, &core.id, sender.key())
+            },
+        };
+        let attachments = attachments::receive(&runtime, session_id, request.attachments).await?;
+        let mut record = demiurge_store::Turn::new(sender.key());
+        record.revision = Revisions::of(runtime.home()).current();
+        record.parent = lineage.as_ref().map(|lineage| lineage.parent_turn.clone());
+
+        let Sender { channel, id, name, operator } = sender.clone();
+        let scene = Scene {
+            session_id: session_id.to_owned(),
+            turn_id: record.id.clone(),
+            core_revision: record.revision.clone().unwrap_or_else(|| "unversioned".into()),
+            metadata: metadata(request.metadata, &sender, runtime.timezone()),
+            sender: SceneSender { channel, id, name, operator },
+            attachments: attachments.iter().map(|file| attachments::for_slots(file, runtime.home(), &sender)).collect(),
+            mount_workspace: workspace.mountable().is_some(),
+            workspace: workspace.path,
+            session_dir: runtime.home().session_dir(session_id),
+            artifact_dir: runtime.home().artifact_dir(session_id),
+            depth: lineage.as_ref().map_or(0, |lineage| lineage.depth),
+        };
+        let record = locked.begin(session, record);
+        attachments.iter().for_each(|file| record.artifact(file.clone()));
+        let prompt = Prompt::new(text, lineage.as_ref().map(|lineage| lineage.context.clone()).unwrap_or_default());
+        Ok(Self {
+            derived: runtime.0.cores.derived(&core),
+            scene: Arc::new(scene),
+            progress: Mutex::new(Progress { prompt, ..Progress::default() }),
+            approved_tools: request.approved_tools,
+            mailbox: request.mailbox,
+            over: Default::default(),
+            asking: Default::default(),
+            catalog: Default::default(),
+            deliveries: Default::default(),
+            runtime,
+            core,
+            record,
+            sender,
+            front,
+            cancel,
+            lineage,
+            model,
+            model_is_fixed,
+            input,
+            output,
+            attachments,
+        })
+    }
+}
+
+fn own_workspace(runtime: &Runtime, core: &Core, front: &dyn FrontEnd) -> Result<Workspace, Error> {
+    let workspace = runtime.workspace(core)?;
+    if let Some(warning) = &workspace.warning {
+        runtime.warn_once(front, warning.clone());
+    }
+    Ok(workspace)
+}
+
+/// The phase's pipeline, or the listed slots in their order, whether or not the pipeline has them.
+fn listed(core: &Core, phase: Phase, ids: Option<Vec<String>>) -> Result<Pipeline, Error> {
+    let Some(ids) = ids else { return Ok(core.pipeline(phase).clone()) };
+    let find = |id: &String| {
+        core.slot(phase, id).cloned().ok_or_else(|| {
+            let hint = suggestion(id, core.slots_of(phase).map(|slot| slot.id.as_str()));
+            Error::Refused(format!("the core `{}` has no {phase} slot `{id}`{hint}", core.id))
+        })
+    };
+    Ok(Pipeline { serial: ids.iter().map(find).collect::<Result<_, _>>()?, parallel: Vec::new() })
+}
+
+fn metadata(mut metadata: Map<String, Value>, sender: &Sender, zone: &Zone) -> Map<String, Value> {
+    let now = Timestamp::now().to_zoned_datetime(zone.zone.clone());
+    let host: [(&str, Value); 6] = [
+        ("channel", sender.channel.as_str().into()),
+        ("runtime_timezone", zone.name().into()),
+        ("runtime_timezone_source", zone.source.into()),
+        ("runtime_timezone_explicit", zone.is_explicit().into()),
+        ("runtime_timezone_offset", now.strftime("%z").to_string().into()),
+        ("runtime_local_now", now.strftime("%Y-%m-%dT%H:%M:%S%:z").to_string().into()),
+    ];
+    metadata.extend(host.map(|(key, value)| (key.to_owned(), value)));
+    metadata
+}

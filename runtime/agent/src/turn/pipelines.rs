@@ -1,0 +1,227 @@
+//! The three phases in which slots run, their lanes, and what a slot's failure does.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use demiurge_ctx::{Call, Outcome, Role, Section, Status};
+use demiurge_grants::{Lane, Name, Phase};
+use demiurge_providers::Message;
+use demiurge_store::{Activity, Fragment, Message as Stored};
+use demiurge_surface::{Component, Pipeline};
+use demiurge_tools::text::excerpt;
+use serde_json::Value;
+use tokio::task::JoinSet;
+
+use super::prompt::paragraphs;
+use super::{GuestHost, Turn, attachments};
+use crate::history::pictures;
+use crate::{Error, SlotReport};
+
+/// Parallel slots that are under way. Dropping the set stops them.
+pub(super) type Background = JoinSet<Result<(), Error>>;
+
+impl Turn {
+    pub(super) async fn bootstrap(self: &Arc<Self>) -> Result<(), Error> {
+        if self.lineage.as_ref().is_some_and(|lineage| !lineage.use_bootstrap) {
+            return Ok(());
+        }
+        let text = match self.runtime.store().read(|view| view.bootstrap(&self.scene.session_id))? {
+            Some(text) => text,
+            None => {
+                let mut fragments = Vec::new();
+                for slot in &self.core.pipeline(Phase::Bootstrap).serial {
+                    let added = self.slot(slot, Phase::Bootstrap, Lane::Serial).await;
+                    fragments.extend(added.inspect_err(|error| self.keep_unread_message(error))?);
+                }
+                let text = paragraphs(fragments.iter().map(|fragment| fragment.text.as_str()));
+                self.record.set_bootstrap(text.clone());
+                text
+            }
+        };
+        self.progress.lock().prompt.bootstrap = text;
+        Ok(())
+    }
+
+    /// Runs the input slots, stores the user's message, and returns it as the model is to see it.
+    pub(super) async fn input(self: &Arc<Self>, background: &mut Background) -> Result<Message, Error> {
+        self.lanes(&self.input, Phase::Input, background).await.inspect_err(|error| self.keep_unread_message(error))?;
+        {
+            let mut progress = self.progress.lock();
+            if progress.prompt.user_message().0.is_empty() {
+                if self.attachments.is_empty() || !progress.prompt.text.trim().is_empty() {
+                    return Err(no_user_text(&progress.slots));
+                }
+                progress.prompt.add(Section::User, "(The message has attachments and no text.)".into(), true);
+            }
+            if let Some(note) = attachments::unseen_note(&self.attachments) {
+                progress.prompt.add(Section::System, note, false);
+            }
+        }
+        if let Some(report) = self.runtime.claim_task_report(&self.scene.session_id).await? {
+            self.progress.lock().prompt.add_before_user(report);
+        }
+        let (text, kept) = self.progress.lock().prompt.user_message();
+        self.open_history();
+        self.keep_user_message(kept);
+        Ok(Message::User { text, images: pictures(&self.attachments, self.runtime.home().root()) })
+    }
+
+    pub(super) async fn output(self: &Arc<Self>, response: String, background: &mut Background) -> Result<(), Error> {
+        self.progress.lock().response = response.into();
+        self.lanes(&self.output, Phase::Output, background).await
+    }
+
+    fn keep_user_message(&self, text: String) {
+        if !text.trim().is_empty() {
+            let message = Stored::new(demiurge_store::Role::User, text);
+            self.record.push(Stored { attachments: self.attachments.clone(), ..message });
+        }
+    }
+
+    /// A message whose turn the next message cancelled is still part of the conversation. It is not kept if a slot
+    /// that had yet to see it might have redacted or refused it.
+    fn keep_unread_message(&self, error: &Error) {
+        let screened =
+            self.is_rewritten() || self.input.serial.iter().any(|slot| slot.fails_hard() && slot.id != "base_input");
+        let plain = self.input.serial.iter().any(|slot| slot.id == "base_input");
+        if matches!(error, Error::Cancelled) && plain && !screened {
+            let text = self.progress.lock().prompt.text.trim().to_owned();
+            self.keep_user_message(text);
+        }
+    }
+
+    /// Whether an input slot may replace the user's text.
+    fn is_rewritten(&self) -> bool {
+        self.input.serial.iter().any(|slot| slot.grants().holds(Name::InputRewrite))
+    }
+
+    /// Runs the serial lane in order, with the parallel one beside it. The turn waits only for those parallel slots
+    /// that can fail it.
+    async fn lanes(
+        self: &Arc<Self>,
+        pipeline: &Pipeline,
+        phase: Phase,
+        background: &mut Background,
+    ) -> Result<(), Error> {
+        let mut hard = Background::new();
+        let mut start_parallel = || {
+            for slot in &pipeline.parallel {
+                let set = if slot.fails_hard() { &mut hard } else { &mut *background };
+                let (turn, slot) = (self.clone(), slot.clone());
+                set.spawn(async move { turn.slot(&slot, phase, Lane::Parallel).await.map(drop) });
+            }
+        };
+        // Parallel slots must not see a text that is about to be redacted.
+        let wait_for_rewrite = phase == Phase::Input && self.is_rewritten();
+        if !wait_for_rewrite {
+            start_parallel();
+        }
+        for slot in &pipeline.serial {
+            self.slot(slot, phase, Lane::Serial).await?;
+        }
+        if wait_for_rewrite {
+            start_parallel();
+        }
+        hard.join_all().await.into_iter().collect()
+    }
+
+    /// Calls one slot, and returns what it added to the prompt if it succeeded.
+    async fn slot(self: &Arc<Self>, slot: &Arc<Component>, phase: Phase, lane: Lane) -> Result<Vec<Fragment>, Error> {
+        let since = Instant::now();
+        let host = Arc::new(GuestHost::new(self.clone(), slot.clone(), lane));
+        let outcome = self.call_guest(&host, Role::Slot(phase, lane), None).await?;
+        let Outcome { status, error, printed, elapsed, .. } = outcome;
+        let added = host.take_fragments();
+        let status_word = match status {
+            Status::Ok => "ok",
+            Status::Failed => "failed",
+            Status::Timeout => "timeout",
+            Status::OutOfMemory => "out_of_memory",
+        };
+        let event = Activity::Slot {
+            component: slot.path.clone(),
+            phase: phase.to_string(),
+            parallel: lane == Lane::Parallel,
+            status: status_word.into(),
+            error: error.clone(),
+            prompt: if self.awaits_rewrite(slot) { withheld(&added) } else { added.clone() },
+            printed,
+        };
+        self.record.event(since, event);
+        let millis = elapsed.as_micros() as f64 / 1000.0;
+        self.progress.lock().slots.push(SlotReport {
+            id: slot.id.clone(),
+            phase,
+            status,
+            error: error.clone(),
+            millis,
+        });
+        if status == Status::Ok {
+            return Ok(added);
+        }
+        let traceback = error.unwrap_or_else(|| status_word.into());
+        if slot.fails_hard() {
+            return Err(Error::Slot { phase, path: slot.path.clone(), traceback });
+        }
+        self.front.warn(&format!("{} failed, and the turn went on: {}", slot.path, one_line(&traceback)));
+        Ok(Vec::new())
+    }
+
+    /// Whether a later slot may still redact what this one saw, so that the trace must not keep it.
+    fn awaits_rewrite(&self, slot: &Component) -> bool {
+        let later = self.input.serial.iter().skip_while(|other| other.path != slot.path).skip(1);
+        later.into_iter().any(|other| other.grants().holds(Name::InputRewrite))
+    }
+
+    /// Runs a slot or an authored tool in the sandbox.
+    pub(crate) async fn call_guest(
+        &self,
+        host: &Arc<GuestHost>,
+        role: Role,
+        arguments: Option<&Value>,
+    ) -> Result<Outcome, Error> {
+        let (text, response) = {
+            let progress = self.progress.lock();
+            (progress.prompt.text.clone(), progress.response.clone())
+        };
+        let component = host.component();
+        let call =
+            Call { core: &self.core, component, role, scene: &self.scene, text: &text, response: &response, arguments };
+        let outcome = self.unless_cancelled(Box::pin(self.runtime.runner().call(call, host.clone()))).await?;
+        for denial in &outcome.unseen_denials {
+            self.front.warn(&format!("{}: {denial}", component.path));
+        }
+        Ok(outcome)
+    }
+}
+
+fn withheld(fragments: &[Fragment]) -> Vec<Fragment> {
+    let note = |text: &str| format!("({} bytes, not recorded, since a later slot may redact them)", text.len());
+    fragments.iter().map(|fragment| Fragment { role: fragment.role.clone(), text: note(&fragment.text) }).collect()
+}
+
+fn no_user_text(slots: &[SlotReport]) -> Error {
+    let failure =
+        slots.iter().filter(|slot| slot.phase == Phase::Input).find_map(|slot| Some((&slot.id, slot.error.as_ref()?)));
+    let hint = match failure {
+        Some((id, traceback)) => format!("the slot {id} failed:\n{traceback}"),
+        None => "list `base_input` under `input.serial` in pipelines.yaml, or call \
+                 `ctx.input.add_context(text, role=\"user\")` in another slot"
+            .into(),
+    };
+    Error::NoUserText { hint }
+}
+
+/// A traceback's cause, and the innermost of its frames.
+fn one_line(traceback: &str) -> String {
+    let lines: Vec<&str> = traceback.lines().collect();
+    let frame = lines.iter().rposition(|line| line.trim_start().starts_with("File \""));
+    let after = &lines[frame.map_or(0, |at| at + 1)..];
+    let cause =
+        after.iter().skip_while(|line| line.starts_with(' ')).map(|line| line.trim()).collect::<Vec<_>>().join(" ");
+    let place = frame.and_then(|at| {
+        let (file, rest) = lines[at].trim_start().strip_prefix("File \"")?.split_once("\", line ")?;
+        Some(format!(" ({}:{})", file.trim_start_matches("/core/"), rest.split(',').next()?))
+    });
+    format!("{}{}", excerpt(&cause, 600), place.unwrap_or_default())
+}

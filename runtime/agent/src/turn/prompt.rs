@@ -1,0 +1,73 @@
+//! What the slots of one turn put in the prompt, and the order in which it is sent.
+
+use std::sync::Arc;
+
+use demiurge_ctx::Section;
+use demiurge_surface::Skill;
+
+/// A shorter text turns up inside other words by chance, so a rewrite replaces it only where it stands alone.
+const SHORTEST_QUOTED: usize = 8;
+
+#[derive(Default)]
+pub(crate) struct Prompt {
+    /// The user's text, after any rewrite.
+    pub text: Arc<str>,
+    pub(super) bootstrap: String,
+    skills: Vec<(String, String)>,
+    system: Vec<String>,
+    /// Each with whether the history keeps it.
+    user: Vec<(String, bool)>,
+}
+
+impl Prompt {
+    pub(super) fn new(text: String, system: Vec<String>) -> Self {
+        Self { text: text.into(), system, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, section: Section, text: String, keep: bool) {
+        match section {
+            Section::System => self.system.push(text),
+            Section::User => self.user.push((text, keep)),
+        }
+    }
+
+    pub(super) fn add_before_user(&mut self, text: String) {
+        self.user.insert(0, (text, true));
+    }
+
+    pub(super) fn activate(&mut self, skill: &Skill) {
+        if self.skills.iter().all(|(id, _)| *id != skill.id) {
+            self.skills.push((skill.id.clone(), format!("## Skill {}\n\n{}", skill.name, skill.body())));
+        }
+    }
+
+    /// Replaces the user's text, also where earlier slots have added it already: a redactor works at any place in
+    /// the pipeline.
+    pub(super) fn rewrite(&mut self, text: String) {
+        let old = std::mem::replace(&mut self.text, text.into());
+        let (old, new) = (old.trim(), self.text.trim());
+        for fragment in self.system.iter_mut().chain(self.user.iter_mut().map(|(fragment, _)| fragment)) {
+            if fragment.trim() == old {
+                new.clone_into(fragment);
+            } else if old.len() >= SHORTEST_QUOTED {
+                *fragment = fragment.replacen(old, new, 4);
+            }
+        }
+    }
+
+    /// The user's message as the model gets it, and as the history keeps it.
+    pub(super) fn user_message(&self) -> (String, String) {
+        let kept = self.user.iter().filter(|(_, keep)| *keep);
+        (paragraphs(self.user.iter().map(|(text, _)| text.as_str())), paragraphs(kept.map(|(text, _)| text.as_str())))
+    }
+
+    /// The end of the system message, which lasts for this turn only.
+    pub(super) fn turn_system(&self) -> String {
+        paragraphs(self.skills.iter().map(|(_, body)| body).chain(&self.system).map(String::as_str))
+    }
+}
+
+/// The fragments that are not blank, with a blank line between them.
+pub(super) fn paragraphs<'a>(fragments: impl IntoIterator<Item = &'a str>) -> String {
+    fragments.into_iter().map(str::trim).filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
