@@ -101,6 +101,13 @@ impl Egress {
         tokio::time::timeout(request.timeout, exchange).await.unwrap_or_else(|_| Err(hop.timed_out(request.timeout)))
     }
 
+    /// Sends a request and returns at the response's head, for a caller that reads the body and bounds it itself.
+    pub async fn open(&self, request: Request, access: Access<'_>) -> Result<reqwest::Response, Error> {
+        let (mut hop, mut loan) = (Hop::first(&request)?, Loan::new(&[]));
+        let opened = tokio::time::timeout(request.timeout, self.follow(&mut hop, &request, access, &mut loan)).await;
+        opened.unwrap_or_else(|_| Err(hop.timed_out(request.timeout)))
+    }
+
     async fn follow(
         &self,
         hop: &mut Hop,
