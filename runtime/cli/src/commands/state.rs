@@ -1,0 +1,124 @@
+//! `demiurge state`.
+
+use std::io::Read;
+
+use demiurge_store::{STATE_VALUE_LIMIT, Scope, StateOp};
+use serde_json::{Value, json};
+
+use crate::app::App;
+use crate::error::{CommandError, CommandResult, Explain};
+use crate::records::{Records, by_operator};
+
+/// JSON that is laid out for people is longer than the value that it stands for.
+const LONGEST_INPUT: u64 = 16 * STATE_VALUE_LIMIT as u64;
+
+/// Read or change what slots keep in ctx.state
+///
+/// Works on the core's state, or with --session on a session's. A key is a dotted path, such as preferences.tone.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    /// Use this session's state instead of the core's
+    #[arg(long, global = true, value_name = "ID")]
+    session: Option<String>,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print a value as JSON, or without a key the whole state
+    Get {
+        /// A dotted path
+        key: Option<String>,
+    },
+    /// Change a value in one atomic step
+    Set(Set),
+}
+
+#[derive(clap::Args)]
+struct Set {
+    /// A dotted path
+    key: String,
+    /// JSON, or plain text for a string; `-` reads standard input
+    #[arg(allow_negative_numbers = true)]
+    value: String,
+    /// Merge this object into the one at the key
+    #[arg(long, conflicts_with_all = ["append", "string"])]
+    merge: bool,
+    /// Add the value to the list at the key
+    #[arg(long)]
+    append: bool,
+    /// Store the text as a string even if it reads as JSON
+    #[arg(long)]
+    string: bool,
+}
+
+pub async fn run(app: &App, args: Args) -> CommandResult {
+    let records = Records::open(app)?;
+    let (core, scope) = match &args.session {
+        Some(id) => (records.session(id)?.core, Scope::Session(id.clone())),
+        None => {
+            let core = app.core_id(&records.home)?;
+            let cores = records.home.core_ids();
+            if !cores.contains(&core) {
+                let error = CommandError::failed(format!("there is no core `{core}`"));
+                return Err(error.hint(format!("this home has {}", cores.join(", "))));
+            }
+            (core.clone(), Scope::Core(core))
+        }
+    };
+    let (key, value) = match args.action {
+        Action::Get { key } => {
+            let key = key.unwrap_or_default();
+            let value = records.store.read(|view| view.state(&scope, &key))?;
+            let unset =
+                || CommandError::failed(format!("`{key}` is not set")).hint("without a key, all of the state is shown");
+            (key.clone(), value.ok_or_else(unset)?)
+        }
+        Action::Set(set) => {
+            let (operand, key) = (set.operand()?, set.key.clone());
+            let op = if set.merge {
+                StateOp::Merge
+            } else if set.append {
+                StateOp::Append
+            } else {
+                StateOp::Set
+            };
+            let action = if args.session.is_some() { "state.session.write" } else { "state.core.write" };
+            let entry = by_operator(&core, args.session.as_deref(), action, &key);
+            let write = records
+                .store
+                .write(move |tx| tx.audit(entry).and_then(|()| tx.change_state(&scope, op, &key, operand)));
+            (set.key, write.await?)
+        }
+    };
+    app.ui.report(&json!({"ok": true, "core": core, "session": args.session, "key": key, "value": value}), |ui| {
+        ui.document(&format!("{value:#}\n"));
+    })
+}
+
+impl Set {
+    fn operand(&self) -> CommandResult<Value> {
+        let mut text = self.value.clone();
+        if text == "-" {
+            let mut bytes = Vec::new();
+            std::io::stdin().take(LONGEST_INPUT + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
+            if bytes.len() as u64 > LONGEST_INPUT {
+                return Err("the input is past the limit of 1 MiB for one state value".into());
+            }
+            let read = String::from_utf8(bytes).context("standard input is not UTF-8 text")?;
+            text = read.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into();
+        }
+        if self.string {
+            return Ok(text.into());
+        }
+        match serde_json::from_str(&text) {
+            Ok(value) => Ok(value),
+            Err(error) if text.trim_start().starts_with(['{', '[', '"']) => {
+                Err(CommandError::usage(format!("the value is not valid JSON: {error}"))
+                    .hint("--string stores it as text"))
+            }
+            Err(_) => Ok(text.into()),
+        }
+    }
+}
