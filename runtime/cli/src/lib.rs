@@ -1,6 +1,74 @@
-//! Arguments, rendering and chat.
+//! The `demiurge` command: arguments, rendering and chat.
 #![forbid(unsafe_code)]
 
-pub fn main() -> std::process::ExitCode {
-    std::process::ExitCode::FAILURE
+mod app;
+mod args;
+mod chat;
+mod commands;
+mod error;
+mod logging;
+mod records;
+mod scaffold;
+mod transcript;
+mod ui;
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, FromArgMatches};
+use serde_json::json;
+
+use crate::app::App;
+use crate::args::Cli;
+use crate::error::{CommandError, CommandResult, Explain};
+use crate::ui::Ui;
+
+pub fn main() -> ExitCode {
+    let arguments: Vec<OsString> = std::env::args_os().collect();
+    let parsed = Cli::command().try_get_matches_from(&arguments).and_then(|matches| {
+        // A service has nobody watching it, so its log says more.
+        let is_service = matches.subcommand_name() == Some("gateway");
+        Ok((Cli::from_arg_matches(&matches)?, is_service))
+    });
+    ExitCode::from(match parsed {
+        Ok((cli, is_service)) => {
+            let ui = Ui::new(cli.global.json);
+            logging::start(&ui, cli.global.verbose.saturating_add(is_service.into()));
+            ui.finish(run(ui.clone(), cli))
+        }
+        Err(error) => {
+            let ui = Ui::new(arguments.iter().take_while(|word| *word != "--").any(|word| word == "--json"));
+            ui.finish(explain(&ui, &error))
+        }
+    })
+}
+
+fn run(ui: Ui, mut cli: Cli) -> CommandResult {
+    let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().context("cannot start threads")?;
+    let command = cli.command.take();
+    let app = App::new(ui, cli);
+    let result = runtime.block_on(async {
+        match command {
+            Some(command) => command.run(&app).await,
+            None => chat::run(&app).await,
+        }
+    });
+    // A thread that still waits for standard input must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}
+
+/// Help, the version, or what is wrong with the call.
+fn explain(ui: &Ui, error: &clap::Error) -> CommandResult {
+    let text = error.to_string();
+    match error.kind() {
+        clap::error::ErrorKind::DisplayVersion => {
+            ui.report(&json!({"ok": true, "version": env!("CARGO_PKG_VERSION")}), |ui| ui.document(&text))
+        }
+        clap::error::ErrorKind::DisplayHelp => ui.report(&json!({"ok": true, "help": text}), |_| drop(error.print())),
+        clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
+            Err(CommandError::usage(format!("a command or an argument is missing\n\n{text}")))
+        }
+        _ => Err(CommandError::usage(text.trim_start_matches("error: ").trim_end())),
+    }
 }

@@ -1,0 +1,121 @@
+//! What every command starts from: the output layer, the global flags, and the home that they name.
+
+use std::path::{Path, PathBuf};
+
+use demiurge_agent::{Options, Runtime};
+use demiurge_ctx::Runner;
+use demiurge_egress::{Egress, Secrets};
+use demiurge_surface::{Core, Home, Templates};
+
+use crate::args::{Cli, SessionFlags, ToolDisplay, TurnFlags};
+use crate::error::{CommandError, CommandResult};
+use crate::ui::Ui;
+
+pub struct App {
+    pub ui: Ui,
+    cli: Cli,
+}
+
+impl App {
+    pub fn new(ui: Ui, cli: Cli) -> Self {
+        Self { ui, cli }
+    }
+
+    /// The runtime home, which may not exist.
+    pub fn home(&self) -> CommandResult<Home> {
+        Ok(Home::locate(self.cli.global.home.as_deref())?)
+    }
+
+    /// The runtime home, for a command that has nothing to do without one.
+    pub fn existing_home(&self) -> CommandResult<Home> {
+        let home = self.home()?;
+        if !home.exists() {
+            let error = CommandError::failed(format!("there is no runtime home at {}", home.root().display()));
+            return Err(error.hint("create it with `demiurge init`, or choose another with --home"));
+        }
+        Ok(home)
+    }
+
+    /// The runtime home, created if this is its first use.
+    pub fn ready_home(&self) -> CommandResult<Home> {
+        let home = self.home()?;
+        let is_new = !home.exists();
+        home.create_from(&Templates::locate(self.agents_root())?)?;
+        if is_new {
+            demiurge_revisions::Revisions::of(&home).autosave(Some("Create the runtime home"));
+        }
+        Ok(home)
+    }
+
+    /// The core that `--core` names, or else the home's default one.
+    pub fn core_id(&self, home: &Home) -> CommandResult<String> {
+        match self.core_flag() {
+            Some(id) => Ok(id.to_owned()),
+            None => Ok(home.config()?.runtime.default_core),
+        }
+    }
+
+    pub fn load_core(&self, home: &Home) -> CommandResult<Core> {
+        Ok(home.load_core(&self.core_id(home)?)?)
+    }
+
+    /// What runs slots and tools, for a command that starts no turn.
+    pub fn runner(&self, home: &Home) -> CommandResult<Runner> {
+        let (config, env) = (home.config()?, home.env()?);
+        Ok(Runner::new(home, &config, Egress::new(&config.network, &env), Secrets::new(home.root(), env)))
+    }
+
+    /// What runs turns, for a command with these turn flags.
+    pub fn runtime(&self, own: TurnFlags) -> CommandResult<Runtime> {
+        self.open_runtime(own, None)
+    }
+
+    /// The same for a person at work in a folder, which is then the default workspace.
+    pub fn runtime_here(&self, own: TurnFlags) -> CommandResult<Runtime> {
+        self.open_runtime(own, std::env::current_dir().ok())
+    }
+
+    fn open_runtime(&self, own: TurnFlags, launched_in: Option<PathBuf>) -> CommandResult<Runtime> {
+        let TurnFlags { provider, model, fake_script, workspace, timezone } = self.turn_flags(own);
+        let options = Options { provider, model, fake_script, workspace, timezone, launched_in };
+        Ok(Runtime::open(self.ready_home()?, options)?)
+    }
+
+    /// Loads the Python guest, with a spinner on the one occasion when it has to be compiled.
+    pub async fn warm(&self, runner: &Runner) -> CommandResult {
+        let (ui, (keep, _shown)) = (self.ui.clone(), std::sync::mpsc::channel());
+        Ok(runner
+            .warm(move || drop(keep.send(ui.progress("Compiling the Python sandbox, which is done only once"))))
+            .await?)
+    }
+
+    pub fn tool_display(&self) -> Option<ToolDisplay> {
+        self.cli.tool_display
+    }
+
+    /// `--home`, if it was given.
+    pub fn home_flag(&self) -> Option<&Path> {
+        self.cli.global.home.as_deref()
+    }
+
+    /// `--core`, if it was given.
+    pub fn core_flag(&self) -> Option<&str> {
+        self.cli.global.core.as_deref()
+    }
+
+    /// `--agents-root`, if it was given.
+    pub fn agents_root(&self) -> Option<&Path> {
+        self.cli.agents_root.as_deref()
+    }
+
+    /// A command's own turn flags, completed by those that came before the command.
+    pub fn turn_flags(&self, own: TurnFlags) -> TurnFlags {
+        own.or(self.cli.turn.clone())
+    }
+
+    pub fn session_flags(&self, own: SessionFlags) -> SessionFlags {
+        let before = self.cli.session.clone();
+        let approve = [&before.approve[..], &own.approve].concat();
+        SessionFlags { approve, ..if own.session.is_some() || own.resume.is_some() { own } else { before } }
+    }
+}

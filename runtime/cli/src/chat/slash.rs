@@ -1,0 +1,107 @@
+//! Slash commands: the few that only the terminal has, in front of those that it shares with the channels.
+
+use clap::ValueEnum;
+use demiurge_surface::config::BusyMode;
+
+use super::Chat;
+use crate::args::ToolDisplay;
+use crate::error::{CommandError, CommandResult};
+use crate::transcript::{attachment, show_markdown};
+use crate::ui::{Table, Text};
+
+/// Each one's name, arguments and summary.
+const OWN: [(&str, &str, &str); 4] = [
+    ("attach", "FILE", "Send a file with the next message"),
+    ("tool-display", "[quiet|summary|full]", "Show or set how much of a tool call is shown"),
+    ("busy", "[interrupt|queue]", "Show or set what a message sent during a turn does"),
+    ("exit", "", "Leave the chat"),
+];
+
+const KEYS: &str = "Tab completes a command, Alt-Enter starts a new line, and Ctrl-R searches earlier lines. \
+                    Ctrl-C cancels a turn, and Ctrl-D leaves.";
+
+/// The name and summary of every command.
+pub fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
+    let shared = demiurge_agent::COMMANDS.iter().map(|command| (command.name, command.summary));
+    shared.chain(OWN.map(|(name, _, summary)| (name, summary)))
+}
+
+/// The name and the rest of a line that is a command. One that starts with a path, like `/etc/hosts`, is a message.
+pub fn split(line: &str) -> Option<(String, &str)> {
+    let line = line.trim().strip_prefix('/')?;
+    let (name, rest) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+    let is_name = !name.is_empty() && name.chars().all(|c| c.is_ascii_alphabetic() || c == '-' || c == '_');
+    is_name.then(|| (name.to_ascii_lowercase(), rest.trim()))
+}
+
+pub fn unknown(name: &str) -> CommandError {
+    let hint = match demiurge_grants::nearest(name, all().map(|(name, _)| name)) {
+        Some(nearest) => format!("did you mean /{nearest}?"),
+        None => "/help lists the commands".to_owned(),
+    };
+    CommandError::usage(format!("there is no command /{name}")).hint(hint)
+}
+
+impl Chat<'_> {
+    pub(super) async fn command(&mut self, name: &str, rest: &str) -> CommandResult {
+        let ui = &self.app.ui;
+        match name {
+            "exit" | "quit" => self.is_over = true,
+            "stop" | "interrupt" => ui.line("No turn is running."),
+            "help" => self.help(),
+            "attach" if rest.is_empty() => return Err(CommandError::usage("write /attach FILE")),
+            "attach" => {
+                let file = attachment(&demiurge_surface::expand_tilde(rest.trim_matches(['"', '\'']).as_ref()))?;
+                ui.line(format!("{} goes with your next message.", file.filename));
+                self.attachments.push(file);
+            }
+            "tool-display" => {
+                if !rest.is_empty() {
+                    let usage = |_| CommandError::usage("write /tool-display quiet, summary or full");
+                    self.view.tool_display = ToolDisplay::from_str(rest, true).map_err(usage)?;
+                }
+                ui.line(match self.view.tool_display {
+                    ToolDisplay::Quiet => "Tool calls are not shown.",
+                    ToolDisplay::Summary => "Tool calls are shown in summary.",
+                    ToolDisplay::Full => "Tool calls are shown in full.",
+                });
+            }
+            "busy" => {
+                match rest.to_ascii_lowercase().as_str() {
+                    "" => {}
+                    "interrupt" => self.busy_mode = BusyMode::Interrupt,
+                    "queue" => self.busy_mode = BusyMode::Queue,
+                    _ => return Err(CommandError::usage("write /busy interrupt or /busy queue")),
+                }
+                ui.line(match self.busy_mode {
+                    BusyMode::Interrupt => "A message sent during a turn cancels it.",
+                    BusyMode::Queue => "A message sent during a turn waits for it.",
+                });
+            }
+            _ => {
+                let reply = self.shared_command(format!("/{name} {rest}")).await?.ok_or_else(|| unknown(name))?;
+                show_markdown(ui, &reply.text);
+                if let Some(session) = reply.switch_to {
+                    self.session = session;
+                    self.recap()?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn help(&self) {
+        let mut table = Table::default();
+        for command in demiurge_agent::COMMANDS {
+            table.row([Text::new().accent(command.usage), command.summary.into()]);
+        }
+        for (name, arguments, summary) in OWN {
+            table.row([Text::new().accent(format!("/{name} {arguments}").trim_end()), summary.into()]);
+        }
+        self.app.ui.table(&table);
+        if self.editor.is_some() {
+            self.app.ui.line("");
+            self.app.ui.paragraph(0, Text::new().dim(KEYS));
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! `demiurge inspect`.
+
+use demiurge_ctx::Role;
+use demiurge_grants::{Grants, Lane, Phase};
+use demiurge_surface::consent::Origin;
+use demiurge_surface::{Component, Core};
+use serde::Serialize;
+
+use crate::app::App;
+use crate::error::CommandResult;
+use crate::ui::{Table, Text, Ui};
+
+/// Show who may do what in a core
+///
+/// Lists each slot and authored tool with its grants, then the model and the MCP servers. With --json it also lists
+/// the interfaces that each one's sandbox imports; an interface that is not there cannot be called.
+#[derive(clap::Args)]
+pub struct Args {}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    ok: bool,
+    core: &'a str,
+    components: Vec<Entry<'a>>,
+    /// `capabilities.defaults`, which governs the model's tools and MCP.
+    model_capabilities: &'a Grants,
+    mcp_servers: Vec<&'a str>,
+}
+
+#[derive(Serialize)]
+struct Entry<'a> {
+    id: &'a str,
+    path: &'a str,
+    kind: &'static str,
+    phase: Option<Phase>,
+    /// None for a tool, and for a slot that is in no pipeline.
+    lane: Option<Lane>,
+    /// `REPOSITORY/ID`, unless it is the operator's own code.
+    package: Option<String>,
+    description: &'a str,
+    capabilities: &'a Grants,
+    imports: Vec<String>,
+}
+
+pub async fn run(app: &App, _args: Args) -> CommandResult {
+    let home = app.existing_home()?;
+    let core = app.load_core(&home)?;
+    let runner = app.runner(&home)?;
+    let _progress = app.ui.progress("Deriving each sandbox's imports");
+    let mut components = Vec::new();
+    for component in in_running_order(&core) {
+        let (phase, lane) = (component.phase(), core.lane(component));
+        let role = phase.map_or(Role::Tool, |phase| Role::Slot(phase, lane.unwrap_or(Lane::Serial)));
+        components.push(Entry {
+            id: &component.id,
+            path: &component.path,
+            kind: if phase.is_some() { "slot" } else { "tool" },
+            phase,
+            lane,
+            package: match component.origin() {
+                Origin::Operator => None,
+                Origin::Package(package) => Some(format!("{}/{}", package.repository, package.id)),
+            },
+            description: component.description(),
+            capabilities: component.grants(),
+            // Only the JSON shows them, and finding them may compile the guest.
+            imports: if app.ui.is_json() { runner.imports(component, role).await? } else { Vec::new() },
+        });
+    }
+    let mcp_servers = core.mcp_servers.iter().map(|server| server.path.as_str()).collect();
+    let report = Report { ok: true, core: &core.id, components, model_capabilities: core.defaults(), mcp_servers };
+    core.problems.iter().for_each(|problem| app.ui.warn(problem.to_string()));
+    app.ui.report(&report, |ui| show(ui, &report))
+}
+
+/// By phase, each pipeline in its order and then the slots that are in none; the tools last.
+fn in_running_order(core: &Core) -> impl Iterator<Item = &Component> {
+    let slots = Phase::ALL.iter().flat_map(|&phase| {
+        let pipeline = core.pipeline(phase);
+        let idle = core.slots_of(phase).filter(|slot| core.lane(slot).is_none());
+        pipeline.serial.iter().chain(&pipeline.parallel).chain(idle)
+    });
+    slots.chain(&core.tools).map(|component| &**component)
+}
+
+fn show(ui: &Ui, report: &Report) {
+    let mut table = Table::new(["WHO", "RUNS", "FROM", "MAY"]);
+    for entry in &report.components {
+        let runs = match (entry.phase, entry.lane) {
+            (None, _) => Text::from("as a tool"),
+            (Some(phase), Some(Lane::Serial)) => Text::from(phase.as_str()),
+            (Some(phase), Some(Lane::Parallel)) => Text::from(phase.as_str()).dim("\nin parallel"),
+            (Some(phase), None) => Text::from(phase.as_str()).dim("\nunlisted"),
+        };
+        let from = entry.package.as_ref().map_or(Text::from("you"), |package| Text::new().warn(package));
+        table.row([Text::new().accent(entry.id), runs, from, may(entry.capabilities)]);
+    }
+    table.row([Text::new().accent("the model"), "tool calls".into(), Text::new(), may(report.model_capabilities)]);
+    ui.table(&table);
+    if !report.mcp_servers.is_empty() {
+        ui.line("");
+        ui.paragraph(0, format!("MCP servers, which run outside WebAssembly: {}", report.mcp_servers.join(", ")));
+    }
+    ui.line("");
+    ui.paragraph(0, Text::new().dim("Every slot may also use its phase's own ctx clients, and read its own folder."));
+}
+
+fn may(grants: &Grants) -> Text {
+    if grants.is_empty() {
+        return Text::new().dim("-");
+    }
+    grants.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n").into()
+}

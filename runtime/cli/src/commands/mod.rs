@@ -1,0 +1,76 @@
+//! The commands. Each is a module with a clap `Args`, whose doc comment is its help, and an `async fn run`.
+
+mod audit;
+mod backup;
+mod build;
+mod completions;
+mod core;
+mod deps;
+mod doctor;
+mod gateway;
+mod init;
+mod inspect;
+mod migrate;
+mod package;
+mod package_new;
+mod prune;
+mod restore;
+mod run;
+mod schedule;
+mod sdk;
+mod secret;
+mod sessions;
+mod setup;
+mod slot;
+mod state;
+mod tool;
+mod trace;
+mod usage;
+
+use crate::app::App;
+use crate::error::CommandResult;
+
+macro_rules! commands {
+    ($($name:ident => $module:ident,)*) => {
+        #[derive(clap::Subcommand)]
+        pub enum Command {
+            $($name($module::Args),)*
+        }
+
+        impl Command {
+            pub async fn run(self, app: &App) -> CommandResult {
+                match self {
+                    $(Self::$name(args) => Box::pin($module::run(app, args)).await,)*
+                }
+            }
+        }
+    };
+}
+
+commands! {
+    Init => init,
+    Setup => setup,
+    Run => run,
+    Gateway => gateway,
+    Schedule => schedule,
+    Build => build,
+    Inspect => inspect,
+    Slot => slot,
+    Tool => tool,
+    Sdk => sdk,
+    Package => package,
+    Core => core,
+    Secret => secret,
+    Deps => deps,
+    Migrate => migrate,
+    Sessions => sessions,
+    Trace => trace,
+    Audit => audit,
+    Usage => usage,
+    State => state,
+    Backup => backup,
+    Restore => restore,
+    Prune => prune,
+    Doctor => doctor,
+    Completions => completions,
+}

@@ -1,0 +1,95 @@
+//! `demiurge run`.
+
+use std::io::{IsTerminal, Read};
+use std::path::PathBuf;
+
+use demiurge_agent::{TurnReport, TurnRequest};
+use serde_json::json;
+
+use crate::app::App;
+use crate::args::{SessionFlags, TurnFlags};
+use crate::error::{CommandError, CommandResult, Explain};
+use crate::transcript::{Printer, attachment, cancel_on_interrupt};
+
+const MESSAGE_LIMIT: usize = 1 << 20;
+
+/// Run one turn and print what it sends
+///
+/// Messages go to standard output, and notices and warnings to standard error. It asks no questions: a tool call that
+/// needs approval is refused unless --approve names the tool.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The message, or `-` to read it from standard input
+    #[arg(required = true)]
+    text: Vec<String>,
+    /// Send a file with the message; may be repeated
+    #[arg(long, value_name = "FILE")]
+    attach: Vec<PathBuf>,
+    #[command(flatten)]
+    turn: TurnFlags,
+    #[command(flatten)]
+    session: SessionFlags,
+}
+
+pub async fn run(app: &App, args: Args) -> CommandResult {
+    match turn(app, args).await {
+        Ok(report) => {
+            app.ui.report(&report, |_| {})?;
+            match report.error {
+                Some(_) if app.ui.is_json() => Err(CommandError::reported()),
+                Some(error) => Err(error.into()),
+                None => Ok(()),
+            }
+        }
+        // A script reads the same fields whether or not the turn could start.
+        Err(error) if app.ui.is_json() => {
+            let unstarted = json!({
+                "ok": false, "session_id": null, "turn_id": null, "response": "", "result": null,
+                "error": error.message(), "deliveries": [], "slots": [], "kind": error.kind, "hints": error.hints,
+            });
+            app.ui.report(&unstarted, |_| {})?;
+            Err(error.silenced())
+        }
+        Err(error) => Err(error),
+    }
+}
+
+async fn turn(app: &App, args: Args) -> CommandResult<TurnReport> {
+    let text = if args.text == ["-"] { piped_message(app)? } else { args.text.join(" ") };
+    let attachments = args.attach.iter().map(|path| attachment(path)).collect::<CommandResult<Vec<_>>>()?;
+    if text.trim().is_empty() && attachments.is_empty() {
+        return Err(CommandError::usage("the message is empty"));
+    }
+    let runtime = app.runtime_here(args.turn)?;
+    let flags = app.session_flags(args.session);
+    let mut request = TurnRequest::new(runtime.core(app.core_flag())?, text);
+    request.session = flags.session(&runtime)?;
+    request.approved_tools = flags.approve;
+    request.attachments = attachments;
+    app.warm(runtime.runner()).await?;
+
+    let cancel = request.cancel.clone();
+    let work = async {
+        let report = runtime.turn(request, Printer::new(&app.ui)).await;
+        cancel.run_until_cancelled(runtime.wait_for_children()).await;
+        runtime.shutdown().await;
+        report
+    };
+    Ok(cancel_on_interrupt(&cancel, work).await)
+}
+
+fn piped_message(app: &App) -> CommandResult<String> {
+    if std::io::stdin().is_terminal() {
+        app.ui.note("Type the message, and end it with Ctrl-D.");
+    }
+    let mut bytes = Vec::new();
+    std::io::stdin().take(MESSAGE_LIMIT as u64 + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
+    if bytes.len() > MESSAGE_LIMIT {
+        return Err(
+            CommandError::usage("the message is past the limit of 1 MiB").hint("send it as a file, with --attach")
+        );
+    }
+    let text = String::from_utf8(bytes).map_err(|_| CommandError::usage("standard input is not UTF-8 text"));
+    let text = text.hint("convert it to UTF-8, or send it as a file, with --attach")?;
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim_end_matches('\n').to_owned())
+}
