@@ -1,0 +1,157 @@
+//! `demiurge slot test`.
+
+use std::sync::Arc;
+
+use demiurge_surface::Component;
+use demiurge_trial::{CASES_FILE, CaseReport, Fix, Record, Stage, SuiteReport, Verdict};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::app::App;
+use crate::error::{CommandError, CommandResult};
+use crate::ui::{Table, Text, Ui};
+
+/// Run the cases kept beside slots and tools
+///
+/// Each case in a folder's cases.yaml runs in the real sandbox, with scripted tools, children and HTTP. The report
+/// also sets the grants that the cases used beside those that the manifest declares.
+#[derive(clap::Args)]
+pub struct Args {
+    /// The ids or folders of slots and tools [default: all that have cases]
+    slots: Vec<String>,
+    /// Run only the cases whose names contain this
+    #[arg(long, value_name = "TEXT", conflicts_with = "fix")]
+    case: Option<String>,
+    /// Narrow each manifest's capabilities to what its cases used
+    #[arg(long)]
+    fix: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    ok: bool,
+    passed: usize,
+    failed: usize,
+    components: Vec<SuiteReport>,
+}
+
+pub fn has_cases(component: &Component) -> bool {
+    component.folder.join(CASES_FILE).exists()
+}
+
+pub async fn run(app: &App, args: Args) -> CommandResult {
+    let home = app.existing_home()?;
+    let core = app.load_core(&home)?;
+    let mut chosen: Vec<&Arc<Component>> =
+        args.slots.iter().map(|name| super::find(&core, name)).collect::<Result<_, _>>()?;
+    if chosen.is_empty() {
+        chosen = core.components().filter(|component| has_cases(component)).collect();
+    }
+    if let Some(bare) = chosen.iter().find(|component| !has_cases(component)) {
+        let example = "cases: [{name: runs, given: {text: hello}, expect: {status: ok}}]";
+        let hint = format!("write {}, starting from `{example}`", bare.folder.join(CASES_FILE).display());
+        return Err(CommandError::failed(format!("{} has no cases", bare.path)).hint(hint));
+    }
+
+    let runner = app.runner(&home)?;
+    app.warm(&runner).await?;
+    let stage = Stage::new(&runner, &home, &core)?;
+    let mut suites = Vec::new();
+    for component in chosen {
+        let _progress = app.ui.progress(format!("Testing {}", component.path));
+        let suite = stage.test(component, args.case.as_deref(), args.fix).await?;
+        if !(suite.ok && suite.cases.is_empty()) {
+            show_suite(&app.ui, component, &suite);
+            suites.push(suite);
+        }
+    }
+    if suites.is_empty() {
+        return Err(match args.case {
+            Some(part) => CommandError::usage(format!("no case's name contains `{part}`")),
+            None => CommandError::failed(format!("the core `{}` has no cases", core.id))
+                .hint(format!("cases go in a {CASES_FILE} beside a slot; `demiurge slot new` writes a first one")),
+        });
+    }
+    let (passed, failed) = count(&suites);
+    let report = Report { ok: failed == 0, passed, failed, components: suites };
+    app.ui.report(&report, |ui| ui.lines([Text::new(), summary(&report.components)]))?;
+    if report.ok { Ok(()) } else { Err(CommandError::reported()) }
+}
+
+/// A file of cases that cannot be read counts as one failure.
+fn count(suites: &[SuiteReport]) -> (usize, usize) {
+    let cases = || suites.iter().flat_map(|suite| &suite.cases);
+    let unread = suites.iter().filter(|suite| !suite.faults.is_empty()).count();
+    (cases().filter(|case| case.ok).count(), cases().filter(|case| !case.ok).count() + unread)
+}
+
+pub fn summary(suites: &[SuiteReport]) -> Text {
+    match count(suites) {
+        (passed, 0) => Text::new().good(format_args!("{passed} passed")),
+        (passed, failed) => Text::new().plain(format_args!("{passed} passed, ")).bad(format_args!("{failed} failed")),
+    }
+}
+
+pub fn show_suite(ui: &Ui, component: &Component, suite: &SuiteReport) {
+    ui.line(Text::new().bold(&suite.path));
+    suite.faults.iter().for_each(|fault| ui.line(Text::new().bad("  ✗ ").plain(fault)));
+    suite.cases.iter().for_each(|case| show_case(ui, case));
+    let mut table = Table::default();
+    for grant in &suite.grants {
+        let needed: Vec<_> = grant.needed.iter().map(ToString::to_string).collect();
+        let verdict = match grant.verdict {
+            Verdict::Used => Text::new().dim("used"),
+            Verdict::Unobservable => Text::new().dim("kept, since its use cannot be seen"),
+            Verdict::Unused => Text::new().warn("not used"),
+            Verdict::Wider => Text::new().warn("used only as ").plain(needed.join(", ")),
+        };
+        table.row([Text::new().dim("  grant ").plain(&grant.declared), verdict]);
+    }
+    ui.table(&table);
+    let remark = match &suite.fix {
+        Some(Fix::Narrowed { .. }) => Text::new().good("Narrowed ").plain(component.manifest_path()),
+        Some(Fix::Left { reason }) => Text::new().warn("Not narrowed: ").plain(reason),
+        None if suite.can_narrow() && !component.is_packaged() => {
+            Text::new().dim(format_args!("`demiurge slot test {} --fix` narrows the manifest.", suite.id))
+        }
+        None => return,
+    };
+    ui.paragraph(2, remark);
+}
+
+fn show_case(ui: &Ui, case: &CaseReport) {
+    let mark = if case.ok { Text::new().good("  ✓ ") } else { Text::new().bad("  ✗ ") };
+    ui.line(mark.append(&Text::from(&case.name).shorten(usize::MAX)));
+    if case.ok {
+        return;
+    }
+    if !case.mismatches.is_empty() {
+        let mut table = Table::new(["    FIELD", "EXPECTED", "ACTUAL"]);
+        for mismatch in &case.mismatches {
+            let (expected, actual) =
+                (Text::new().good(shown(&mismatch.expected)), Text::new().bad(shown(&mismatch.actual)));
+            table.row([Text::from("    ").plain(&mismatch.at), expected, actual]);
+        }
+        ui.table(&table);
+    }
+    if !case.actual.printed.is_empty() {
+        ui.paragraph(4, Text::new().dim("printed: ").plain(case.actual.printed.trim_end()));
+    }
+    show_trouble(ui, 4, &case.actual);
+}
+
+/// As JSON, in which a stray space or newline can be seen, and which can be pasted into a case.
+fn shown(value: &Value) -> String {
+    let compact = value.to_string();
+    if compact.len() <= 60 { compact } else { format!("{value:#}") }
+}
+
+/// The traceback, and what went wrong that the traceback does not tell.
+pub fn show_trouble(ui: &Ui, indent: usize, record: &Record) {
+    let error = record.error.as_deref().unwrap_or_default();
+    for trouble in record.effects.denials.iter().chain(&record.effects.unscripted).filter(|text| !error.contains(*text))
+    {
+        ui.paragraph(indent, Text::new().warn(trouble));
+    }
+    ui.lines(error.lines().map(|line| Text::from(" ".repeat(indent)).plain(line)));
+}

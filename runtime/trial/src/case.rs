@@ -1,0 +1,205 @@
+//! `cases.yaml`: what a slot or tool is given, and what is expected of it.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::{Component, Path};
+
+use demiurge_grants::Folder;
+use demiurge_surface::yaml::Document;
+use demiurge_surface::{Fault, Faults};
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::pattern;
+
+/// The name of the file, in the folder of the slot or tool that it tests.
+pub const CASES_FILE: &str = "cases.yaml";
+const SCHEMA_VERSION: u32 = 1;
+
+/// The test cases of one slot or tool.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Cases {
+    /// Always 1.
+    #[serde(default)]
+    pub schema_version: Option<u32>,
+    pub cases: Vec<Case>,
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Case {
+    /// The behaviour that the case shows.
+    pub name: String,
+    #[serde(default)]
+    pub given: Given,
+    /// Patterns for what happens. Only the fields named are checked, and `status`, which is `ok` unless it is named.
+    #[serde(default)]
+    pub expect: IndexMap<Field, Value>,
+}
+
+/// The turn that the slot or tool finds itself in.
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Given {
+    /// The user's message; `hello` unless it is given.
+    pub text: Option<String>,
+    /// The model's reply, for an output slot; `ok` unless it is given.
+    pub response: Option<String>,
+    /// A tool's arguments.
+    pub arguments: Map<String, Value>,
+    /// `ctx.turn.metadata`.
+    pub metadata: Map<String, Value>,
+    /// The session's earlier messages, oldest first.
+    pub history: Vec<Message>,
+    pub state: State,
+    /// Text by path. A path starts with `workspace/`, `session/`, `own/`, or a data folder such as `core/memory/`.
+    pub files: BTreeMap<String, String>,
+    /// The names of the files in `session/` that came with the message.
+    pub attachments: Vec<String>,
+    /// Settings that replace those of the same name in the folder's `config.yaml`.
+    pub config: Map<String, Value>,
+    /// The values of variables and of a package's secret options.
+    pub secrets: BTreeMap<String, String>,
+    /// What each tool answers: text, or `content`, `is_error` and `data`.
+    pub tools: BTreeMap<String, Answer>,
+    /// What each child core answers: text, or `content` and `result`.
+    pub agents: BTreeMap<String, Answer>,
+    /// Answers to HTTP requests. Several for one address are given in turn, and the last one again.
+    pub http: Vec<Exchange>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Message {
+    pub role: Speaker,
+    pub content: String,
+    /// For the role `tool`.
+    #[serde(default)]
+    pub tool_name: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Speaker {
+    User,
+    Assistant,
+    Tool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct State {
+    pub session: Map<String, Value>,
+    pub core: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(untagged, deny_unknown_fields, expecting = "text, or a mapping of `content`, `is_error`, `data` and `result`")]
+pub enum Answer {
+    Text(String),
+    Full {
+        #[serde(default)]
+        content: String,
+        #[serde(default)]
+        is_error: bool,
+        #[serde(default)]
+        data: Option<Value>,
+        #[serde(default)]
+        result: Option<Value>,
+    },
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Exchange {
+    /// How the request's URL starts.
+    pub url: String,
+    /// Any, unless it is given.
+    #[serde(default)]
+    pub method: Option<String>,
+    /// 200 unless it is given.
+    #[serde(default)]
+    pub status: Option<u16>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub body: String,
+    /// A body to send as JSON.
+    #[serde(default)]
+    pub json: Option<Value>,
+}
+
+/// A field of [`crate::Record`] that a case can check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Field {
+    Status,
+    Error,
+    Bootstrap,
+    System,
+    User,
+    Rewrite,
+    Skills,
+    Sent,
+    Deliveries,
+    State,
+    Result,
+    Files,
+    ToolCalls,
+    AgentCalls,
+    Requests,
+    Content,
+    IsError,
+    Data,
+    Denials,
+    Printed,
+}
+
+impl Cases {
+    pub fn read(path: &Path) -> Result<Self, Faults> {
+        let document = Document::read(path)?;
+        let file: Self = document.value()?;
+        let mut faults = Vec::new();
+        if let Some(version) = file.schema_version.filter(|&version| version != SCHEMA_VERSION) {
+            let message = format!("this Demiurge reads `schema_version: {SCHEMA_VERSION}`, not {version}");
+            faults.push(document.fault(&["schema_version"], message));
+        }
+        let mut names = HashSet::new();
+        for case in &file.cases {
+            let repeated = (!names.insert(&case.name)).then(|| "another case has the same name".to_owned());
+            let patterns = case.expect.values().filter_map(|expected| pattern::check(expected).err());
+            let causes = repeated.into_iter().chain(case.given.faults()).chain(patterns);
+            faults.extend(causes.map(|cause| Fault::new(path, format!("in the case `{}`: {cause}", case.name))));
+        }
+        if faults.is_empty() { Ok(file) } else { Err(Faults(faults)) }
+    }
+}
+
+impl Given {
+    pub(crate) fn faults(&self) -> Vec<String> {
+        let files = self.files.keys().filter_map(|path| Some(format!("the file `{path}`: {}", place(path).err()?)));
+        let absent = self.attachments.iter().filter(|name| !self.files.contains_key(&format!("session/{name}")));
+        let absent = absent.map(|name| format!("the attachment `{name}` needs `session/{name}` under `files`"));
+        let both = self.http.iter().filter(|exchange| exchange.json.is_some() && !exchange.body.is_empty());
+        let both = both.map(|exchange| format!("the answer for {} has both `body` and `json`", exchange.url));
+        files.chain(absent).chain(both).collect()
+    }
+}
+
+/// The root that a given file lies in, and its path below that. A package writes its own cases, so the path must not
+/// lead out of the scratch folder, nor into the copy of the core's code.
+pub(crate) fn place(path: &str) -> Result<(demiurge_grants::Root, &Path), String> {
+    let (root, below) = path.split_once('/').ok_or("write it like `workspace/notes.txt`")?;
+    let plain = !below.is_empty() && Path::new(below).components().all(|part| matches!(part, Component::Normal(_)));
+    if !plain {
+        return Err("name it by a plain path, without `..`".into());
+    }
+    let root = Folder::parse(root)?.root();
+    let in_data = below.split_once('/').is_some_and(|(folder, _)| demiurge_grants::DATA_FOLDERS.contains(&folder));
+    if root == demiurge_grants::Root::Core && !in_data {
+        return Err("of a core, only files in core/context, core/memory and core/data can be given".into());
+    }
+    Ok((root, Path::new(below)))
+}
