@@ -72,6 +72,8 @@ pub struct ToolContext<'a> {
     pub home: &'a Home,
     pub config: &'a Config,
     pub core: &'a Core,
+    /// The core's `capabilities.defaults`, held to its caller's if it is a package's.
+    pub grants: &'a demiurge_grants::Grants,
     pub store: &'a Store,
     pub egress: &'a demiurge_egress::Egress,
     pub workspace: &'a Path,

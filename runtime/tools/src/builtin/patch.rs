@@ -44,13 +44,13 @@ impl Tool for Patch {
             return Err(ToolError::invalid("This would change nothing: old and new are the same, or count is 0."));
         }
         let place = Reach::of(cx)?.resolve_inside(&path)?;
-        let blind = place.sensitive.then(|| {
-            place.needs("Change", Name::FsWrite).showing(Preview::Text(format!("Replace:\n{old}\nWith:\n{new}")))
-        });
+        let needs =
+            place.needs("Change", Name::FsWrite).showing(Preview::Text(format!("Replace:\n{old}\nWith:\n{new}")));
+        let closed = place.sensitive || !needs.capabilities.iter().all(|needed| cx.grants.allows(needed));
         let count = count.and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX);
         let edit = blocking(move || Edit::rewrite(place, |text| replace(text, &old, &new, |_| Ok(count))));
-        // Whether the old text is found would tell the model what a sensitive file holds, so it is read after the approval.
-        if let Some(needs) = blind {
+        // Whether the old text is found would tell the model what a closed file holds, so that waits for the gate.
+        if closed {
             return Ok(Prepared::new(needs, async { apply(edit.await?).await }));
         }
         let edit = edit.await?;

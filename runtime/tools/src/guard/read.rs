@@ -21,9 +21,10 @@ pub(super) fn tokens(script: &str) -> Option<Vec<Token>> {
 }
 
 fn pieces(word: &str) -> Option<Vec<WordPieceWithSource>> {
-    // Brackets nest only within an expansion, and tilde prefixes hold numbers that the parser may not fit.
-    let involved = word.contains(['$', '`']) && word.matches(['(', '{', '[', '`']).count() > MAX_BRACKETS;
-    if involved || word.starts_with('~') {
+    let expands = word.contains(['$', '`']);
+    let nests = expands && word.matches(['(', '{', '[', '`']).count() > MAX_BRACKETS;
+    // The parser panics on a tilde prefix with a very large number, which may also open a parameter's default.
+    if nests || word.starts_with('~') || expands && word.contains('~') {
         return None;
     }
     word::parse(word, &ParserOptions { enable_extended_globbing: false, ..ParserOptions::default() }).ok()

@@ -54,6 +54,8 @@ fn anything_that_writes_runs_code_or_expands_needs_a_prompt() {
         "cat *",
         "cat {a,b}",
         "cat ~/notes",
+        "cat ~99999999999999999999",
+        "echo ${a:-~99999999999999999999} a:~99999999999999999999 ${99999999999999999999}",
         "cat .env",
         "cat '.e'nv",
         "cat /etc/hosts",
