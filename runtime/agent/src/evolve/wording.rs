@@ -1,0 +1,33 @@
+//! A review in words, for a model or a conversation.
+
+use demiurge_revisions::{Review, Revision, short};
+use demiurge_tools::text::bounded;
+
+const MOST_DIFF_CHARS: usize = 12_000;
+
+/// The gates and the changes to authority, a line each.
+pub(super) fn findings(review: &Review) -> String {
+    let mut lines = Vec::new();
+    for gate in &review.gates {
+        lines.push(format!("Gate {}: {}", gate.name, if gate.passed { "passed" } else { "FAILED" }));
+        lines.extend(gate.details.iter().map(|detail| format!("  {}", detail.replace('\n', "\n    "))));
+    }
+    lines.push(if review.authority.is_empty() { "Authority: no change" } else { "Authority:" }.to_owned());
+    lines.extend(review.authority.iter().map(|change| format!("  {}", change.text)));
+    lines.join("\n")
+}
+
+/// The whole review as Markdown. It is fenced, since the candidate wrote much of it.
+pub(super) fn markdown(review: &Review) -> String {
+    format!("{}\n{}", fenced("text", &findings(review)), fenced("diff", &bounded(&review.diff, MOST_DIFF_CHARS)))
+}
+
+fn fenced(language: &str, text: &str) -> String {
+    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}{language}\n{}\n{fence}", text.trim_end())
+}
+
+pub(super) fn now_live(revision: &Revision) -> String {
+    format!("Revision {} is live from the next turn on.", short(&revision.id))
+}

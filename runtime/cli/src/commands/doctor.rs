@@ -1,0 +1,154 @@
+//! `demiurge doctor`: whether this home, and the machine around it, are fit to run.
+
+use std::path::Path;
+
+use demiurge_egress::{Egress, Secrets};
+use demiurge_providers::{Overrides, Providers};
+use demiurge_revisions::{Error, Revisions, short};
+use demiurge_store::Store;
+use demiurge_surface::{Config, Core, Home, Templates};
+use demiurge_tools::native::Confinement;
+use serde::Serialize;
+use serde_json::json;
+
+use crate::app::App;
+use crate::error::{CommandError, CommandResult};
+use crate::ui::Text;
+
+/// Look over the home, the model's settings, revisions and confinement
+///
+/// It calls no model and starts no server. The exit code is 1 if it finds an error; a warning is not one.
+#[derive(clap::Args)]
+pub struct Args {}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Level {
+    Ok,
+    Warning,
+    Error,
+}
+
+#[derive(Serialize)]
+struct Finding {
+    subject: &'static str,
+    level: Level,
+    message: String,
+}
+
+#[derive(Default, Serialize)]
+struct Findings(Vec<Finding>);
+
+pub async fn run(app: &App, _args: Args) -> CommandResult {
+    let home = app.existing_home()?;
+    let mut findings = Findings::default();
+    findings.cores(&home, app.core_flag());
+    if let Ok(config) = home.config() {
+        let core = home.load_core(app.core_flag().unwrap_or(&config.runtime.default_core));
+        core.iter().for_each(|core| findings.turn(&home, &config, core));
+        match Confinement::gap(&config) {
+            None => findings.add("confinement", Level::Ok, "Landlock confines commands and MCP servers"),
+            Some(gap) => findings.add("confinement", Level::Warning, gap),
+        }
+    }
+    findings.storage(&home);
+    findings.revisions(&home);
+    findings.templates(&home, &Templates::locate(app.agents_root())?, app.core_flag());
+
+    let ok = findings.0.iter().all(|finding| finding.level != Level::Error);
+    app.ui.report(&json!({"ok": ok, "home": home.root().to_string_lossy(), "findings": findings}), |ui| {
+        for Finding { subject, level, message } in &findings.0 {
+            let mark = match level {
+                Level::Ok => Text::new().good("✓ "),
+                Level::Warning => Text::new().warn("! "),
+                Level::Error => Text::new().bad("✗ "),
+            };
+            ui.line(mark.bold(format_args!("{subject:12}")).plain(message));
+        }
+    })?;
+    if ok { Ok(()) } else { Err(CommandError::reported()) }
+}
+
+impl Findings {
+    fn add(&mut self, subject: &'static str, level: Level, message: impl ToString) {
+        self.0.push(Finding { subject, level, message: message.to_string() });
+    }
+
+    fn cores(&mut self, home: &Home, only: Option<&str>) {
+        let report = home.check(only);
+        if report.faults.is_empty() {
+            self.add("cores", Level::Ok, format_args!("no faults in the settings or in {}", report.cores.join(", ")));
+        }
+        report.faults.iter().for_each(|fault| self.add("cores", Level::Error, fault));
+        report.warnings.iter().for_each(|warning| self.add("cores", Level::Warning, warning));
+    }
+
+    /// What a turn of `core` would use.
+    fn turn(&mut self, home: &Home, config: &Config, core: &Core) {
+        let Ok(env) = home.env() else { return };
+        let egress = Egress::new(&config.network, &env);
+        let providers =
+            Providers::new(config.providers.clone(), Secrets::new(home.root(), env), egress, Overrides::default());
+        match providers.model(&core.model) {
+            Ok(model) if model.provider_id == "fake" => {
+                self.add(
+                    "model",
+                    Level::Warning,
+                    format_args!("{} has the fake provider; `demiurge setup` connects a model", core.id),
+                );
+            }
+            Ok(model) => {
+                self.add("model", Level::Ok, format_args!("{} uses {} from {}", core.id, model.name, model.provider_id))
+            }
+            Err(error) => self.add("model", Level::Warning, error),
+        }
+    }
+
+    fn storage(&mut self, home: &Home) {
+        for (subject, folder) in [("home", home.runtime_dir().as_path()), ("cache", home.cache_dir())] {
+            let existing = folder.ancestors().find(|folder| folder.exists()).unwrap_or(folder);
+            match rustix::fs::access(existing, rustix::fs::Access::WRITE_OK) {
+                Ok(()) => self.add(subject, Level::Ok, format_args!("{} can be written", folder.display())),
+                Err(error) => {
+                    self.add(subject, Level::Error, format_args!("{} cannot be written: {error}", existing.display()))
+                }
+            }
+        }
+        if home.store_path().exists() {
+            match Store::open(home.store_path()).and_then(|store| store.verify()) {
+                Ok(()) => self.add("store", Level::Ok, "every page matches its checksum"),
+                Err(error) => self.add("store", Level::Error, error),
+            }
+        }
+    }
+
+    fn revisions(&mut self, home: &Home) {
+        let revisions = Revisions::of(home);
+        match (revisions.edits(), revisions.current()) {
+            (Err(error @ Error::NoGit), _) => self.add("revisions", Level::Warning, error),
+            (Err(error), _) => self.add("revisions", Level::Error, error),
+            (Ok(_), None) => self.add("revisions", Level::Warning, Error::NoRevision),
+            (Ok(edits), Some(live)) => {
+                let unsaved = if edits.changes.is_empty() { "" } else { ", with edits that the next turn saves" };
+                self.add("revisions", Level::Ok, format_args!("{} is live{unsaved}", short(&live)));
+            }
+        }
+    }
+
+    /// Default files are there to be edited, so a difference is only mentioned.
+    fn templates(&mut self, home: &Home, templates: &Templates, only: Option<&str>) {
+        let differs = |(path, content): &(&Path, &[u8])| {
+            only.is_none_or(|id| path.starts_with(id))
+                && std::fs::read(home.agents_dir().join(path)).ok().as_deref() != Some(*content)
+        };
+        let edited: Vec<String> =
+            templates.files().filter(differs).map(|(path, _)| path.display().to_string()).collect();
+        if !edited.is_empty() {
+            let message = format!(
+                "these differ from the defaults, which `demiurge init --refresh` puts back: {}",
+                edited.join(", ")
+            );
+            self.add("templates", Level::Ok, message);
+        }
+    }
+}
