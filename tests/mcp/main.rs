@@ -1,0 +1,55 @@
+//! MCP servers' tools, called through the binary by a scripted model and by slots.
+
+mod http;
+mod real;
+mod stdio;
+
+use demiurge_harness::{Home, Value, json};
+
+/// Declares a server that needs no approval, unless `manifest` says otherwise, and grants it.
+fn declare(home: &Home, id: &str, mut manifest: Value) {
+    manifest.as_object_mut().unwrap().entry("approval_policy").or_insert(json!("auto"));
+    home.write(format!("agent/mcp/{id}.yaml"), &manifest.to_string());
+    home.edit("agent.yaml", |agent| {
+        for name in ["mcp.connect", "mcp.call"] {
+            agent["capabilities"]["defaults"][format!("{name}:{id}")] = json!({});
+        }
+    });
+}
+
+/// Lets confined programs read the installation that `python` belongs to, and gives the interpreter's own path.
+fn admit_python(home: &Home, python: &str) -> String {
+    let script = "import json, sys; print(json.dumps([sys.executable, sys.prefix, sys.base_prefix]))";
+    let found = std::process::Command::new(python).args(["-c", script]).output().unwrap();
+    let [executable, prefix, base]: [String; 3] = serde_json::from_slice(&found.stdout).unwrap();
+    home.config(|config| config["confinement"] = json!({"read": [prefix, base]}));
+    executable
+}
+
+/// What the model is told for each of `calls`, which it makes in one turn.
+#[track_caller]
+fn results<const N: usize>(home: &Home, calls: [(&str, Value); N]) -> [String; N] {
+    for (tool, arguments) in calls {
+        home.model.call(tool, arguments);
+    }
+    let turn = home.run("go");
+    assert!(turn.ok, "{}", turn.printed);
+    let told = home.model.messages(-1).into_iter().filter(|message| message["role"] == "tool");
+    told.map(|message| message["content"].as_str().unwrap().to_owned()).collect::<Vec<_>>().try_into().unwrap()
+}
+
+/// The content of a tool's result, as a slot that calls it gets it.
+#[track_caller]
+fn from_a_slot(home: &Home, tool: &str, arguments: Value) -> String {
+    let body = format!("return (await ctx.tools.call({tool:?}, {arguments})).content");
+    home.probe(&body, &[&format!("tool.call:{tool}")]).value().as_str().unwrap().to_owned()
+}
+
+fn offered(home: &Home) -> Vec<String> {
+    home.model.tools(-1).into_iter().filter(|name| name.contains("__")).collect()
+}
+
+#[track_caller]
+fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}

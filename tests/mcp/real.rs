@@ -1,0 +1,47 @@
+//! Real servers, which `.ci/real-mcp` installs into the Python environment that `DEMIURGE_TEST_MCP` names.
+
+use demiurge_harness::{Home, Running, Value, free_port, json, listening, repository};
+
+use crate::*;
+
+fn installed(program: &str) -> String {
+    format!("{}/bin/{program}", std::env::var("DEMIURGE_TEST_MCP").expect("run this through .ci/real-mcp"))
+}
+
+fn answers_a_model_and_a_slot(home: &Home, tool: &str, arguments: Value, expected: &str) {
+    assert_has(&results(home, [(tool, arguments.clone())])[0], expected);
+    assert_has(&from_a_slot(home, tool, arguments), expected);
+}
+
+#[test]
+#[ignore = "needs .ci/real-mcp"]
+fn mcp_server_time_answers() {
+    let home = Home::new();
+    admit_python(&home, &installed("python"));
+    declare(&home, "time", json!({"command": installed("mcp-server-time"), "connect_timeout_seconds": 300}));
+    let arguments = json!({"source_timezone": "UTC", "time": "01:30", "target_timezone": "Asia/Shanghai"});
+    answers_a_model_and_a_slot(&home, "time__convert_time", arguments, "T09:30:00+08:00");
+}
+
+#[test]
+#[ignore = "needs .ci/real-mcp"]
+fn mcp_server_git_answers() {
+    let home = Home::new();
+    admit_python(&home, &installed("python"));
+    assert!(home.program("git").args(["init", "--quiet"]).arg(&home.workspace).status().unwrap().success());
+    home.write(home.workspace.join("new-file.txt"), "");
+    declare(&home, "git", json!({"command": installed("mcp-server-git"), "connect_timeout_seconds": 300}));
+    answers_a_model_and_a_slot(&home, "git__git_status", json!({"repo_path": home.workspace}), "new-file.txt");
+}
+
+#[test]
+#[ignore = "needs .ci/real-mcp"]
+fn an_http_server_of_the_official_sdk_answers() {
+    let (home, port) = (Home::new(), free_port());
+    let mut server = Running::start(
+        home.program(installed("python")).arg(repository("fixtures/mcp/sdk_server.py")).arg(port.to_string()),
+    );
+    server.wait_until("the server to listen", |_| listening(port));
+    declare(&home, "sums", json!({"transport": "streamable_http", "url": format!("http://127.0.0.1:{port}/mcp")}));
+    answers_a_model_and_a_slot(&home, "sums__add", json!({"a": 1200, "b": 34}), "1234");
+}

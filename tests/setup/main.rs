@@ -1,0 +1,4 @@
+//! `demiurge setup` and `demiurge secret`.
+
+mod providers;
+mod secrets;
