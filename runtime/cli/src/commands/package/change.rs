@@ -1,0 +1,164 @@
+//! `package install`, `upgrade`, `uninstall`, `approve` and `adopt`: show the preview, ask, apply.
+
+use demiurge_grants::Capability;
+use demiurge_packages::preview::Tone;
+use demiurge_packages::{Action, Operation, Preview};
+use demiurge_revisions::Revisions;
+use demiurge_surface::Home;
+use serde::Serialize;
+
+use crate::app::App;
+use crate::error::{CommandError, CommandResult, Explain};
+use crate::ui::{Text, Ui};
+
+#[derive(clap::Args, Default)]
+pub struct Target {
+    /// The package, as ID or REPOSITORY/ID
+    package: String,
+    /// Show what would happen, and change nothing
+    #[arg(long)]
+    preview: bool,
+    /// Consent without being asked
+    #[arg(long, short)]
+    yes: bool,
+}
+
+#[derive(clap::Args, Default)]
+pub struct ApproveArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Add a grant for all of the package's slots and tools, such as network.fetch:api.example.com
+    #[arg(long, value_name = "CAPABILITY")]
+    grant: Vec<Capability>,
+    /// Withhold a grant that the package asks for, or take back one that you added
+    #[arg(long, value_name = "CAPABILITY")]
+    deny: Vec<Capability>,
+}
+
+#[derive(clap::Args, Default)]
+pub struct InstallArgs {
+    #[command(flatten)]
+    consent: ApproveArgs,
+    /// Set one of the package's options
+    #[arg(long, value_name = "NAME=VALUE")]
+    option: Vec<String>,
+}
+
+/// Every flag that any of these commands takes.
+#[derive(clap::Args, Default)]
+pub struct UpgradeArgs {
+    #[command(flatten)]
+    install: InstallArgs,
+    /// Go on even though your edits to the package's files are lost
+    #[arg(long)]
+    force_drift: bool,
+}
+
+#[derive(clap::Args)]
+pub struct UninstallArgs {
+    #[command(flatten)]
+    target: Target,
+    /// Go on even though your edits to the package's files are lost
+    #[arg(long)]
+    force_drift: bool,
+}
+
+impl From<InstallArgs> for UpgradeArgs {
+    fn from(install: InstallArgs) -> Self {
+        Self { install, force_drift: false }
+    }
+}
+
+impl From<ApproveArgs> for UpgradeArgs {
+    fn from(consent: ApproveArgs) -> Self {
+        InstallArgs { consent, option: Vec::new() }.into()
+    }
+}
+
+impl From<Target> for UpgradeArgs {
+    fn from(target: Target) -> Self {
+        ApproveArgs { target, ..ApproveArgs::default() }.into()
+    }
+}
+
+impl From<UninstallArgs> for UpgradeArgs {
+    fn from(args: UninstallArgs) -> Self {
+        Self { force_drift: args.force_drift, ..args.target.into() }
+    }
+}
+
+/// When the operator is asked before a change is made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ask {
+    Never,
+    IfUntrusted,
+    Always,
+}
+
+#[derive(Serialize)]
+struct Report<'a> {
+    ok: bool,
+    applied: bool,
+    revision: Option<String>,
+    #[serde(flatten)]
+    preview: &'a Preview,
+}
+
+pub fn run(app: &App, action: Action, args: UpgradeArgs) -> CommandResult {
+    let ApproveArgs { target, grant, deny } = args.install.consent;
+    // The text is not quoted back, since it may be a secret.
+    let split = |text: &String| {
+        let (name, value) = text.split_once('=').ok_or_else(|| CommandError::usage("an --option has no `=`"))?;
+        Ok((name.trim().to_owned(), value.to_owned()))
+    };
+    let options =
+        args.install.option.iter().map(split).collect::<CommandResult<_>>().hint("write --option NAME=VALUE")?;
+    let home = app.ready_home()?;
+    let named = Operation::new(action, &app.core_id(&home)?, target.package.trim());
+    let operation = Operation { options, grant, deny, force_drift: args.force_drift, ..named };
+    if target.preview {
+        // Drift is listed in a preview, and stops only the change itself.
+        let preview = Operation { force_drift: true, ..operation }.plan(&home)?.preview;
+        return app.ui.report(&Report { ok: true, applied: false, revision: None, preview: &preview }, |ui| {
+            show(ui, &preview);
+            ui.line(Text::new().dim("\nThis was a preview: nothing was changed."));
+        });
+    }
+    carry_out(&app.ui, &home, operation, if target.yes { Ask::Never } else { Ask::IfUntrusted })
+}
+
+pub fn carry_out(ui: &Ui, home: &Home, operation: Operation, ask: Ask) -> CommandResult {
+    let plan = operation.plan(home)?;
+    show(ui, &plan.preview);
+    ui.line("");
+    if ask == Ask::Always || ask == Ask::IfUntrusted && plan.preview.needs_consent {
+        ui.confirm(&format!("{} {}?", plan.preview.action.verb(), plan.preview.package), "--yes")?;
+    }
+    let preview = plan.apply(home)?;
+    let done = match preview.action {
+        Action::Install => "Installed",
+        Action::Upgrade => "Upgraded",
+        Action::Uninstall => "Uninstalled",
+        Action::Approve => "Approved",
+        Action::Adopt => "Adopted",
+    };
+    ui.report(&Report { ok: true, applied: true, revision: Revisions::of(home).current(), preview: &preview }, |ui| {
+        ui.line(Text::new().good(done).plain(format!(" {} in {}.", preview.package, preview.core)));
+    })
+}
+
+fn show(ui: &Ui, preview: &Preview) {
+    for line in preview.lines() {
+        let text = match line.tone {
+            Tone::Heading => Text::new().bold(&line.text),
+            Tone::Plain => Text::new().plain(&line.text),
+            Tone::Quiet => Text::new().dim(&line.text),
+            Tone::Warning => Text::new().warn(&line.text),
+        };
+        // A line that wraps goes on further in than any line starts, so a package's text cannot pose as one.
+        let hanging = line.indent + 4;
+        let rows = text.wrap(ui.width().map_or(usize::MAX, |width| width.saturating_sub(hanging)));
+        let margin = |index| Text::from(" ".repeat(if index == 0 { line.indent } else { hanging }));
+        ui.lines(rows.iter().enumerate().map(|(index, row)| margin(index).append(row)));
+    }
+}

@@ -1,0 +1,54 @@
+//! `demiurge package`.
+
+mod change;
+mod interactive;
+mod list;
+mod repo;
+
+use demiurge_packages::Action;
+
+use super::package_new;
+use crate::app::App;
+use crate::error::CommandResult;
+
+/// Install and remove packages, and decide what they may do
+///
+/// Without a subcommand, it opens an interactive manager.
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    List(list::Args),
+    /// Show what a package will be able to do, and install it
+    Install(change::InstallArgs),
+    /// Replace a package with what its repository now holds, or change its options
+    ///
+    /// Options, secrets and the grants that you added or withheld are kept unless you give them again.
+    Upgrade(change::UpgradeArgs),
+    /// Remove a package's files and pipeline entries, leaving the data that it wrote
+    Uninstall(change::UninstallArgs),
+    /// Consent to what an installed package now asks, or add and withhold grants
+    Approve(change::ApproveArgs),
+    /// Make an installed package your own code, which holds whatever its manifests ask
+    Adopt(change::Target),
+    Repo(repo::Args),
+    New(package_new::Args),
+}
+
+pub async fn run(app: &App, args: Args) -> CommandResult {
+    match args.command {
+        None => interactive::run(app),
+        Some(Command::List(args)) => list::run(app, args),
+        Some(Command::Install(args)) => change::run(app, Action::Install, args.into()),
+        Some(Command::Upgrade(args)) => change::run(app, Action::Upgrade, args),
+        Some(Command::Uninstall(args)) => change::run(app, Action::Uninstall, args.into()),
+        Some(Command::Approve(args)) => change::run(app, Action::Approve, args.into()),
+        Some(Command::Adopt(target)) => change::run(app, Action::Adopt, target.into()),
+        Some(Command::Repo(args)) => repo::run(app, args),
+        Some(Command::New(args)) => package_new::run(app, args).await,
+    }
+}

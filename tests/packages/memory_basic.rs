@@ -1,0 +1,31 @@
+//! The built-in `memory_basic`.
+
+use demiurge_harness::*;
+
+use crate::publishing::*;
+
+#[test]
+fn a_saved_fact_is_recalled_from_the_next_session_on_and_outlives_the_package() {
+    let home = Home::new();
+    home.ok(&["package", "install", "memory_basic"]);
+    home.model.call("memory", json!({"target": "user", "action": "add", "content": "喜欢喝乌龙茶"})).say("Noted.");
+    let first = home.run("I like oolong.");
+    assert_says(&home.model.tool_result(), &["Saved"]);
+    home.run_with("Hi", &["--session", &first.session_id]);
+    assert!(!home.model.system(-1).contains("乌龙茶"));
+    home.run("Hi");
+    assert_says(&home.model.system(-1), &["喜欢喝乌龙茶"]);
+    home.ok(&["package", "uninstall", "memory_basic"]);
+    assert_eq!(home.read("memory/USER.md"), "喜欢喝乌龙茶");
+}
+
+#[test]
+fn sessions_that_save_at_once_lose_nothing() {
+    let home = Home::new();
+    home.install("memory_basic", &[]);
+    let body = "for n in range(5):\n    await ctx.tools.call('memory', {'target': 'memory', 'action': 'add', 'content': f'{ctx.turn.turn_id} {n}'})";
+    home.slot_with("output", "saver", &Probe::module(body), json!({"capabilities": ["tool.call:memory"]}));
+    let running = [(); 3].map(|()| home.spawn(&["run", "--provider", "fake", "hello"]));
+    running.map(Running::finish).iter().for_each(|output| assert_eq!(output.code, 0, "{output}"));
+    assert_eq!(home.read("memory/MEMORY.md").split("\n§\n").count(), 15);
+}

@@ -1,0 +1,103 @@
+//! `migrate`, on a home laid out as the Python Demiurge leaves one.
+
+use demiurge_harness::*;
+
+use crate::publishing::*;
+
+const SECRETS: [&str; 4] =
+    ["package-key-5b1e90c3", "123456:bot-token-77aa", "provider-key-c0ffee", "Bearer mcp-token-31337"];
+
+/// A home with state, four plain-text secrets, and a package that sends its key to `server`.
+fn made_by_the_reference(server: &Server) -> Home {
+    let home = Home::new();
+    let body = "
+        import urllib.request, yaml
+        if not ctx.capability.can('state.core.read'):
+            return 'nothing granted'
+        config = yaml.safe_load(Path(__file__).with_name('config.yaml').read_text())
+        urllib.request.urlopen(urllib.request.Request(config['base_url'], headers={'X-Key': config['api_key']}))
+        return [ctx.state.core.snapshot(), ctx.state.session.snapshot()]
+    ";
+    let grants = json!({"capabilities": ["network.fetch", "state.core.read", "state.session.read"]});
+    home.slot_with("output", "old", &Probe::module(body), grants);
+    home.write("agent/output/old/config.yaml", &format!("base_url: {}\napi_key: {}\n", server.url, SECRETS[0]));
+    home.write(
+        "packages.yaml",
+        "
+        schema_version: 1
+        installed:
+        - package_id: old
+          repository_alias: builtin
+          repository_ref: null
+          components:
+          - kind: output
+            component_id: old
+            target: agent/output/old
+            reused: false
+          options:
+            api_key: <redacted>
+    ",
+    );
+    home.edit("agent.yaml", |core| core["channels"] = json!({"telegram": {"enabled": false, "bot_token": SECRETS[1]}}));
+    home.config(|config| {
+        config["providers"]["custom"]["mock"] =
+            json!({"base_url": format!("{}/v1", home.model.url), "api_key": SECRETS[2]})
+    });
+    let declaration = json!({"enabled": false, "transport": "streamable_http", "url": server.url, "headers": {"Authorization": SECRETS[3]}});
+    home.write("agent/mcp/docs.yaml", &declaration.to_string());
+    home.write(
+        home.path.join("state/assistant.json"),
+        r#"{"schema_version": 1, "count": 3, "likes": {"tea": "乌龙"}}"#,
+    );
+    home.write(home.path.join("state/sessions/session_1.json"), r#"{"schema_version": 1, "step": 2}"#);
+    home.write(home.path.join("state/sessions/torn.json"), "{\"step\": ");
+    home.write(home.path.join("runtime/runtime.sqlite3"), "SQLite format 3");
+    home
+}
+
+#[test]
+fn state_and_secrets_come_across_and_packages_wait_for_approval() {
+    let server = Server::pong();
+    let home = made_by_the_reference(&server);
+    let before = tree(&home.path);
+    assert_says(&home.ok(&["migrate", "--preview"]), &["keys of the core assistant: 2", "nothing was changed"]);
+    assert_eq!(tree(&home.path), before);
+
+    let said = home.ok(&["migrate"]);
+    assert_says(&said, &["runtime.sqlite3", "torn.json", ".core.git", "demiurge package approve old --core assistant"]);
+    for secret in SECRETS {
+        assert!(!said.contains(secret) && home.read(home.path.join("runtime/secrets.json")).contains(secret));
+        assert_eq!(home.leaks(secret), [""; 0]);
+    }
+    assert_eq!(home.json(&["package", "list"])["installed"][0]["drift"], json!([]));
+    assert_eq!(home.probed().value(), "nothing granted");
+    assert!(home.model.requests().pop().unwrap().header("authorization").unwrap().ends_with(SECRETS[2]));
+
+    let grant = format!("network.fetch:{}", server.address);
+    assert_says(&home.refused(&["package", "approve", "old"]), &[&format!("--grant {grant}"), "--yes"]);
+    home.ok(&["package", "approve", "old", "--yes", "--grant", &grant]);
+    let state = Probe::of(&home.run_with("hello", &["--session", "session_1"])).value();
+    assert_eq!(state, json!([{"count": 3, "likes": {"tea": "乌龙"}}, {"step": 2}]));
+    assert_eq!(server.request(-1).header("x-key"), Some(SECRETS[0]));
+}
+
+#[test]
+fn a_second_run_overwrites_nothing() {
+    let home = made_by_the_reference(&Server::pong());
+    home.ok(&["migrate"]);
+    home.write(home.path.join("state/assistant.json"), r#"{"count": 99, "late": true}"#);
+    let again = home.json(&["migrate"]);
+    assert_eq!(
+        (&again["secrets"], &again["state"]),
+        (&json!([]), &json!([{"scope": "core", "id": "assistant", "keys": 1}]))
+    );
+}
+
+#[test]
+fn without_migrating_a_package_that_the_reference_installed_holds_nothing() {
+    let home = made_by_the_reference(&Server::pong());
+    assert_says(&home.refused(&["init", "--check"]), &["package approve old"]);
+    assert_eq!(home.probed().value(), "nothing granted");
+    std::fs::remove_file(home.core.join("packages.yaml")).unwrap();
+    assert_eq!(home.probed().value(), "nothing granted");
+}
