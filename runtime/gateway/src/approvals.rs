@@ -1,0 +1,144 @@
+//! Asking a channel's operators to approve a tool call, and hearing their answer.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use demiurge_agent::{Approval, ApprovalRequest, DeliveryKind, Preview};
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::exchange::Exchange;
+use crate::markup::code_block;
+use crate::message::{Button, Outbound};
+use crate::records::Party;
+
+const LIVE_WAIT: Duration = Duration::from_secs(15 * 60);
+const MAIL_WAIT: Duration = Duration::from_secs(4 * 3600);
+const LONGEST_PREVIEW: usize = 20_000;
+
+/// The questions that are open, by code. They end with the process, as their turns do.
+#[derive(Default)]
+pub struct Approvals(Mutex<HashMap<String, Question>>);
+
+pub struct Question {
+    pub party: Party,
+    text: String,
+    rememberable: bool,
+    answer: oneshot::Sender<Approval>,
+}
+
+impl Question {
+    pub fn decide(self, approval: Approval) {
+        _ = self.answer.send(if approval == Approval::Session && !self.rememberable {
+            Approval::Once
+        } else {
+            approval
+        });
+    }
+}
+
+impl Approvals {
+    pub fn is_waiting_for(&self, party: &Party) -> bool {
+        self.0.lock().values().any(|question| question.party == *party)
+    }
+
+    /// The question with this code on the party's channel, or without a code the party's own. Another's always
+    /// needs its code, since its sender could swap it for a worse one while the operator is reading.
+    pub fn take(&self, party: &Party, code: Option<&str>, only_own: bool) -> Option<Question> {
+        let is_meant = |known: &String, question: &mut Question| match code {
+            Some(code) => {
+                code == known && question.party.channel == party.channel && (!only_own || question.party == *party)
+            }
+            None => question.party == *party,
+        };
+        self.0.lock().extract_if(is_meant).next().map(|(_, question)| question)
+    }
+
+    pub fn open_on(&self, channel: &str) -> Vec<String> {
+        let questions = self.0.lock();
+        questions.values().filter(|question| question.party.channel == channel).map(|open| open.text.clone()).collect()
+    }
+}
+
+/// Withdraws a question when its turn stops waiting.
+struct Asked<'a>(&'a Approvals, &'a str);
+
+impl Drop for Asked<'_> {
+    fn drop(&mut self) {
+        self.0.0.lock().remove(self.1);
+    }
+}
+
+pub async fn ask(exchange: &Exchange, request: &ApprovalRequest) -> Approval {
+    let (courier, party) = (&exchange.courier, exchange.received.party());
+    let hub = &courier.hub;
+    let Some(ready) = hub.channels.get(&party.channel).filter(|ready| !ready.operators.is_empty()) else {
+        let remedy =
+            format!("nobody can give one here until `channels.{}.operators` in agent.yaml names them", party.channel);
+        courier.say(DeliveryKind::Notice, format!("`{}` needs an approval, and {remedy}.", request.tool));
+        return Approval::Unavailable;
+    };
+    let (manner, is_own) = (ready.channel.manner(), ready.operators.contains(&party.sender));
+    let code = format!("{:08x}", rand::random::<u32>());
+    let text = question(request, &party.sender, is_own, &code, manner.command_prefix);
+    let (answer, answered) = oneshot::channel();
+    let open = Question { party: party.clone(), text: text.clone(), rememberable: request.rememberable, answer };
+    hub.approvals.0.lock().insert(code.clone(), open);
+    let _asked = Asked(&hub.approvals, &code);
+
+    let button = |label: &str, says: String| Button { label: label.into(), says };
+    let mut buttons = vec![button("Approve", format!("/approve {code}")), button("Deny", format!("/deny {code}"))];
+    if request.rememberable {
+        buttons.insert(1, button("For this session", format!("/approve {code} session")));
+    }
+    let others = ready.operators.iter().filter(|_| !is_own).filter_map(|operator| ready.channel.direct_route(operator));
+    for route in others.chain([courier.route()]) {
+        let message = Outbound::new(&party.channel, &route, DeliveryKind::Message, &text);
+        hub.outbox.post(Outbound { buttons: buttons.clone(), ..message });
+    }
+    courier.settle();
+
+    let wait = if manner.is_live { LIVE_WAIT } else { MAIL_WAIT };
+    match hub.stopping.run_until_cancelled(tokio::time::timeout(wait, answered)).await {
+        Some(Ok(approval)) => approval.unwrap_or(Approval::Unavailable),
+        Some(Err(_)) => {
+            courier.say(
+                DeliveryKind::Notice,
+                format!("Nobody answered in {} minutes, so that is a no.", wait.as_secs() / 60),
+            );
+            Approval::Unavailable
+        }
+        // No answer can arrive any more. The turn starts again after the restart, and asks again.
+        None => {
+            exchange.postpone();
+            Approval::Unavailable
+        }
+    }
+}
+
+/// All that the model or a sender wrote is inside code blocks, where it cannot pass for the host's words.
+fn question(request: &ApprovalRequest, sender: &str, is_own: bool, code: &str, prefix: char) -> String {
+    let facts = format!("{}: {}\nAsked by {}, for {sender}", request.tool, request.summary, request.asker);
+    let warnings = request.warnings.iter().map(|warning| format!("\nWarning: {warning}"));
+    let mut text = format!("**Approval needed**\n\n{}", code_block("", &warnings.fold(facts, |all, line| all + &line)));
+    let preview = match &request.preview {
+        Preview::None => None,
+        Preview::Command(command) => Some(("sh", command)),
+        Preview::Diff(diff) => Some(("diff", diff)),
+        Preview::Text(words) => Some(("", words)),
+    };
+    if let Some((language, whole)) = preview {
+        let (shown, rest) = whole.split_at(whole.floor_char_boundary(LONGEST_PREVIEW));
+        text += &format!("\n\n{}", code_block(language, shown));
+        if !rest.is_empty() {
+            text += &format!("\n\n**{} more bytes are not shown.**", rest.len());
+        }
+    }
+    let who = if is_own { "Answer" } else { "An operator can answer" };
+    let lasting = if request.rememberable {
+        format!(", `{prefix}approve {code} session` for all like it")
+    } else {
+        String::new()
+    };
+    text + &format!("\n\n{who} `{prefix}approve {code}`{lasting}, or `{prefix}deny {code}`.")
+}

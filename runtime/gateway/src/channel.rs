@@ -1,0 +1,106 @@
+//! What a channel is to the rest of the gateway.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use demiurge_agent::Artifact;
+
+use crate::inbox::Inbox;
+use crate::message::{Outbound, Route};
+
+/// One service. It decides who is admitted and how text is shown; queues, retries and sessions are not its concern.
+#[async_trait]
+pub trait Channel: Send + Sync {
+    fn manner(&self) -> Manner;
+
+    /// Hands admitted messages to `inbox`, and acknowledges each to the service only once that has returned.
+    /// It is dropped to stop it, and called again after a pause when it returns.
+    async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError>;
+
+    /// Where [`Manner::longest_text`] is set, `message` holds text within it or one artifact, never both.
+    async fn send(&self, message: &Outbound) -> Result<(), ChannelError>;
+
+    /// Fetches a file that `receive` gave as remote.
+    async fn download(&self, _locator: &str) -> Result<Vec<u8>, ChannelError> {
+        Err(ChannelError::Refused("this channel has no files to fetch".into()))
+    }
+
+    /// How to write to a person who has not written first, where the service has a way.
+    fn direct_route(&self, _sender: &str) -> Option<Route> {
+        None
+    }
+
+    /// Shows for some seconds that an answer is being written.
+    async fn typing(&self, _route: &Route) {}
+
+    /// Everything has been sent to `route` that will be, until its sender says more.
+    fn settled(&self, _route: &Route) {}
+}
+
+/// How channels differ in what the shared machinery does for them.
+#[derive(Clone, Copy)]
+pub struct Manner {
+    /// In UTF-16 units of Markdown, with room for what rendering adds. Without one, a delivery is sent whole.
+    pub longest_text: Option<usize>,
+    /// What to tell people to type before a command: some clients keep `/` for themselves.
+    pub command_prefix: char,
+    /// Whether someone is watching, so that progress is worth sending and a new message may interrupt.
+    pub is_live: bool,
+    pub shows_typing: bool,
+    /// Whether an artifact may be sent by URL. Otherwise it becomes a link.
+    pub takes_urls: bool,
+}
+
+impl Manner {
+    pub const CHAT: Self =
+        Self { longest_text: Some(3500), command_prefix: '!', is_live: true, shows_typing: false, takes_urls: false };
+}
+
+/// No variant's text holds a credential or an address that contains one.
+#[derive(Debug, thiserror::Error)]
+pub enum ChannelError {
+    /// Worth another try.
+    #[error("{0}")]
+    Failed(String),
+    #[error("the service asks for a pause of {} s", .0.as_secs())]
+    Throttled(Duration),
+    /// The same request would be refused again.
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl From<reqwest::Error> for ChannelError {
+    fn from(error: reqwest::Error) -> Self {
+        Self::Failed(format!("the request failed: {}", demiurge_egress::cause(&error)))
+    }
+}
+
+impl From<demiurge_egress::Error> for ChannelError {
+    fn from(error: demiurge_egress::Error) -> Self {
+        use demiurge_egress::Error::{Denied, Invalid, TooLarge};
+        match error {
+            Denied(_) | Invalid(_) | TooLarge { .. } => Self::Refused(error.to_string()),
+            _ => Self::Failed(error.to_string()),
+        }
+    }
+}
+
+impl From<demiurge_store::Error> for ChannelError {
+    fn from(error: demiurge_store::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// The content of an artifact that the host holds.
+pub async fn artifact_bytes(artifact: &Artifact) -> Result<Vec<u8>, ChannelError> {
+    let path = artifact.path.as_deref().ok_or_else(|| ChannelError::Refused("the file has no stored copy".into()))?;
+    tokio::fs::read(path).await.map_err(|error| ChannelError::Refused(format!("cannot read the stored file: {error}")))
+}
+
+/// Whether allow lists, each given with the id that it is about, admit someone: one at least must be set, and
+/// every one that is set must hold its id.
+pub fn admitted(lists: &[(&[String], &str)]) -> bool {
+    let mut set = lists.iter().filter(|(list, _)| !list.is_empty()).peekable();
+    set.peek().is_some() && set.all(|(list, id)| list.iter().any(|entry| entry == id))
+}

@@ -1,0 +1,81 @@
+//! The email channel: unread mail is fetched by IMAP, and replies are sent by SMTP.
+
+mod authenticity;
+mod imap;
+mod letter;
+mod smtp;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use demiurge_surface::channels::{ChannelRules, Credential, EmailSettings, mail_address};
+
+use self::imap::Imap;
+use self::letter::Screen;
+use self::smtp::Smtp;
+use super::Surroundings;
+use crate::channel::{Channel, ChannelError, Manner};
+use crate::inbox::Inbox;
+use crate::message::{Outbound, Route};
+
+pub struct Email {
+    settings: EmailSettings,
+    imap: Imap,
+    smtp: Smtp,
+    screen: Screen,
+}
+
+struct Login {
+    user: Credential,
+    password: Credential,
+}
+
+impl Email {
+    pub(super) fn new(settings: &EmailSettings, around: &Surroundings) -> Result<Self, String> {
+        let reader = Login {
+            user: around.required("imap_username", &settings.imap_username_env, &settings.imap_username)?,
+            password: around.required("imap_password", &settings.imap_password_env, &settings.imap_password)?,
+        };
+        let writer = Login {
+            user: around.required("smtp_username", &settings.smtp_username_env, &settings.smtp_username)?,
+            password: around.required("smtp_password", &settings.smtp_password_env, &settings.smtp_password)?,
+        };
+        let from = settings.from_address.clone().unwrap_or_else(|| writer.user.expose().to_owned());
+        Ok(Self {
+            settings: settings.clone(),
+            imap: Imap::new(settings, reader, around)?,
+            smtp: Smtp::new(settings, &writer, &from, around)?,
+            screen: Screen {
+                own_address: mail_address(&from),
+                allowed: settings.named_senders(),
+                authserv_id: settings.authserv_id.clone(),
+                trusts_from: settings.trust_from_headers,
+            },
+        })
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+#[async_trait]
+impl Channel for Email {
+    fn manner(&self) -> Manner {
+        Manner { longest_text: None, command_prefix: '/', is_live: false, ..Manner::CHAT }
+    }
+
+    fn direct_route(&self, sender: &str) -> Option<Route> {
+        Some(Route { title: Some("A request for approval".into()), ..Route::to(sender) })
+    }
+
+    async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {
+        self.imap.watch(&self.screen, &inbox).await
+    }
+
+    async fn send(&self, message: &Outbound) -> Result<(), ChannelError> {
+        self.settings.check_target(&message.route.to).map_err(ChannelError::Refused)?;
+        self.smtp.send(message).await
+    }
+}

@@ -1,0 +1,202 @@
+//! The Slack channel: events come by signed posts or by Socket Mode, and replies go through the Web API.
+
+mod event;
+mod mrkdwn;
+mod socket;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use demiurge_agent::Artifact;
+use demiurge_surface::channels::{Credential, SlackSettings};
+use hmac::{Hmac, KeyInit, Mac};
+use reqwest::{Client, RequestBuilder};
+use serde_json::{Value, json};
+use url::Url;
+
+use self::event::Payload;
+use super::Surroundings;
+use crate::api;
+use crate::channel::{Channel, ChannelError, Manner, artifact_bytes};
+use crate::inbox::Inbox;
+use crate::listener::{self, Endpoint, Post, Refusal, header};
+use crate::message::{Outbound, Route};
+
+/// How old a signed request may be, which bounds replays.
+const FRESH_SECONDS: u64 = 300;
+
+/// Errors of the Web API that pass, or that the operator can mend with a new token.
+const PASSING: [&str; 9] = [
+    "ratelimited",
+    "internal_error",
+    "fatal_error",
+    "service_unavailable",
+    "request_timeout",
+    "invalid_auth",
+    "not_authed",
+    "token_expired",
+    "token_revoked",
+];
+
+pub struct Slack {
+    settings: SlackSettings,
+    client: Client,
+    api: Url,
+    bot_token: Credential,
+    transport: Transport,
+}
+
+enum Transport {
+    Events { signing_secret: Credential },
+    Socket { app_token: Credential, client: Client },
+}
+
+impl Slack {
+    pub(super) fn new(settings: &SlackSettings, around: &Surroundings) -> Result<Self, String> {
+        let transport = if settings.socket_mode {
+            let app_token = around.required("app_token", &settings.app_token_env, &settings.app_token)?;
+            Transport::Socket { app_token, client: around.upgrading_client()? }
+        } else {
+            let signing_secret =
+                around.required("signing_secret", &settings.signing_secret_env, &settings.signing_secret)?;
+            Transport::Events { signing_secret }
+        };
+        Ok(Self {
+            settings: settings.clone(),
+            client: around.client()?,
+            api: api::base_url("api_url", &settings.api_url)?,
+            bot_token: around.required("bot_token", &settings.bot_token_env, &settings.bot_token)?,
+            transport,
+        })
+    }
+
+    fn method(&self, name: &str, token: &Credential) -> RequestBuilder {
+        self.client.post(api::join(&self.api, [name])).bearer_auth(token.expose())
+    }
+
+    async fn call(&self, name: &str, parameters: &Value) -> Result<Value, ChannelError> {
+        let request = self.method(name, &self.bot_token).header("content-type", "application/json; charset=utf-8");
+        checked(request.body(parameters.to_string())).await
+    }
+
+    async fn upload(&self, route: &Route, artifact: &Artifact) -> Result<(), ChannelError> {
+        let bytes = artifact_bytes(artifact).await?;
+        // This method takes a form only.
+        let form = [("filename", artifact.filename.clone()), ("length", bytes.len().to_string())];
+        let ticket = checked(self.method("files.getUploadURLExternal", &self.bot_token).form(&form)).await?;
+        api::bytes(self.client.post(ticket["upload_url"].as_str().unwrap_or_default()).body(bytes)).await?;
+        let parameters = json!({"files": [{"id": ticket["file_id"]}], "channel_id": route.to});
+        self.call("files.completeUploadExternal", &in_thread(parameters, route)).await.map(drop)
+    }
+
+    /// Stores what a payload holds for the agent. Slack may be told that it arrived once this returns.
+    async fn take(&self, payload: Payload, inbox: &Inbox) -> Result<(), demiurge_store::Error> {
+        match payload.hear(&self.settings) {
+            Some(Ok(message)) => _ = inbox.accept(vec![message], None).await?,
+            Some(Err(stranger)) => inbox.turned_away(&stranger),
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+/// The Web API reports most failures with status 200.
+async fn checked(request: RequestBuilder) -> Result<Value, ChannelError> {
+    let answer: Value = api::json(request).await?;
+    let error = answer["error"].as_str().unwrap_or_default();
+    match answer["ok"].as_bool() {
+        Some(true) => Ok(answer),
+        _ if PASSING.contains(&error) => Err(ChannelError::Failed(format!("Slack answered {error:?}"))),
+        _ => Err(ChannelError::Refused(format!("Slack answered {error:?}"))),
+    }
+}
+
+fn in_thread(mut parameters: Value, route: &Route) -> Value {
+    if let Some(thread) = &route.thread {
+        parameters["thread_ts"] = thread.as_str().into();
+    }
+    parameters
+}
+
+/// The timestamp and signature of a request, if it has both and is recent.
+fn signature(headers: &HeaderMap) -> Result<(&str, Vec<u8>), Refusal> {
+    let is_fresh =
+        |at: &&str| at.parse().is_ok_and(|at| jiff::Timestamp::now().as_second().abs_diff(at) <= FRESH_SECONDS);
+    let timestamp = header(headers, "x-slack-request-timestamp").filter(is_fresh);
+    let signature = header(headers, "x-slack-signature").and_then(|text| hex::decode(text.strip_prefix("v0=")?).ok());
+    timestamp.zip(signature).ok_or_else(|| Refusal::unauthorized("the request has no recent Slack signature"))
+}
+
+fn is_signed(secret: &Credential, timestamp: &str, body: &[u8], signature: &[u8]) -> bool {
+    Hmac::<sha2::Sha256>::new_from_slice(secret.expose().as_bytes()).is_ok_and(|mac| {
+        mac.chain_update(format!("v0:{timestamp}:")).chain_update(body).verify_slice(signature).is_ok()
+    })
+}
+
+#[async_trait]
+impl Endpoint for Slack {
+    fn address(&self) -> (&str, u16, &str) {
+        (&self.settings.host, self.settings.port, &self.settings.path)
+    }
+
+    fn screen(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        signature(headers).map(drop)
+    }
+
+    async fn answer(&self, post: Post, inbox: &Inbox) -> Result<Response, Refusal> {
+        let (timestamp, signature) = signature(&post.headers)?;
+        match &self.transport {
+            Transport::Events { signing_secret } if is_signed(signing_secret, timestamp, &post.body, &signature) => {}
+            _ => return Err(Refusal::unauthorized("the Slack signature does not match")),
+        }
+        let payload: Payload = post.fields()?;
+        if let Some(challenge) = &payload.challenge {
+            return Ok(axum::Json(json!({"challenge": challenge})).into_response());
+        }
+        self.take(payload, inbox).await?;
+        // Whatever answers a slash command is shown to its sender, so the body is empty.
+        Ok(StatusCode::OK.into_response())
+    }
+}
+
+#[async_trait]
+impl Channel for Slack {
+    fn manner(&self) -> Manner {
+        Manner::CHAT
+    }
+
+    fn direct_route(&self, sender: &str) -> Option<Route> {
+        Some(Route::to(sender))
+    }
+
+    async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {
+        match &self.transport {
+            Transport::Events { .. } => listener::serve(self, inbox).await,
+            Transport::Socket { app_token, client } => loop {
+                socket::listen(&self, app_token, client, &inbox).await?;
+            },
+        }
+    }
+
+    async fn send(&self, message: &Outbound) -> Result<(), ChannelError> {
+        if let Some(artifact) = message.artifacts.first() {
+            return self.upload(&message.route, artifact).await;
+        }
+        let parameters = json!({
+            "channel": message.route.to, "text": mrkdwn::render(&message.text),
+            "parse": "none", "link_names": false, "unfurl_links": false, "unfurl_media": false,
+        });
+        self.call("chat.postMessage", &in_thread(parameters, &message.route)).await.map(drop)
+    }
+
+    async fn download(&self, address: &str) -> Result<Vec<u8>, ChannelError> {
+        // A file that is shared from elsewhere has its owner's address, which must not be sent the token.
+        let is_slack =
+            |url: &Url| url.scheme() == "https" && url.domain().is_some_and(|host| host.ends_with(".slack.com"));
+        let url = Url::parse(address).ok().filter(|url| is_slack(url) || url.origin() == self.api.origin());
+        let url = url.ok_or_else(|| ChannelError::Refused("the file is not held by Slack".into()))?;
+        api::bytes(self.client.get(url).bearer_auth(self.bot_token.expose())).await
+    }
+}

@@ -1,0 +1,207 @@
+//! The Telegram channel, by long polling of the Bot API.
+
+mod entities;
+mod update;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use demiurge_agent::{Artifact, ArtifactKind};
+use demiurge_surface::channels::{MessageFormat, ReplyToMode, TelegramSettings, UnauthorizedResponse};
+use reqwest::multipart::Form;
+use reqwest::{Client, RequestBuilder};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+use url::Url;
+
+use self::update::{Bot, Heard, Update};
+use super::Surroundings;
+use crate::channel::{Channel, ChannelError, Manner};
+use crate::inbox::Inbox;
+use crate::message::{Outbound, Route};
+use crate::{api, commands, outbox};
+
+/// Strangers who are told, once each, that the bot is private.
+const MOST_STRANGERS: usize = 1000;
+
+pub struct Telegram {
+    settings: TelegramSettings,
+    client: Client,
+    /// Both hold the token.
+    methods: Url,
+    files: Url,
+}
+
+#[derive(Deserialize)]
+struct Answer<T> {
+    result: T,
+}
+
+impl Telegram {
+    pub(super) fn new(settings: &TelegramSettings, around: &Surroundings) -> Result<Self, String> {
+        let bot =
+            format!("bot{}", around.required("bot_token", &settings.bot_token_env, &settings.bot_token)?.expose());
+        let base = api::base_url("api_url", &settings.api_url)?;
+        let (methods, files) = (api::join(&base, [&*bot]), api::join(&base, ["file", &bot]));
+        Ok(Self { settings: settings.clone(), client: around.client()?, methods, files })
+    }
+
+    fn method(&self, name: &str) -> RequestBuilder {
+        self.client.post(api::join(&self.methods, [name]))
+    }
+
+    async fn call<T: DeserializeOwned>(&self, name: &str, parameters: &Value) -> Result<T, ChannelError> {
+        Ok(api::json::<Answer<T>>(self.method(name).json(parameters)).await?.result)
+    }
+
+    /// For calls that a conversation can do without.
+    async fn try_call(&self, name: &str, parameters: Value) {
+        if let Err(error) = self.call::<Value>(name, &parameters).await {
+            tracing::debug!("Telegram's {name} failed: {error}");
+        }
+    }
+
+    /// The parameters that say where a message goes.
+    fn destination(&self, message: &Outbound) -> Value {
+        let number = |id: &Option<String>| id.as_deref().and_then(|id| id.parse::<i64>().ok());
+        let mut parameters = json!({"chat_id": chat_id(&message.route)});
+        if let Some(topic) = number(&message.route.thread) {
+            parameters["message_thread_id"] = topic.into();
+        }
+        let quotes = match self.settings.reply_to_mode {
+            ReplyToMode::Off => false,
+            ReplyToMode::First => outbox::is_first_part(message),
+            ReplyToMode::All => true,
+        };
+        if let Some(id) = number(&message.route.reply_to).filter(|_| quotes) {
+            parameters["reply_parameters"] = json!({"message_id": id, "allow_sending_without_reply": true});
+        }
+        parameters
+    }
+
+    async fn send_text(&self, message: &Outbound, format: MessageFormat) -> Result<(), ChannelError> {
+        let is_group = message.route.to.starts_with('-');
+        let (text, entities) = entities::render(&message.text, format, is_group);
+        let mut parameters = self.destination(message);
+        parameters["text"] = text.into();
+        parameters["entities"] = entities.into();
+        parameters["link_preview_options"] = json!({"is_disabled": true});
+        if !message.buttons.is_empty() {
+            let row: Vec<_> =
+                message.buttons.iter().map(|b| json!({"text": b.label, "callback_data": b.says})).collect();
+            parameters["reply_markup"] = json!({"inline_keyboard": [row]});
+        }
+        self.call::<Value>("sendMessage", &parameters).await.map(drop)
+    }
+
+    async fn send_file(&self, message: &Outbound, artifact: &Artifact, kind: ArtifactKind) -> Result<(), ChannelError> {
+        let (method, field) = match kind {
+            ArtifactKind::Image => ("sendPhoto", "photo"),
+            ArtifactKind::Audio if artifact.media_type.starts_with("audio/ogg") => ("sendVoice", "voice"),
+            ArtifactKind::Audio => ("sendAudio", "audio"),
+            ArtifactKind::Video => ("sendVideo", "video"),
+            ArtifactKind::File => ("sendDocument", "document"),
+        };
+        let destination = crate::message::entries(self.destination(message));
+        let form = destination.into_iter().fold(Form::new(), |form, (name, value)| form.text(name, value.to_string()));
+        let form = match &artifact.url {
+            Some(url) => form.text(field, url.clone()),
+            None => form.part(field, api::file_part(artifact).await?),
+        };
+        api::bytes(self.method(method).multipart(form)).await.map(drop)
+    }
+}
+
+fn chat_id(route: &Route) -> i64 {
+    route.to.parse().unwrap_or_default()
+}
+
+#[async_trait]
+impl Channel for Telegram {
+    fn manner(&self) -> Manner {
+        Manner { command_prefix: '/', shows_typing: self.settings.send_typing, takes_urls: true, ..Manner::CHAT }
+    }
+
+    fn direct_route(&self, sender: &str) -> Option<Route> {
+        Some(Route::to(sender))
+    }
+
+    async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {
+        let mut bot: Bot = self.call("getMe", &json!({})).await?;
+        if let Some(name) = &self.settings.bot_username {
+            bot.username = name.trim().trim_start_matches('@').to_owned();
+        }
+        // Telegram refuses polls for as long as a webhook is set.
+        self.try_call("deleteWebhook", json!({})).await;
+        if self.settings.register_commands {
+            let menu: Vec<_> =
+                commands::menu().map(|(name, about)| json!({"command": name, "description": about})).collect();
+            self.try_call("setMyCommands", json!({"commands": menu})).await;
+        }
+        let (mut offset, mut timeout, mut told) = (None::<i64>, 0, HashSet::new());
+        loop {
+            let mut parameters = json!({"timeout": timeout, "allowed_updates": ["message", "callback_query"]});
+            if let Some(offset) = offset {
+                parameters["offset"] = offset.into();
+            }
+            let poll = self.method("getUpdates").json(&parameters).timeout(Duration::from_secs(timeout + 30));
+            let updates = api::json::<Answer<Vec<Value>>>(poll).await?.result;
+            inbox.connected(&format!("polling as @{}", bot.username));
+            timeout = u64::from(self.settings.poll_timeout.max(1));
+            // An offset confirms all before it, and is not kept: after a quiet week the ids start again at random.
+            offset = updates.iter().filter_map(|update| update["update_id"].as_i64()?.checked_add(1)).max();
+            let mut messages = Vec::new();
+            for update in updates.into_iter().filter_map(|update| serde_json::from_value::<Update>(update).ok()) {
+                if let Some(press) = &update.callback_query {
+                    self.try_call("answerCallbackQuery", json!({"callback_query_id": press.id})).await;
+                }
+                match update.hear(&self.settings, &bot) {
+                    Heard::Message(message) => messages.push(*message),
+                    Heard::Stranger { user, chat } => {
+                        inbox.turned_away(&format!("user {user} in chat {chat}"));
+                        let tells = self.settings.unauthorized_response == UnauthorizedResponse::Brief && user == chat;
+                        if tells && told.len() < MOST_STRANGERS && told.insert(user) {
+                            inbox.tell(
+                                &Route::to(chat.to_string()),
+                                format!("This bot is private. Your user id is {user}."),
+                            );
+                        }
+                    }
+                    Heard::Nothing => {}
+                }
+            }
+            inbox.accept(messages, None).await?;
+        }
+    }
+
+    async fn send(&self, message: &Outbound) -> Result<(), ChannelError> {
+        // What Telegram refuses in a richer form, such as a photo that is too large, it may take in the plainest.
+        match message.artifacts.first() {
+            Some(artifact) => match self.send_file(message, artifact, artifact.kind).await {
+                Err(ChannelError::Refused(_)) if artifact.kind != ArtifactKind::File => {
+                    self.send_file(message, artifact, ArtifactKind::File).await
+                }
+                sent => sent,
+            },
+            None => match self.send_text(message, self.settings.message_format).await {
+                Err(ChannelError::Refused(_)) if self.settings.message_format != MessageFormat::Plain => {
+                    self.send_text(message, MessageFormat::Plain).await
+                }
+                sent => sent,
+            },
+        }
+    }
+
+    async fn download(&self, file_id: &str) -> Result<Vec<u8>, ChannelError> {
+        let file: Value = self.call("getFile", &json!({"file_id": file_id})).await?;
+        let path = file["file_path"].as_str().ok_or_else(|| ChannelError::Refused("Telegram gave no path".into()))?;
+        api::bytes(self.client.get(api::join(&self.files, path.split('/')))).await
+    }
+
+    async fn typing(&self, route: &Route) {
+        self.try_call("sendChatAction", json!({"chat_id": chat_id(route), "action": "typing"})).await;
+    }
+}

@@ -1,0 +1,267 @@
+//! The webhook channel: a post is a message, and replies go to a callback or into the post's own response.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use demiurge_agent::DeliveryKind;
+use demiurge_store::new_id;
+use demiurge_surface::channels::{Credential, WebhookSettings};
+use parking_lot::Mutex;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use tokio::sync::mpsc;
+
+use super::Surroundings;
+use super::callback::Callbacks;
+use crate::channel::{Channel, ChannelError, Manner, artifact_bytes};
+use crate::inbox::Inbox;
+use crate::listener::{self, Endpoint, Post, Refusal, header, header_tokens, same_token};
+use crate::message::{FileSource, Inbound, InboundFile, Outbound, Route, conversation_key, entries};
+
+const LONGEST_ID: usize = 512;
+
+pub struct Webhook {
+    settings: WebhookSettings,
+    /// Absent only where the operator allows unauthenticated requests.
+    token: Option<Credential>,
+    callback: Option<Credential>,
+    callbacks: Callbacks,
+    /// The requests that are held open. Dropping one's sender ends its wait.
+    waiters: Mutex<HashMap<String, mpsc::UnboundedSender<Value>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Fields {
+    token: Option<String>,
+    text: Option<String>,
+    prompt: Option<String>,
+    source: Value,
+    user: Value,
+    conversation_key: Value,
+    request_id: Value,
+    reply_to: Value,
+    callback_url: Option<String>,
+    response_url: Option<String>,
+    metadata: Value,
+    wait: Value,
+    attachments: Vec<Upload>,
+}
+
+#[derive(Deserialize)]
+struct Upload {
+    filename: Option<String>,
+    media_type: Option<String>,
+    data: String,
+}
+
+/// An id that may be written as text or as a number.
+fn id(field: &str, value: &Value) -> Result<Option<String>, Refusal> {
+    match value {
+        Value::Null => Ok(None),
+        Value::Number(number) => Ok(Some(number.to_string())),
+        Value::String(text) if text.len() <= LONGEST_ID && !text.contains(char::is_control) => {
+            Ok(Some(text.trim().to_owned()).filter(|text| !text.is_empty()))
+        }
+        _ => Err(Refusal::malformed(format!("`{field}` must be one line of text, of at most {LONGEST_ID} bytes"))),
+    }
+}
+
+impl Webhook {
+    pub(super) fn new(settings: &WebhookSettings, around: &Surroundings) -> Result<Self, String> {
+        let token = match settings.allow_unauthenticated {
+            true => None,
+            false => Some(around.required("token", &settings.token_env, &settings.token)?),
+        };
+        let callbacks = Callbacks::new(around, settings.allow_private_callback_urls);
+        let callback = around.credential(&settings.callback_url_env, &settings.callback_url)?;
+        if let Some(url) = &callback {
+            callbacks.check(url.expose()).map_err(|why| format!("`callback_url`: {why}"))?;
+        }
+        Ok(Self { settings: settings.clone(), token, callback, callbacks, waiters: Mutex::default() })
+    }
+
+    fn authenticate<'a>(&self, mut offered: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
+        match &self.token {
+            Some(token) if !offered.any(|offered| same_token(offered, token.expose())) => {
+                Err(Refusal::unauthorized("send the channel's token as `Authorization: Bearer TOKEN`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn inbound(&self, fields: Fields, post: &Post) -> Result<Inbound, Refusal> {
+        let client = post.client.ip().to_string();
+        let source = id("source", &fields.source)?.or(id("user", &fields.user)?).unwrap_or_else(|| client.clone());
+        if !self.settings.allowed_sources.is_empty() && !self.settings.allowed_sources.contains(&source) {
+            return Err(Refusal(StatusCode::FORBIDDEN, "this `source` is not in `allowed_sources`".into()));
+        }
+        let text = [fields.text, fields.prompt].into_iter().flatten().find(|text| !text.trim().is_empty());
+        if text.is_none() && fields.attachments.is_empty() {
+            return Err(Refusal::malformed("`text` is missing"));
+        }
+        let callback = fields.callback_url.or(fields.response_url).filter(|url| !url.is_empty());
+        if let Some(url) = &callback {
+            self.callbacks.check(url).map_err(|why| Refusal::malformed(format!("`callback_url`: {why}")))?;
+        }
+        let mut files = Vec::new();
+        for Upload { filename, media_type, data } in fields.attachments {
+            let bytes = STANDARD.decode(data.split_ascii_whitespace().collect::<String>());
+            let bytes =
+                bytes.map_err(|error| Refusal::malformed(format!("an attachment's `data` is not base64: {error}")))?;
+            files.push(InboundFile::new(filename.as_deref(), media_type.as_deref(), FileSource::of(&bytes)));
+        }
+        let request_id = id("request_id", &fields.request_id)?;
+        let repeat_key =
+            id("Idempotency-Key", &header(&post.headers, "idempotency-key").into())?.or(request_id.clone());
+        let mut metadata = entries(fields.metadata);
+        metadata.extend(entries(json!({"webhook_source": source, "webhook_client": client})));
+        // Without a token anyone can claim any source, so it is theirs only together with their address.
+        let sender = if self.token.is_some() { source.clone() } else { format!("{source}@{client}") };
+        Ok(Inbound {
+            service_id: repeat_key.map(|key| format!("{sender}\n{key}")),
+            conversation: id("conversation_key", &fields.conversation_key)?
+                .unwrap_or_else(|| conversation_key("webhook:source", &[&source], None)),
+            sender,
+            sender_name: None,
+            text: text.unwrap_or_default().trim().to_owned(),
+            files,
+            metadata,
+            route: Route { reply_to: id("reply_to", &fields.reply_to)?.or(request_id), callback, ..Route::to(source) },
+        })
+    }
+
+    /// Gathers replies until the turn settles or the time is up, and answers whether it settled.
+    async fn gather(&self, replies: &mut mpsc::UnboundedReceiver<Value>, gathered: &mut Vec<Value>) -> bool {
+        let until_settled = async { while replies.recv_many(gathered, 64).await > 0 {} };
+        tokio::time::timeout(Duration::from_secs(self.settings.wait_timeout.into()), until_settled).await.is_ok()
+    }
+
+    fn callback_for<'a>(&'a self, route: &'a Route) -> Option<&'a str> {
+        let target = self.settings.delivery_targets.get(&route.to).map(Credential::expose);
+        if route.run.is_some() {
+            return target;
+        }
+        route.callback.as_deref().or(self.callback.as_ref().map(Credential::expose)).or(target)
+    }
+}
+
+/// Forgets a held request when it ends, however it ends. Later replies then go to the callback.
+struct Held<'a>(&'a Webhook, String);
+
+impl Drop for Held<'_> {
+    fn drop(&mut self) {
+        self.0.waiters.lock().remove(&self.1);
+    }
+}
+
+#[async_trait]
+impl Endpoint for Webhook {
+    fn address(&self) -> (&str, u16, &str) {
+        (&self.settings.host, self.settings.port, &self.settings.path)
+    }
+
+    fn largest_request(&self) -> usize {
+        self.settings.max_request_bytes
+    }
+
+    fn screen(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+        // A browser sends `Origin`, and any page that the operator opens could otherwise post to a local port.
+        if self.token.is_none() && headers.contains_key("origin") {
+            return Err(Refusal(
+                StatusCode::FORBIDDEN,
+                "a web page may post only to a channel that has a token".into(),
+            ));
+        }
+        let mut offered = header_tokens(headers).peekable();
+        if offered.peek().is_some() { self.authenticate(offered) } else { Ok(()) }
+    }
+
+    async fn answer(&self, post: Post, inbox: &Inbox) -> Result<Response, Refusal> {
+        let fields = post.fields::<Fields>();
+        let in_body = fields.as_ref().ok().and_then(|fields| fields.token.as_deref());
+        self.authenticate(header_tokens(&post.headers).chain(in_body))?;
+        let fields = fields?;
+        let waits = fields.wait == true || fields.wait == "true";
+        let mut inbound = self.inbound(fields, &post)?;
+        let mut answer = json!({"ok": true, "conversation_key": inbound.conversation});
+        let (sender, mut replies) = mpsc::unbounded_channel();
+        let held = waits.then(|| Held(self, new_id("wait")));
+        if let Some(Held(_, id)) = &held {
+            self.waiters.lock().insert(id.clone(), sender);
+            inbound.route.waiter = Some(id.clone());
+        }
+        let mut status = StatusCode::ACCEPTED;
+        if inbox.accept(vec![inbound], None).await? == 0 {
+            answer["duplicate"] = true.into();
+        } else if waits {
+            let mut gathered = Vec::new();
+            let settled = inbox.until_stopped(self.gather(&mut replies, &mut gathered)).await;
+            drop(held);
+            gathered.extend(std::iter::from_fn(|| replies.try_recv().ok()));
+            let messages = gathered.iter().filter(|reply| reply["kind"] == "message");
+            answer["text"] =
+                messages.filter_map(|reply| reply["text"].as_str()).collect::<Vec<_>>().join("\n\n").into();
+            answer["deliveries"] = gathered.into();
+            status = if settled == Some(true) { StatusCode::OK } else { status };
+        }
+        Ok((status, axum::Json(answer)).into_response())
+    }
+}
+
+#[async_trait]
+impl Channel for Webhook {
+    fn manner(&self) -> Manner {
+        Manner { longest_text: None, command_prefix: '/', takes_urls: true, ..Manner::CHAT }
+    }
+
+    fn direct_route(&self, sender: &str) -> Option<Route> {
+        Some(Route::to(sender))
+    }
+
+    async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {
+        listener::serve(self, inbox).await
+    }
+
+    async fn send(&self, message: &Outbound) -> Result<(), ChannelError> {
+        let route = &message.route;
+        let mut artifacts = Vec::new();
+        for artifact in &message.artifacts {
+            let mut described: Map<_, _> = entries(
+                json!({"kind": artifact.kind, "filename": artifact.filename, "media_type": artifact.media_type}),
+            );
+            match &artifact.url {
+                Some(url) => described.insert("url".into(), url.as_str().into()),
+                None => described.insert("data".into(), STANDARD.encode(artifact_bytes(artifact).await?).into()),
+            };
+            artifacts.push(described);
+        }
+        let payload = json!({
+            "channel": message.channel, "source": route.to, "reply_to": route.reply_to, "text": message.text,
+            "id": message.id, "kind": message.kind, "artifacts": artifacts,
+        });
+        if let Some(id) = &route.waiter
+            && let Some(waiter) = self.waiters.lock().get(id)
+        {
+            _ = waiter.send(payload);
+            return Ok(());
+        }
+        match self.callback_for(route) {
+            Some(url) => self.callbacks.post(url, &message.id, &payload).await,
+            None if message.kind != DeliveryKind::Message => Ok(()),
+            None => Err(ChannelError::Refused("there is no `callback_url`, and no request is waiting for it".into())),
+        }
+    }
+
+    fn settled(&self, route: &Route) {
+        if let Some(id) = &route.waiter {
+            self.waiters.lock().remove(id);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! The life of a gateway: taking up what the last one left, following edits to the core, and draining.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use demiurge_agent::Runtime;
+use demiurge_store::Lock;
+use demiurge_surface::Core;
+use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, timeout};
+
+use crate::conversation::{self, Arrival};
+use crate::hub::Hub;
+use crate::inbox::Inbox;
+use crate::message::Inbound;
+use crate::outbox::Patience;
+use crate::receivers::Receivers;
+use crate::records::{self, INBOX, ORIGINS, OUTBOX};
+use crate::scheduler::Scheduler;
+use crate::{Error, listener};
+
+/// How soon an edit reaches channels and schedules. A turn looks for itself.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+const FIRST_TIDY: Duration = Duration::from_secs(60);
+const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
+/// For each of the steps of a drain after the wait for turns.
+const GRACE: Duration = Duration::from_secs(5);
+
+/// One core's channels and scheduler, running.
+pub struct Gateway {
+    hub: Arc<Hub>,
+    core: Arc<Core>,
+    receivers: Receivers,
+    scheduler: Scheduler,
+    _only_one: Lock,
+}
+
+impl Gateway {
+    /// Starts everything. With `health`, the health route is also served there.
+    pub async fn start(runtime: Runtime, core: Arc<Core>, health: Option<SocketAddr>) -> Result<Self, Error> {
+        let hub = Hub::new(runtime, &core.id, Patience::Gateway);
+        let only_one = hub.store().try_lock(&format!("gateway:{}", core.id))?;
+        let only_one = only_one.ok_or_else(|| Error::AlreadyRunning(core.id.clone()))?;
+        let scheduled = core.schedules.iter().filter(|schedule| schedule.manifest.enabled).count();
+        if let Some(address) = health {
+            let bound =
+                tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Health { address, source })?;
+            tokio::spawn(listener::serve_health(bound, hub.health.clone()));
+        }
+        let (inbox, outbox) = hub.store().read(|view| Ok((view.all(INBOX, &core.id)?, view.all(OUTBOX, &core.id)?)))?;
+
+        let mut receivers = Receivers::new(&hub);
+        let causes = receivers.reconcile(&core.manifest.channels, |name| delivers_to(&core, name)).await;
+        if !receivers.any_work() && scheduled == 0 {
+            return Err(if causes.is_empty() {
+                Error::NothingToRun(core.id.clone())
+            } else {
+                Error::Channel(causes.join("\n"))
+            });
+        }
+        tracing::info!("core {}: {scheduled} schedules, in the time zone {}", core.id, hub.runtime.timezone());
+        report(&core, causes);
+        if !inbox.is_empty() || !outbox.is_empty() {
+            tracing::info!("taking up {} unanswered and {} unsent messages", inbox.len(), outbox.len());
+        }
+        outbox.into_iter().for_each(|message| hub.outbox.post_stored(message));
+        inbox.into_iter().for_each(|received| conversation::dispatch(&hub, received, Arrival::Backlog));
+        receivers.release();
+        let scheduler = Scheduler::start(&hub, &core)?;
+        Ok(Self { hub, core, receivers, scheduler, _only_one: only_one })
+    }
+
+    /// Serves until `stop` resolves.
+    pub async fn serve_until(&mut self, stop: impl Future<Output = ()>) {
+        let mut finished_tasks = self.hub.runtime.finished_tasks();
+        let (mut reload, mut tidy) =
+            (interval(RELOAD_INTERVAL), interval_at(Instant::now() + FIRST_TIDY, TIDY_INTERVAL));
+        reload.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        tidy.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut stop = std::pin::pin!(stop);
+        loop {
+            tokio::select! {
+                () = &mut stop => return,
+                _ = reload.tick() => self.reload().await,
+                _ = tidy.tick() => self.tidy(),
+                Ok(session) = finished_tasks.recv() => drop(self.hub.work.spawn(report_task(self.hub.clone(), session))),
+            }
+        }
+    }
+
+    /// Takes nothing new, and answers what it has until `out_of_time` resolves. The rest waits in the store.
+    pub async fn drain(self, out_of_time: impl Future<Output = ()>) {
+        let hub = self.hub;
+        tracing::info!("stopping: {} messages to answer first", hub.health.report().inbox);
+        hub.health.update(|report| report.stopping = true);
+        hub.stopping.cancel();
+        self.receivers.stop().await;
+        hub.work.close();
+        hub.requests.close();
+        tokio::select! {
+            () = hub.work.wait() => {}
+            () = out_of_time => {
+                hub.abandon.cancel();
+                _ = timeout(GRACE, hub.work.wait()).await;
+            }
+        }
+        hub.outbox.stop_retrying();
+        _ = timeout(GRACE, hub.outbox.flush()).await;
+        hub.abandon.cancel();
+        _ = timeout(GRACE, hub.requests.wait()).await;
+        hub.runtime.shutdown().await;
+        let left = hub.health.report();
+        tracing::info!("stopped, leaving {} unanswered and {} unsent for the next start", left.inbox, left.outbox);
+    }
+
+    async fn reload(&mut self) {
+        let (runtime, id) = (self.hub.runtime.clone(), self.core.id.clone());
+        // The runtime keeps the last good core, and logs what is wrong with a broken edit.
+        let Ok(Ok(core)) = tokio::task::spawn_blocking(move || runtime.core(Some(&id))).await else { return };
+        let is_new = !Arc::ptr_eq(&core, &self.core);
+        if !is_new && self.receivers.all_work() {
+            return;
+        }
+        let causes = self.receivers.reconcile(&core.manifest.channels, |name| delivers_to(&core, name)).await;
+        if is_new {
+            report(&core, causes);
+            self.scheduler.reload(&core);
+            self.core = core;
+        } else {
+            causes.iter().for_each(|cause| tracing::error!("{cause}"));
+        }
+    }
+
+    fn tidy(&self) {
+        let core = self.core.id.clone();
+        self.hub.store().defer(move |tx| records::prune(tx, &core));
+        let runtime = self.hub.runtime.clone();
+        // Not one of tokio's blocking threads, which an exit would wait for.
+        std::thread::spawn(move || {
+            if let Err(error) = runtime.store().upkeep(runtime.home(), &runtime.config().retention) {
+                tracing::error!("{error}");
+            }
+        });
+    }
+}
+
+fn delivers_to(core: &Core, channel: &str) -> bool {
+    let targets = core.schedules.iter().filter(|schedule| schedule.manifest.enabled).filter_map(|s| s.target.as_ref());
+    targets.into_iter().any(|target| target.channel == channel)
+}
+
+/// Logs what does not work, or is not going to do what the operator expects.
+fn report(core: &Core, causes: Vec<String>) {
+    causes.iter().for_each(|cause| tracing::error!("{cause}"));
+    core.problems.iter().for_each(|fault| tracing::error!("{fault}"));
+    for (name, settings) in core.manifest.channels.iter() {
+        if let Some(lists) = settings.rules().empty_allow_lists().filter(|_| settings.rules().enabled()) {
+            tracing::warn!("{name}: nobody is admitted until {lists} names them");
+        }
+    }
+}
+
+/// Has the conversation that started a background task hear how it ended.
+async fn report_task(hub: Arc<Hub>, session: String) {
+    let Ok(Some(origin)) = hub.store().read(|view| view.get(ORIGINS, (&hub.core, &session))) else { return };
+    if let Some(text) = hub.runtime.take_task_report(&session).await {
+        _ = Inbox::new(&hub, &origin.channel)
+            .take(vec![Inbound { text, ..origin.message }], None, Arrival::Backlog)
+            .await;
+    }
+}

@@ -1,0 +1,108 @@
+//! A channel's way in: a message is stored, once, before anything is done about it.
+
+use std::sync::Arc;
+
+use demiurge_agent::DeliveryKind;
+use demiurge_store::{Result, new_id};
+use jiff::Timestamp;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use crate::conversation::{self, Arrival};
+use crate::health::{ChannelState, Health};
+use crate::hub::Hub;
+use crate::message::{Inbound, Outbound, Route};
+use crate::records::{CURSORS, Cursor, INBOX, Received, SEEN};
+
+#[derive(Clone)]
+pub struct Inbox {
+    hub: Arc<Hub>,
+    channel: Arc<str>,
+}
+
+impl Inbox {
+    pub(crate) fn new(hub: &Arc<Hub>, channel: &str) -> Self {
+        Self { hub: hub.clone(), channel: channel.into() }
+    }
+
+    /// Stores the messages and the cursor in one commit, starts on them, and counts those that were not repeats.
+    pub async fn accept(&self, messages: Vec<Inbound>, cursor: Option<Cursor>) -> Result<usize> {
+        self.take(messages, cursor, Arrival::Fresh).await
+    }
+
+    pub(crate) async fn take(&self, messages: Vec<Inbound>, cursor: Option<Cursor>, first: Arrival) -> Result<usize> {
+        if messages.is_empty() && cursor.is_none() {
+            return Ok(0);
+        }
+        let (hub, core, channel) = (self.hub.clone(), self.hub.core.clone(), self.channel.clone());
+        let stored = hub.store().write(move |tx| {
+            let mut fresh = Vec::new();
+            for message in messages {
+                if let Some(id) = &message.service_id {
+                    if tx.get(SEEN, (&core, &*channel, id))?.is_some() {
+                        continue;
+                    }
+                    tx.put(SEEN, (&core, &*channel, id), &Timestamp::now())?;
+                }
+                let received = Received { id: new_id("in"), channel: channel.to_string(), message };
+                tx.put(INBOX, (&core, &received.id), &received)?;
+                fresh.push(received);
+            }
+            cursor.map_or(Ok(()), |cursor| tx.put(CURSORS, (&core, &*channel), &cursor)).map(|()| fresh)
+        });
+        // In a task of its own, because what is stored must be started on even if the caller hangs up.
+        let started = self.hub.work.spawn(async move {
+            let stored = stored.await.inspect_err(|error| tracing::error!("cannot store a message: {error}"));
+            hub.health.update(|report| report.store_failing = stored.as_ref().is_err_and(|error| error.is_storage()));
+            let (fresh, mut parties) = (stored?, Vec::new());
+            for received in fresh {
+                // Messages that come together, such as an album's photos, do not interrupt each other.
+                let party = received.party();
+                conversation::dispatch(&hub, received, if parties.contains(&party) { Arrival::Backlog } else { first });
+                parties.push(party);
+            }
+            Ok(parties.len())
+        });
+        started.await.unwrap_or_else(|panic| Err(demiurge_store::Error::Invalid(panic.to_string())))
+    }
+
+    /// The stored position, if it is one in `scope`.
+    pub fn cursor(&self, scope: &str) -> Result<Option<String>> {
+        let cursor = self.hub.store().read(|view| view.get(CURSORS, (&self.hub.core, &*self.channel)))?;
+        Ok(cursor.filter(|cursor| cursor.scope == scope).map(|cursor| cursor.position))
+    }
+
+    /// Says something about a message that was not accepted.
+    pub fn tell(&self, route: &Route, text: impl Into<String>) {
+        self.hub.outbox.post(Outbound::new(&self.channel, route, DeliveryKind::Notice, text));
+    }
+
+    /// Logs who was ignored, which is how an operator learns the ids to allow.
+    pub fn turned_away(&self, who: &str) {
+        let who: String = who.chars().take(300).collect();
+        tracing::info!("{}: ignored {}", self.channel, who.escape_debug());
+    }
+
+    pub fn connected(&self, how: &str) {
+        if self.hub.health.set(&self.channel, ChannelState::Up) != Some(ChannelState::Up) {
+            tracing::info!("{}: {how}", self.channel);
+        }
+    }
+
+    pub fn health(&self) -> &Health {
+        &self.hub.health
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.hub.stopping.is_cancelled()
+    }
+
+    /// Holds up the gateway's exit for as long as it is kept.
+    pub fn in_flight(&self) -> TaskTrackerToken {
+        self.hub.requests.token()
+    }
+
+    /// Runs `work`, unless the gateway has drained first.
+    pub async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        self.hub.abandon.run_until_cancelled(work).await
+    }
+}

@@ -1,0 +1,224 @@
+//! Sending: one queue for each destination, so that order holds within it and a stuck one holds up no other.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+
+use demiurge_agent::DeliveryKind;
+use demiurge_store::{Store, schedule_log};
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::backoff::Backoff;
+use crate::channel::{ChannelError, Manner};
+use crate::health::Health;
+use crate::markup::split;
+use crate::message::{Outbound, Route};
+use crate::records::OUTBOX;
+use crate::registry::Registry;
+
+const STORED_FOR: SignedDuration = SignedDuration::from_hours(72);
+/// Progress and questions belong to their moment.
+const UNSTORED_FOR: SignedDuration = SignedDuration::from_mins(10);
+
+/// How long a failing message is tried.
+#[derive(Clone, Copy)]
+pub enum Patience {
+    /// Until it is stale.
+    Gateway,
+    /// A few times, since someone is waiting at a terminal.
+    Command,
+}
+
+pub struct Outbox {
+    store: Store,
+    core: String,
+    channels: Arc<Registry>,
+    health: Arc<Health>,
+    patience: Patience,
+    lanes: Mutex<HashMap<Lane, VecDeque<Item>>>,
+    senders: TaskTracker,
+    closing: CancellationToken,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Lane {
+    channel: String,
+    place: [Option<String>; 3],
+}
+
+enum Item {
+    Message { message: Box<Outbound>, is_stored: bool },
+    Settled(Box<Route>),
+}
+
+/// The gateway is exiting, and what is stored will be sent after its next start.
+struct Postponed;
+
+impl Outbox {
+    pub fn new(
+        store: Store,
+        core: &str,
+        channels: Arc<Registry>,
+        health: Arc<Health>,
+        patience: Patience,
+    ) -> Arc<Self> {
+        let (lanes, senders, closing) = Default::default();
+        Arc::new(Self { store, core: core.to_owned(), channels, health, patience, lanes, senders, closing })
+    }
+
+    /// Sends a message that is not worth keeping through a crash.
+    pub fn post(self: &Arc<Self>, message: Outbound) {
+        self.push(lane(&message.channel, &message.route), Item::Message { message: message.into(), is_stored: false });
+    }
+
+    /// Sends a message whose row is committed, and removes the row afterwards.
+    pub fn post_stored(self: &Arc<Self>, message: Outbound) {
+        self.push(lane(&message.channel, &message.route), Item::Message { message: message.into(), is_stored: true });
+    }
+
+    /// Tells the channel, once all before this is sent, that no more is coming.
+    pub fn settle(self: &Arc<Self>, channel: &str, route: &Route) {
+        if route.waiter.is_some() {
+            self.push(lane(channel, route), Item::Settled(route.clone().into()));
+        }
+    }
+
+    /// Waits until every queue is empty.
+    pub async fn flush(&self) {
+        self.senders.close();
+        self.senders.wait().await;
+    }
+
+    /// Ends the pauses between attempts, and with them the queues that are failing.
+    pub fn stop_retrying(&self) {
+        self.closing.cancel();
+    }
+
+    fn push(self: &Arc<Self>, lane: Lane, item: Item) {
+        self.health.update(|report| report.outbox += 1);
+        match self.lanes.lock().entry(lane) {
+            Entry::Occupied(mut queue) => queue.get_mut().push_back(item),
+            Entry::Vacant(place) => {
+                self.senders.spawn(self.clone().empty(place.key().clone()));
+                place.insert([item].into());
+            }
+        }
+    }
+
+    fn pop(&self, lane: &Lane) -> Option<Item> {
+        let mut lanes = self.lanes.lock();
+        let item = lanes.get_mut(lane)?.pop_front();
+        if item.is_none() {
+            lanes.remove(lane);
+        }
+        item
+    }
+
+    async fn empty(self: Arc<Self>, lane: Lane) {
+        while let Some(item) = self.pop(&lane) {
+            match item {
+                Item::Settled(route) => {
+                    self.channels.get(&lane.channel).inspect(|ready| ready.channel.settled(&route)).map_or((), drop)
+                }
+                Item::Message { message, is_stored } => {
+                    let Ok(failure) = self.deliver(&message, is_stored).await else { return };
+                    if is_stored {
+                        self.retire(*message, failure);
+                    }
+                }
+            }
+            self.health.update(|report| report.outbox -= 1);
+        }
+    }
+
+    /// Sends each part of a message, and gives the cause if one was given up on.
+    async fn deliver(&self, message: &Outbound, is_stored: bool) -> Result<Option<String>, Postponed> {
+        let stale_at = message.created + if is_stored { STORED_FOR } else { UNSTORED_FOR };
+        let mut failure = None;
+        for part in parts(message, self.channels.manner(&message.channel)) {
+            let Some(cause) = self.send(&part, stale_at).await? else { continue };
+            tracing::error!("{}: gave up on a message to {:?}: {cause}", part.channel, part.route.to);
+            if let Some(artifact) = part.artifacts.first() {
+                let text = format!("{}\n\nThe file {:?} could not be sent: {cause}", part.text, artifact.filename);
+                let excuse = Outbound::new(&part.channel, &part.route, DeliveryKind::Message, text.trim());
+                self.send(&excuse, stale_at).await?;
+            }
+            failure = Some(cause);
+        }
+        Ok(failure)
+    }
+
+    async fn send(&self, part: &Outbound, stale_at: Timestamp) -> Result<Option<String>, Postponed> {
+        let mut backoff = Backoff::default();
+        loop {
+            let sent = match self.channels.get(&part.channel) {
+                Some(ready) => ready.channel.send(part).await,
+                None => Err(ChannelError::Failed("the channel is not set up".into())),
+            };
+            let is_last_try = match self.patience {
+                Patience::Gateway => Timestamp::now() > stale_at,
+                Patience::Command => backoff.failures() >= 2,
+            };
+            let error = match sent {
+                Ok(()) => return Ok(None),
+                Err(error) if is_last_try || matches!(error, ChannelError::Refused(_)) => {
+                    return Ok(Some(error.to_string()));
+                }
+                Err(error) => error,
+            };
+            let pause = backoff.after(&error);
+            if backoff.failures().is_power_of_two() {
+                tracing::warn!("{}: cannot send to {:?} yet: {error}", part.channel, part.route.to);
+            }
+            self.closing.run_until_cancelled(tokio::time::sleep(pause)).await.ok_or(Postponed)?;
+        }
+    }
+
+    /// It rides the next commit. A crash before that only has the message sent again, with the same id.
+    fn retire(&self, message: Outbound, failure: Option<String>) {
+        let core = self.core.clone();
+        self.store.defer(move |tx| {
+            tx.delete(OUTBOX, (&core, &message.id))?;
+            match (message.route.run, failure) {
+                (Some((schedule, number)), Some(cause)) => {
+                    schedule_log::mark_undelivered(tx, &core, &schedule, number, cause)
+                }
+                _ => Ok(()),
+            }
+        });
+    }
+}
+
+fn lane(channel: &str, route: &Route) -> Lane {
+    Lane { channel: channel.to_owned(), place: [Some(route.to.clone()), route.callback.clone(), route.waiter.clone()] }
+}
+
+/// A message in the form that its channel takes. Parts after the first have its id and their number.
+fn parts(message: &Outbound, manner: Manner) -> Vec<Outbound> {
+    let mut whole = message.clone();
+    if !manner.takes_urls {
+        for linked in whole.artifacts.extract_if(.., |artifact| artifact.url.is_some()) {
+            whole.text = format!("{}\n\n{}", whole.text, linked.url.unwrap_or_default()).trim().to_owned();
+        }
+    }
+    let Some(limit) = manner.longest_text else { return vec![whole] };
+    let (text, artifacts, buttons) =
+        (std::mem::take(&mut whole.text), std::mem::take(&mut whole.artifacts), std::mem::take(&mut whole.buttons));
+    let texts = split(&text, limit).into_iter().map(|text| Outbound { text, ..whole.clone() });
+    let files = artifacts.into_iter().map(|artifact| Outbound { artifacts: vec![artifact], ..whole.clone() });
+    let mut parts: Vec<_> = texts.chain(files).collect();
+    for (number, part) in parts.iter_mut().enumerate().skip(1) {
+        part.id = format!("{}-{number}", part.id);
+    }
+    if let Some(last) = parts.last_mut() {
+        last.buttons = buttons;
+    }
+    parts
+}
+
+pub fn is_first_part(message: &Outbound) -> bool {
+    !message.id.contains('-')
+}

@@ -1,0 +1,123 @@
+//! Keeping each enabled channel receiving, and in step with its settings.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use demiurge_surface::channels::{ChannelSettings, Channels};
+use tokio::task::JoinHandle;
+use tokio_util::sync::CancellationToken;
+
+use crate::backoff::Backoff;
+use crate::channel::{Channel, ChannelError};
+use crate::health::ChannelState;
+use crate::hub::Hub;
+use crate::inbox::Inbox;
+
+/// A connection that lasted this long has recovered, so its next failure is a first one.
+const SOUND_AFTER: Duration = Duration::from_secs(120);
+
+pub struct Receivers {
+    hub: Arc<Hub>,
+    channels: HashMap<String, Running>,
+    released: CancellationToken,
+}
+
+struct Running {
+    settings: ChannelSettings,
+    /// Or why it could not be made. A channel that only schedules deliver to has no task.
+    task: Result<Option<JoinHandle<()>>, String>,
+}
+
+impl Receivers {
+    pub fn new(hub: &Arc<Hub>) -> Self {
+        Self { hub: hub.clone(), channels: HashMap::new(), released: CancellationToken::new() }
+    }
+
+    /// Lets the channels start receiving, which they wait for so that nothing overtakes the stored messages.
+    pub fn release(&self) {
+        self.released.cancel();
+    }
+
+    /// Makes the channels that are enabled or `delivered_to`, but leaves alone those that work and have not changed.
+    /// Gives the causes that are new.
+    pub async fn reconcile(&mut self, wanted: &Channels, delivered_to: impl Fn(&str) -> bool) -> Vec<String> {
+        let is_wanted = |name: &str, settings: &ChannelSettings| settings.rules().enabled() || delivered_to(name);
+        let is_stale = |name: &String, running: &mut Running| {
+            wanted.get(name) != Some(&running.settings) || !is_wanted(name, &running.settings)
+        };
+        for (name, running) in self.channels.extract_if(is_stale).collect::<Vec<_>>() {
+            running.stop().await;
+            self.hub.channels.close(&name);
+            self.hub.health.update(|report| report.channels.remove(&name));
+        }
+        let mut causes = Vec::new();
+        for (name, settings) in wanted.iter().filter(|(name, settings)| is_wanted(name, settings)) {
+            let known = match self.channels.get(name).map(|running| &running.task) {
+                Some(Ok(_)) => continue,
+                Some(Err(cause)) => Some(cause.clone()),
+                None => None,
+            };
+            let task = self.hub.channels.open(name, settings, &self.hub.runtime).map(|channel| {
+                self.hub
+                    .health
+                    .set(name, if settings.rules().enabled() { ChannelState::Starting } else { ChannelState::Up });
+                settings
+                    .rules()
+                    .enabled()
+                    .then(|| tokio::spawn(receive(self.hub.clone(), name.to_owned(), channel, self.released.clone())))
+            });
+            if let Err(cause) = &task {
+                self.hub.health.set(name, ChannelState::Failing);
+                causes.extend((known.as_ref() != Some(cause)).then(|| cause.clone()));
+            }
+            self.channels.insert(name.to_owned(), Running { settings: settings.clone(), task });
+        }
+        causes
+    }
+
+    pub fn any_work(&self) -> bool {
+        self.channels.values().any(|running| running.task.is_ok())
+    }
+
+    pub fn all_work(&self) -> bool {
+        self.channels.values().all(|running| running.task.is_ok())
+    }
+
+    /// Stops receiving. The channels can still send.
+    pub async fn stop(self) {
+        for running in self.channels.into_values() {
+            running.stop().await;
+        }
+    }
+}
+
+impl Running {
+    /// Returns once its port is free.
+    async fn stop(self) {
+        if let Ok(Some(task)) = self.task {
+            task.abort();
+            _ = task.await;
+        }
+    }
+}
+
+async fn receive(hub: Arc<Hub>, name: String, channel: Arc<dyn Channel>, released: CancellationToken) {
+    released.cancelled().await;
+    let mut backoff = Backoff::default();
+    loop {
+        let started = Instant::now();
+        let receiving = std::panic::AssertUnwindSafe(channel.clone().receive(Inbox::new(&hub, &name)));
+        let error = match futures::FutureExt::catch_unwind(receiving).await {
+            Ok(Err(error)) => error,
+            _ => ChannelError::Failed("it stopped receiving".into()),
+        };
+        if started.elapsed() > SOUND_AFTER {
+            backoff = Backoff::default();
+        }
+        let pause = backoff.after(&error);
+        hub.health.set(&name, ChannelState::Failing);
+        tracing::warn!("{name}: {error}; trying again in {:.1} s", pause.as_secs_f32());
+        tokio::time::sleep(pause).await;
+    }
+}
