@@ -13,18 +13,24 @@ impl Home {
             return Report { faults: vec![fault], ..Report::default() };
         }
         let (loader, config) = (Loader::new(self), self.config());
-        let mut ids = only.map_or_else(|| loader.core_ids(), |id| vec![id.to_owned()]);
-        if let (None, Ok(config)) = (only, &config)
-            && !ids.contains(&config.runtime.default_core)
-        {
-            ids.push(config.runtime.default_core.clone());
-        }
+        let ids = only.map_or_else(|| loader.core_ids(), |id| vec![id.to_owned()]);
         let mut report = loader.check(&ids);
         if let Ok(config) = &config {
             report.warnings.extend(self.unknown_providers(config, &ids));
+            report.faults.extend(self.missing_default_core(config, &ids).filter(|_| only.is_none()));
         }
         report.faults.splice(0..0, config.err().into_iter().chain(self.env().err()).flatten());
         report
+    }
+
+    fn missing_default_core(&self, config: &Config, ids: &[String]) -> Option<Fault> {
+        let id = Some(&config.runtime.default_core).filter(|id| !ids.contains(id))?;
+        let message = format!("the default core `{id}` does not exist, or has no agent.yaml");
+        let fault = match Document::read(&self.config_path()) {
+            Ok(document) => document.fault(&["runtime", "default_core"], message),
+            Err(_) => Fault::new(self.agents_dir(), message),
+        };
+        Some(fault.suggest(id, ids.iter().map(String::as_str)))
     }
 
     /// These are warnings, since `--provider` can stand in for what a file names.

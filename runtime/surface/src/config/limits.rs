@@ -35,8 +35,6 @@ pub struct Limits {
     pub artifact: Size,
     /// The text of a message from a person or a channel.
     pub inbound_message: Size,
-    /// How much of a tool's result the model is shown.
-    pub tool_result: Size,
     /// How deeply child agents may nest.
     pub child_depth: usize,
     /// The child agents that one turn may start.
@@ -45,6 +43,8 @@ pub struct Limits {
     pub live_instances: NonZeroUsize,
     /// The tokens of one request to the model. The oldest turns are left out to fit.
     pub context_tokens: NonZeroUsize,
+    /// The earlier turns in one request to the model, however short they are.
+    pub context_turns: usize,
     /// The tokens that all cores together may use in a day. Without it there is no ceiling.
     pub daily_tokens: Option<u64>,
 }
@@ -64,11 +64,11 @@ impl Default for Limits {
             http_body: Size::mib(64),
             artifact: Size::mib(64),
             inbound_message: Size::mib(1),
-            tool_result: Size::kib(64),
             child_depth: 3,
             children_per_turn: 16,
             live_instances: const { NonZeroUsize::new(128).unwrap() },
             context_tokens: const { NonZeroUsize::new(100_000).unwrap() },
+            context_turns: 200,
             daily_tokens: None,
         }
     }

@@ -6,6 +6,7 @@ mod repositories;
 
 use std::path::{Path, PathBuf};
 
+use demiurge_grants::HostPattern;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,7 +15,7 @@ pub use providers::{ApiMode, BUILTIN_PROVIDERS, BuiltinProvider, CustomProvider,
 pub use repositories::{Packages, Repository, RepositoryKind};
 
 use crate::units::trimmed;
-use crate::yaml::Document;
+use crate::yaml::{Document, MOST_FAULTS};
 use crate::{Fault, Faults, home, zone};
 
 /// The host's settings.
@@ -52,8 +53,7 @@ impl Config {
         config.providers.settle(document, &mut faults);
         config.packages.settle(document, &mut faults);
         config.confinement.settle(document, &mut faults);
-        let folder = document.path().parent().unwrap_or(Path::new(""));
-        config.network.ca_file = config.network.ca_file.map(|file| folder.join(home::expand_tilde(&file)));
+        config.network.settle(document, &mut faults);
         if faults.is_empty() { Ok(config) } else { Err(Faults::in_order(faults)) }
     }
 }
@@ -168,6 +168,18 @@ pub struct Network {
     pub proxy: Option<String>,
     /// Hosts that are reached without the proxy.
     pub no_proxy: Vec<String>,
+}
+
+impl Network {
+    fn settle(&mut self, document: &Document, faults: &mut Vec<Fault>) {
+        let folder = document.path().parent().unwrap_or(Path::new(""));
+        self.ca_file = self.ca_file.take().map(|file| folder.join(home::expand_tilde(&file)));
+        let malformed = self.private_hosts.iter().filter_map(|host| {
+            let cause = HostPattern::parse(host.trim()).err()?;
+            Some(document.fault(&["network", "private_hosts", host], format!("`{host}` is not a host: {cause}")))
+        });
+        faults.extend(malformed.take(MOST_FAULTS));
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]

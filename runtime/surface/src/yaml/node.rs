@@ -53,7 +53,8 @@ impl Node {
                 None => Fault::new(path, format!("this is not valid YAML: {cause}")),
             };
             fault.line = error.location().map(|place| place.line() as usize).filter(|&line| line > 0);
-            fault.hint = fault.line.and_then(|line| text.lines().nth(line - 1)).and_then(usual_slip).map(str::to_owned);
+            let slip = fault.line.and_then(|line| text.lines().nth(line - 1)).and_then(usual_slip);
+            fault.hint = odd_space(text).or(slip.map(str::to_owned));
             fault
         })
     }
@@ -79,11 +80,21 @@ impl Node {
     }
 }
 
+/// Text pasted from a page brings spaces that YAML takes for letters, and the parser trips only on a later line.
+fn odd_space(text: &str) -> Option<String> {
+    let is_odd = |rest: &str| rest.trim_start_matches([' ', '-']).starts_with(['\u{a0}', '\u{3000}']);
+    let index =
+        text.lines().position(|line| is_odd(line) || line.split_once(':').is_some_and(|(_, value)| is_odd(value)))?;
+    Some(format!("line {} has a no-break or full-width space where a plain one belongs", index + 1))
+}
+
 /// What a person most often meant by a line that does not parse.
 fn usual_slip(line: &str) -> Option<&'static str> {
     let value = line.split_once(": ").map_or_else(|| line.trim_start_matches([' ', '-']), |(_, value)| value.trim());
     if line.trim_start_matches(' ').starts_with('\t') {
         Some("indent with spaces, not tabs")
+    } else if line.starts_with("```") {
+        Some("remove the Markdown fence")
     } else if line.contains('：') && !line.contains(':') {
         Some("write `: ` in place of the full-width `：`")
     } else if value.starts_with('"') && value.contains('\\') {

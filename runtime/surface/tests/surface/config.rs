@@ -121,3 +121,33 @@ fn storing_a_variable_keeps_the_other_lines() {
     Env::store(path, "KEY", "new").unwrap();
     assert_eq!(fs::read_to_string(path).unwrap(), "# mine\nKEY=\"new\"\nOTHER=1\n");
 }
+
+#[test]
+fn a_private_host_must_be_a_host() {
+    let text = "network:\n  private_hosts:\n    - wiki.corp\n    - https://wiki.corp\n";
+    let said = Config::parse(Path::new("config.yaml"), text).unwrap_err().to_string();
+    assert!(said.starts_with("config.yaml:4: `https://wiki.corp` is not a host"), "{said}");
+}
+
+#[test]
+fn a_default_core_that_is_not_there_is_reported_where_it_is_named() {
+    let scratch = Scratch::new();
+    fs::write(scratch.home.config_path(), "runtime:\n  default_core: asistant\n").unwrap();
+    let said = scratch.show(&scratch.home.check(None).faults);
+    assert!(
+        said.starts_with("config.yaml:2: the default core") && said.ends_with("did you mean `assistant`?"),
+        "{said}"
+    );
+}
+
+#[test]
+fn the_manual_gives_every_limit_with_its_default() {
+    let manual = include_str!("../../../../docs/configuration.md");
+    let rows = manual.lines().skip_while(|line| *line != "### Limits").take_while(|line| !line.starts_with("## "));
+    let rows = rows.filter_map(|row| row.strip_prefix("| `")?.split_once("` | "));
+    let defaults: Vec<_> = rows.map(|(name, rest)| (name, rest.split(" |").next().unwrap())).collect();
+    let schema = schemars::schema_for!(demiurge_surface::Limits).to_value();
+    assert!(defaults.iter().map(|(name, _)| name).eq(schema["properties"].as_object().unwrap().keys()), "{defaults:?}");
+    let lines = defaults.iter().map(|(name, default)| format!("  {name}: {}\n", default.replace("none", "null")));
+    assert_eq!(parse(&format!("limits:\n{}", lines.collect::<String>())), Config::default());
+}

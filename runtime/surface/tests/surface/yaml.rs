@@ -75,6 +75,8 @@ fn the_usual_slips_get_a_hint() {
         ("description: Use when: asked", "put the value in quotes"),
         (r#"description: "C:\Users""#, "use single quotes"),
         ("capabilities:\n\t- fs.read", "not tabs"),
+        ("description:\u{a0}x\ncapabilities: []", "line 1 has a no-break"),
+        ("```yaml\ndescription: x\n```", "Markdown fence"),
         ("entrypoint: a:b\ndescription：说明\ncapabilities: []", "full-width"),
         ("capabilities:\n  - tool.call: todo", "drop the space"),
     ];

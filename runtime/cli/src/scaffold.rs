@@ -1,0 +1,99 @@
+//! The starting files of a new slot or tool, and writing them without overwriting anything.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use demiurge_grants::Phase;
+use demiurge_surface::{Core, Fault, ID_RULE, is_valid_id};
+use serde_json::json;
+
+use crate::app::App;
+use crate::error::{CommandError, CommandResult};
+use crate::ui::Text;
+
+/// A file's name and its content.
+pub type Starter = (&'static str, &'static str);
+
+macro_rules! starters {
+    ($kind:literal: $($name:literal),*) => {
+        [$(($name, include_str!(concat!("../../../builtin/scaffold/", $kind, "/", $name)))),*]
+    };
+}
+
+/// The code, the manifest and the first test of a slot of `phase`, or with no phase of a tool.
+pub fn starters(phase: Option<Phase>) -> [Starter; 3] {
+    match phase {
+        Some(Phase::Bootstrap) => starters!("bootstrap": "module.py", "slot.yaml", "cases.yaml"),
+        Some(Phase::Input) => starters!("input": "module.py", "slot.yaml", "cases.yaml"),
+        Some(Phase::Output) => starters!("output": "module.py", "slot.yaml", "cases.yaml"),
+        None => starters!("tool": "module.py", "tool.yaml", "cases.yaml"),
+    }
+}
+
+/// Parses the id of something new, for clap.
+pub fn new_id(text: &str) -> Result<String, &'static str> {
+    is_valid_id(text).then(|| text.to_owned()).ok_or(ID_RULE)
+}
+
+/// Providers refuse a tool whose name has a dot.
+pub fn check_tool_name(name: &str) -> CommandResult {
+    if name.contains('.') {
+        return Err(
+            CommandError::usage(format!("`{name}` cannot name a tool")).hint("use letters, digits, `_` and `-`")
+        );
+    }
+    Ok(())
+}
+
+/// Slots and tools share one set of ids.
+pub fn check_free(core: &Core, id: &str) -> CommandResult {
+    match core.components().find(|component| component.id.eq_ignore_ascii_case(id)) {
+        Some(taken) => {
+            Err(CommandError::failed(format!("the id `{id}` is taken by {}", taken.path)).hint("choose another"))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Creates `folder`, which must not exist, with `files` in it, and then runs `finish`. A failure leaves no folder.
+pub fn create(
+    folder: &Path,
+    files: &[Starter],
+    finish: impl FnOnce() -> Result<(), Fault>,
+) -> Result<Vec<PathBuf>, Fault> {
+    if folder.symlink_metadata().is_ok() {
+        return Err(
+            Fault::new(folder, "this already exists, and is left as it is").hint("choose another id, or move it away")
+        );
+    }
+    let unwritable = |error| Fault::io(folder, "create", &error);
+    fs::create_dir_all(folder.parent().unwrap_or(folder)).and_then(|()| fs::create_dir(folder)).map_err(unwritable)?;
+    let written =
+        files.iter().try_for_each(|(name, content)| fs::write(folder.join(name), content)).map_err(unwritable);
+    if let Err(fault) = written.and_then(|()| finish()) {
+        // The first failure is the one to report.
+        let _ = fs::remove_dir_all(folder);
+        return Err(fault);
+    }
+    Ok(files.iter().map(|(name, _)| folder.join(name)).collect())
+}
+
+/// Says what was made, and the commands to run next.
+pub fn report(app: &App, id: &str, created: &[PathBuf], remark: Option<String>, next: &[String]) -> CommandResult {
+    let created: Vec<_> = created.iter().map(|path| path.to_string_lossy()).collect();
+    app.ui.report(&json!({"ok": true, "id": id, "created": created, "next": next}), |ui| {
+        ui.lines(created.iter().map(|path| Text::new().good("Created ").plain(path)));
+        ui.lines(remark.map(|remark| Text::new().plain(remark)));
+        ui.line("\nNext:");
+        ui.lines(next.iter().map(|command| Text::new().plain("  ").accent(command)));
+    })
+}
+
+/// A command line for the same home and core as this one.
+pub fn command(app: &App, words: &[&str]) -> String {
+    let home = app.home_flag().map(|home| home.to_string_lossy().into_owned());
+    let flags = [("--home", home.as_deref()), ("--core", app.core_flag())];
+    let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten();
+    let words = ["demiurge"].into_iter().chain(words.iter().copied()).chain(flags);
+    shlex::try_join(words).unwrap_or_default()
+}
