@@ -121,6 +121,25 @@ mod on_linux {
     }
 
     #[test]
+    fn a_command_cannot_read_the_hosts_environment_even_as_root() {
+        let mut home = Home::new();
+        home.env("DEPLOY_KEY", CANARY);
+        let [own, hosts] =
+            results(&home, APPROVED, [command("cat /proc/$$/environ"), command("cat /proc/$PPID/environ")]);
+        assert_has(&own, "TMPDIR=");
+        assert!(!hosts.contains(CANARY) || !is_confined(&home));
+    }
+
+    #[test]
+    fn a_program_in_a_closed_folder_does_not_hide_the_systems() {
+        let mut home = Home::new();
+        let shim = home.write(home.root.join("shims/uname"), "#!/bin/sh\n");
+        fs::set_permissions(&shim, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        home.env("PATH", format!("{}/shims:{}", home.root.display(), std::env::var("PATH").unwrap()));
+        assert_has(&results(&home, APPROVED, [command("echo $(uname)")])[0], "Linux");
+    }
+
+    #[test]
     fn the_operator_can_deny_tcp() {
         let (home, server) = (Home::new(), Server::pong());
         let connect = || command(&format!("exec 3<>/dev/tcp/127.0.0.1/{}", server.url.rsplit(':').next().unwrap()));

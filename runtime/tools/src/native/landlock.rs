@@ -7,6 +7,7 @@ use landlock::{
     ABI, Access, AccessFs, AccessNet, BitFlags, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreated,
     RulesetCreatedAttr, RulesetError, Scope, path_beneath_rules,
 };
+use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabilities};
 use tokio::process::Command;
 
 use super::Confinement;
@@ -15,7 +16,7 @@ use crate::files::HostFolders;
 /// The newest rights that are asked for. An older kernel enforces those that it knows.
 const RIGHTS: ABI = ABI::V9;
 
-/// Landlock itself keeps a program from the memory, environment and open files of others under `/proc`.
+/// Landlock keeps a program without [`privileges`] from the memory, environment and open files of others under `/proc`.
 const SYSTEM: &[&str] = &[
     "/bin",
     "/etc",
@@ -29,6 +30,7 @@ const SYSTEM: &[&str] = &[
     "/snap",
     "/sys",
     "/usr",
+    "/var/lib/ca-certificates",
     "/run/current-system",
     "/run/systemd/resolve",
     "/run/NetworkManager",
@@ -56,13 +58,28 @@ pub(super) fn gap(deny_tcp: bool) -> Option<&'static str> {
 #[allow(unsafe_code)]
 pub(super) fn apply(confinement: &Confinement, scratch: &Path, command: &mut Command) -> io::Result<()> {
     let mut rules = Some(rules(confinement, scratch).map_err(io::Error::other)?);
+    let kept = privileges()?;
     let enter = move || match rules.take().map(RulesetCreated::restrict_self) {
-        Some(Ok(_)) => Ok(()),
+        Some(Ok(_)) => Ok(set_capabilities(None, kept)?),
         _ => Err(io::ErrorKind::PermissionDenied.into()),
     };
-    // SAFETY: the closure makes the prctl, landlock_restrict_self and close calls, and neither allocates nor locks.
+    // SAFETY: the closure calls prctl, landlock_restrict_self, close and capset, and neither allocates nor locks.
     unsafe { command.pre_exec(enter) };
     Ok(())
+}
+
+/// What a program keeps of root's privileges: those over the files that it can reach. With the others it could read the
+/// host's environment in spite of Landlock. `no_new_privs` stops it from getting them back at exec.
+fn privileges() -> io::Result<CapabilitySets> {
+    let over_files = CapabilitySet::CHOWN | CapabilitySet::DAC_OVERRIDE | CapabilitySet::FOWNER;
+    let kept = capabilities(None)?.effective & over_files;
+    Ok(CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
+}
+
+/// Whether programs can be run from `folder`.
+pub(super) fn opens(confinement: &Confinement, folder: &Path) -> bool {
+    let added = confinement.settings.read.iter().chain(&confinement.settings.write).chain([&confinement.workspace]);
+    SYSTEM.iter().map(Path::new).chain(added.map(PathBuf::as_path)).any(|open| folder.starts_with(open))
 }
 
 fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, RulesetError> {

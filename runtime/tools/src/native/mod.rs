@@ -58,7 +58,7 @@ impl Confinement {
     /// Add arguments and variables, then hand it to [`spawn`](Self::spawn).
     pub fn command(&self, program: impl Into<OsString>) -> Command {
         let mut command = Command::new(program.into());
-        command.env_clear().env("PATH", search_path()).env("TERM", "dumb").current_dir(&self.workspace);
+        command.env_clear().env("PATH", self.search_path()).env("TERM", "dumb").current_dir(&self.workspace);
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
@@ -76,10 +76,15 @@ impl Confinement {
         landlock::apply(self, scratch.path(), &mut command)?;
         Process::start(command, scratch)
     }
-}
 
-/// The host's `PATH` without its relative entries, which would resolve in the workspace.
-fn search_path() -> OsString {
-    let path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into());
-    std::env::join_paths(std::env::split_paths(&path).filter(|folder| folder.is_absolute())).unwrap_or_default()
+    /// The host's `PATH` without its relative entries, which would resolve in the workspace.
+    fn search_path(&self) -> OsString {
+        let path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into());
+        let mut folders: Vec<PathBuf> = std::env::split_paths(&path).collect();
+        folders.retain(|folder| folder.is_absolute());
+        // A closed folder goes last, or a shim in it that cannot run would hide the system's own program.
+        #[cfg(target_os = "linux")]
+        folders.sort_by_key(|folder| !landlock::opens(self, folder));
+        std::env::join_paths(folders).unwrap_or_default()
+    }
 }

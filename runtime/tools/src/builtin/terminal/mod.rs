@@ -111,7 +111,7 @@ impl Tool for Terminal {
         let is_open = |path: &str| {
             reach.resolve(cwd.path.join(path)).is_ok_and(|place| place.area == Area::Workspace && !place.sensitive)
         };
-        let plain = args.env.is_empty() && args.secret_bindings.is_empty() && !cwd.sensitive;
+        let plain = args.env.is_empty() && args.secret_bindings.is_empty() && !args.background && !cwd.sensitive;
         let mut needs = args.needs(&cwd);
         let mut command = confinement.command(if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" });
         match guard::judge(&args.command, &is_open) {
@@ -129,7 +129,7 @@ impl Tool for Terminal {
                 command.args(["-c", "--", &args.command]);
                 needs = needs.always_ask(match verdict {
                     Verdict::Prompt(reason) => format!("This needs approval because {reason}."),
-                    _ => "This needs approval because of its variables or its folder.".to_owned(),
+                    _ => "This needs approval because of where or how it is run.".to_owned(),
                 });
             }
         }
