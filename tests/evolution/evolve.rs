@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use demiurge_harness::{CANARY, Home, Server, Value, json, tree};
+use demiurge_harness::{CANARY, Home, Server, Step, Value, json, tree};
 
 use crate::{assert_has, summaries, wrap_git};
 
@@ -89,6 +89,29 @@ fn a_model_promotes_a_change_without_authority_once_it_is_approved() {
     assert_eq!(summaries(&home).len(), 1);
     model_calls(&home, "evolve_core", json!({"action": "promote", "run_id": run}));
     assert_eq!(home.run("hello").sent()[1], ("notice", "Bye"));
+}
+
+#[test]
+fn the_evolver_can_work_as_a_background_task() {
+    let home = Home::new();
+    // The evolver and its caller ask the model in either order.
+    let either = || {
+        Step::custom(|request| {
+            let last = request.json()["messages"].as_array().unwrap().last().unwrap()["content"].clone();
+            let task = serde_json::from_str::<Value>(last.as_str().unwrap());
+            let wait =
+                |task: Value| Step::call("yield_until", json!({"task_id": task["task_id"], "timeout_seconds": 600}));
+            task.map_or(Step::text("Drafted."), wait).reply(request)
+        })
+    };
+    home.model.call("evolve_core", json!({"goal": "Be brief.", "background": true})).then(either()).then(either());
+    assert!(home.run_with("go", &["--approve", "evolve_core"]).ok);
+    let task: Value = serde_json::from_str(&home.model.tool_result()).unwrap();
+    assert_eq!((&task["kind"], &task["status"]), (&json!("evolver.run"), &json!("succeeded")));
+    assert_has(
+        task["summary"].as_str().unwrap(),
+        home.json(&["core", "status"])["runs"][0]["run_id"].as_str().unwrap(),
+    );
 }
 
 #[test]

@@ -23,6 +23,11 @@ fn a_package_change_is_a_revision_of_its_own() {
     let listed = summaries(&home);
     assert_has(&listed[0], "memory_basic");
     assert_eq!(listed[1], "Save a local edit of assistant/agent/SOUL.md");
+
+    home.ok(&["core", "rollback"]);
+    assert!(!home.core.join("agent/tools/memory").exists());
+    home.ok(&["init", "--check"]);
+    assert_has(&home.refused(&["core", "rollback"]), "gains fs.write:core/memory");
 }
 
 #[test]

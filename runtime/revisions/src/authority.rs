@@ -203,10 +203,13 @@ impl<'a> Comparison<'a> {
         }
         for path in self.changed_in(id) {
             if path == PROVENANCE_FILE {
-                self.add("packages", true, format!("{id}/{path}, the list of installed packages, changes."));
+                // It is only provenance. Where it decides whose code something is, the component has a line of its own.
+                self.add("packages", false, format!("{id}/{path}, the list of installed packages, changes."));
             } else if let Some(folder) = path.strip_suffix(MARKER).map(|folder| format!("{id}/{folder}")) {
                 let stays = self.after.files.keys().any(|file| file.starts_with(&folder));
-                self.add("packages", stays, format!("The mark that makes {folder} a package's changes."));
+                if stays {
+                    self.add("packages", true, format!("The mark that makes {folder} a package's changes."));
+                }
             } else if path == DEPENDENCIES_FILE {
                 let wanted = self
                     .after

@@ -191,6 +191,13 @@ impl Git {
         }
         stream.extend(b"get-mark :1\ndone\n");
         let id = self.text(&["fast-import", "--quiet", "--done", "--force"], &stream)?;
+        // A repository that has been used with a work tree has an index, which would otherwise show false edits.
+        if name == LIVE
+            && self.dir.join("index").exists()
+            && let Err(error) = self.run(&["read-tree", &id], b"")
+        {
+            tracing::warn!("{error}");
+        }
         self.merge_packs();
         Ok(Revision { id, created, summary: message.lines().next().unwrap_or_default().to_owned() })
     }

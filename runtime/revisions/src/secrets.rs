@@ -6,6 +6,7 @@ use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
+use demiurge_surface::Skill;
 use demiurge_surface::yaml::{Scalar, scalars};
 
 /// Stands for a secret. It needs no quotes in any style of YAML.
@@ -92,12 +93,13 @@ pub(crate) fn fill<'a, 'v>(
         .into()
 }
 
-/// Manifests of slots and tools, pipelines and test cases hold no settings of a service.
+/// Manifests of slots and tools, pipelines, test cases and a skill's files hold no settings of a service.
 fn is_settings(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or(path).to_lowercase();
     // Copies such as `agent.yaml.bak` hold the same secrets.
     let is_yaml = name.contains(".yaml") || name.contains(".yml");
-    is_yaml && !matches!(name.as_str(), "slot.yaml" | "tool.yaml" | "pipelines.yaml" | "cases.yaml")
+    let of_a_skill = path.split('/').skip(2).any(|folder| Skill::LINKED_FOLDERS.contains(&folder));
+    is_yaml && !of_a_skill && !matches!(name.as_str(), "slot.yaml" | "tool.yaml" | "pipelines.yaml" | "cases.yaml")
 }
 
 struct Secret {
@@ -244,6 +246,11 @@ mod tests {
     fn a_broken_file_with_a_secret_is_masked_for_show_and_marked() {
         let masked = mask(FILE, b"a: [\nbot_token: HUSH\n").unwrap();
         assert!(!masked.certain && !masked.text.contains("HUSH"));
+    }
+
+    #[test]
+    fn a_template_in_a_skill_is_left_as_it_is() {
+        assert!(mask("a/agent/skills/deploy/templates/chart.yaml", b"password: {{ .Values.password }}: x").is_none());
     }
 
     #[test]

@@ -109,6 +109,7 @@ fn a_history_made_with_a_work_tree_opens_and_its_data_stays_out() {
     scene.save();
     scene.revisions.propose_rollback("previous").unwrap().apply(None, None).unwrap();
     assert_eq!((scene.read(SOUL), scene.read("assistant/memory/notes.md")), ("Theirs.\n".into(), "new".into()));
+    assert_eq!(scene.git(&["--work-tree=.", "status", "--porcelain"]), "?? assistant/memory/\n");
 }
 
 #[test]
