@@ -19,7 +19,7 @@ pub(crate) const STORE: &str = "runtime/store.redb";
 /// What a package change or a promotion alters together, and so is read and replaced under their lock.
 pub(crate) const AUTHORED: &[&str] =
     &["config.yaml", "agents", ".core.git", ".core-ignore", "runtime/consent.json", "runtime/withheld.json"];
-pub(crate) const DATA: &[&str] = &["runtime/session-files", "runtime/data", "runtime/deps"];
+pub(crate) const DATA: &[&str] = &["runtime/session-files", "runtime/data", "runtime/site-packages", "runtime/wheels"];
 pub(crate) const SECRETS: &[&str] = &[".env", "runtime/secrets.json"];
 pub(crate) const WORKSPACE: &[&str] = &["workspace"];
 

@@ -25,7 +25,23 @@ pub(crate) struct StoreFile {
     pub(crate) path: PathBuf,
     pub(crate) locks: Arc<Locks>,
     /// redb refuses everything after one I/O error, so a failure empties this and the next use opens it afresh.
-    database: Mutex<Option<Arc<Database>>>,
+    database: Mutex<Option<Opened>>,
+}
+
+struct Opened {
+    database: Arc<Database>,
+    inode: u64,
+}
+
+#[cfg(unix)]
+fn inode(metadata: &fs::Metadata) -> u64 {
+    std::os::unix::fs::MetadataExt::ino(metadata)
+}
+
+/// Elsewhere a file that is open cannot be replaced.
+#[cfg(not(unix))]
+fn inode(_: &fs::Metadata) -> u64 {
+    0
 }
 
 impl StoreFile {
@@ -49,8 +65,9 @@ impl StoreFile {
     /// Builds the file under another name, so that one which is there but empty is known to be damaged.
     fn create(&self) -> Result<()> {
         let draft = self.path.with_extension("new");
-        let database = create_database(&draft)?;
-        let new = Self { path: draft.clone(), locks: self.locks.clone(), database: Mutex::new(Some(database.into())) };
+        let database = create_database(&draft)?.into();
+        let opened = Opened { database, inode: inode(&draft.metadata().map_err(|error| Error::io(&draft, &error))?) };
+        let new = Self { path: draft.clone(), locks: self.locks.clone(), database: Mutex::new(Some(opened)) };
         new.write(|tx| tx.isolated(|tx| tx.put(META, "format", &FORMAT)))??;
         drop(new);
         let folder = self.path.parent().filter(|folder| folder.is_dir()).unwrap_or(Path::new("."));
@@ -102,13 +119,14 @@ impl StoreFile {
 
     fn database(&self) -> Result<Arc<Database>> {
         let mut slot = self.database.lock();
-        if let Some(database) = &*slot {
-            return Ok(database.clone());
+        let metadata = self.path.metadata().map_err(|error| Error::io(&self.path, &error))?;
+        // A restore sets a damaged file aside. What was written to that one afterwards would be lost.
+        if let Some(opened) = slot.as_ref().filter(|opened| opened.inode == inode(&metadata)) {
+            return Ok(opened.database.clone());
         }
-        let small = self.path.metadata().is_ok_and(|metadata| metadata.len() <= VERIFIED_ON_OPEN);
-        let database = builder().set_check_integrity_on_open(small).open(&self.path);
+        let database = builder().set_check_integrity_on_open(metadata.len() <= VERIFIED_ON_OPEN).open(&self.path);
         let database = database.map_err(|error| Error::redb(&self.path, error))?;
-        Ok(slot.insert(Arc::new(database)).clone())
+        Ok(slot.insert(Opened { database: database.into(), inode: inode(&metadata) }).database.clone())
     }
 
     fn close(&self) {

@@ -43,7 +43,7 @@ pub use open_turn::OpenTurn;
 pub use prune::Pruned;
 pub use restore::Unpacked;
 pub use sessions::{Session, SessionFilter, Summary, Todo};
-pub use state::{STATE_SCOPE_LIMIT, STATE_VALUE_LIMIT, Scope, StateOp, change_in, find_in};
+pub use state::{Scope, StateLimits, StateOp, change_in, find_in};
 pub use store::Store;
 pub use table::{Key, Table};
 pub use tasks::{Task, TaskStatus};

@@ -188,15 +188,6 @@ impl View<'_> {
 }
 
 impl Tx<'_> {
-    /// Adds a message outside any turn. The caller holds the session's lock, or it might land between a tool call
-    /// and its result.
-    pub fn append_message(&mut self, session: &str, message: Message) -> Result<()> {
-        let mut session = self.existing_session(session)?;
-        session.updated = session.updated.max(message.at);
-        self.append(&mut session, message)?;
-        self.put_session(&session)
-    }
-
     /// Stores the message and counts it in `session`, which the caller then stores.
     pub(crate) fn append(&mut self, session: &mut Session, mut message: Message) -> Result<()> {
         session.messages += 1;

@@ -68,6 +68,8 @@ struct Trail {
 /// What is written only when the caller asks.
 #[derive(Default)]
 struct History {
+    /// How many messages the session must have for these to follow on.
+    after: Option<u64>,
     bootstrap: Option<String>,
     messages: Vec<Message>,
     ending: Option<(TurnStatus, Option<String>)>,
@@ -245,9 +247,10 @@ impl OpenTurn {
         if lock.is_some() {
             messages.extend(close_tool_calls(&draft.messages));
         }
+        let after = Some(self.session().messages + draft.saved_messages as u64);
         draft.saved_messages = draft.messages.len();
         draft.deferred = false;
-        let history = open.then(|| History { bootstrap: draft.bootstrap.take(), messages, ending });
+        let history = open.then(|| History { after, bootstrap: draft.bootstrap.take(), messages, ending });
         let (writing, after) = (self.shared.clone(), self.shared.clone());
         self.store.write_then(
             move |tx| writing.write(tx, history).and_then(|()| more(tx)),
@@ -308,12 +311,18 @@ impl Shared {
     }
 
     fn write_history(&self, tx: &mut Tx<'_>, mut turn: Turn, history: History) -> Result<()> {
-        let mut session = self.session.clone();
+        let mut session = Session { messages: 0, ..self.session.clone() };
         if let Some(stored) = tx.session(&session.id)? {
             session.messages = stored.messages;
             if session.title.is_empty() {
                 session.title = stored.title;
             }
+        }
+        // Going on could store a tool's result without its call, which no provider accepts.
+        if history.after.is_some_and(|after| after != session.messages) {
+            return Err(Error::Invalid(
+                "a restore replaced the session during this turn; send the message again".into(),
+            ));
         }
         if let Some(text) = history.bootstrap {
             tx.set_bootstrap(&session.id, text)?;

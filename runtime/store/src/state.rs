@@ -2,15 +2,12 @@
 //!
 //! Each top-level member is a record of its own, so a write costs the size of that member and not of the scope.
 
+use demiurge_surface::{Limits, Size};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::table::depth;
 use crate::{Error, Result, Table, Tx, View};
-
-/// The most bytes, as JSON, of one top-level member, and of all those of a scope with their names.
-pub const STATE_VALUE_LIMIT: usize = 1 << 20;
-pub const STATE_SCOPE_LIMIT: usize = 64 << 20;
 
 const LONGEST_KEY: usize = 1024;
 /// Leaves room for the documents that wrap a value, under the depth at which JSON readers give up.
@@ -20,6 +17,25 @@ const DEEPEST_VALUE: usize = 100;
 const MEMBERS: Table<Member> = Table::new("state");
 /// By `(kind of scope, its id)`.
 const SIZES: Table<usize> = Table::new("state_sizes");
+
+/// The most JSON in one top-level member, and in all those of a scope with their names.
+#[derive(Debug, Clone, Copy)]
+pub struct StateLimits {
+    pub value: Size,
+    pub scope: Size,
+}
+
+impl From<&Limits> for StateLimits {
+    fn from(limits: &Limits) -> Self {
+        Self { value: limits.state_value, scope: limits.state_scope }
+    }
+}
+
+impl Default for StateLimits {
+    fn default() -> Self {
+        Self::from(&Limits::default())
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 struct Member {
@@ -69,16 +85,24 @@ impl View<'_> {
 
 impl Tx<'_> {
     /// Changes the value at a dotted key, making the objects on the way to it, and returns its new value.
-    pub fn change_state(&mut self, scope: &Scope, op: StateOp, key: &str, operand: Value) -> Result<Value> {
+    pub fn change_state(
+        &mut self,
+        scope: &Scope,
+        op: StateOp,
+        key: &str,
+        operand: Value,
+        limits: StateLimits,
+    ) -> Result<Value> {
         let name = names(key).next().unwrap_or_default();
         let before = self.get(MEMBERS, (scope.key(), name))?;
         let freed = before.as_ref().map_or(0, |member| member.bytes);
-        let Changed { member, target } = changed(before.map(|member| member.value), op, key, operand)?;
+        let Changed { member, target } = changed(before.map(|member| member.value), op, key, operand, limits.value)?;
         let total = self.get(SIZES, scope.key())?.unwrap_or(0).saturating_sub(freed) + member.bytes;
-        if total > STATE_SCOPE_LIMIT {
-            let (kind, id) = scope.key();
+        // A scope that is over a lowered limit can still be made smaller.
+        if total > limits.scope.bytes() && member.bytes > freed {
+            let ((kind, id), limit) = (scope.key(), limits.scope);
             return Err(Error::Limit(format!(
-                "the state of {kind} `{id}` would take {total} bytes, past the limit of 64 MiB for one scope; \
+                "the state of {kind} `{id}` would take {total} bytes, past the limit of {limit} (limits.state_scope); \
                  set the keys that are no longer needed to null"
             )));
         }
@@ -100,10 +124,10 @@ pub fn find_in(root: &Map<String, Value>, key: &str) -> Option<Value> {
     names.try_fold(root.get(first)?, |value, name| value.get(name)).cloned()
 }
 
-/// [`Tx::change_state`] on a scope that is held in memory, without the limit on the whole scope.
+/// [`Tx::change_state`] on a scope that is held in memory, with the default limit on a value and none on the whole.
 pub fn change_in(root: &mut Map<String, Value>, op: StateOp, key: &str, operand: Value) -> Result<Value> {
     let before = names(key).next().and_then(|name| root.get(name)).cloned();
-    let Changed { member, target } = changed(before, op, key, operand)?;
+    let Changed { member, target } = changed(before, op, key, operand, StateLimits::default().value)?;
     root.insert(member.name, member.value);
     Ok(target)
 }
@@ -115,7 +139,7 @@ struct Changed {
 }
 
 /// `before` is the top-level member that the key starts with.
-fn changed(before: Option<Value>, op: StateOp, key: &str, operand: Value) -> Result<Changed> {
+fn changed(before: Option<Value>, op: StateOp, key: &str, operand: Value, limit: Size) -> Result<Changed> {
     if key.len() > LONGEST_KEY || names(key).count() > DEEPEST_VALUE {
         return Err(Error::Limit(format!("a state key is limited to {LONGEST_KEY} bytes and {DEEPEST_VALUE} parts")));
     }
@@ -126,9 +150,9 @@ fn changed(before: Option<Value>, op: StateOp, key: &str, operand: Value) -> Res
     let target = apply(&mut root, op, key, operand)?;
     let value = root.remove(name).unwrap_or_default();
     let json = value.to_string();
-    if json.len() > STATE_VALUE_LIMIT {
+    if json.len() > limit.bytes() {
         return Err(Error::Limit(format!(
-            "the state value `{name}` would take {} bytes, past the limit of 1 MiB for one value; \
+            "the state value `{name}` would take {} bytes, past the limit of {limit} (limits.state_value); \
              spread it over several top-level keys, or keep it in a file",
             json.len()
         )));

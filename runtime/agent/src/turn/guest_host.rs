@@ -116,7 +116,8 @@ impl Host for GuestHost {
             StateChange::Append(item) => (StateOp::Append, item),
         };
         let (scope, key) = (self.scope(scope), key.to_owned());
-        self.turn.runtime.store().write(move |tx| tx.change_state(&scope, op, &key, operand)).await.map_err(store_error)
+        let (store, limits) = (self.turn.runtime.store(), (&self.turn.runtime.config().limits).into());
+        store.write(move |tx| tx.change_state(&scope, op, &key, operand, limits)).await.map_err(store_error)
     }
 
     fn result(&self) -> Option<Value> {

@@ -2,15 +2,13 @@
 
 use std::io::Read;
 
-use demiurge_store::{STATE_VALUE_LIMIT, Scope, StateOp};
+use demiurge_store::{Scope, StateLimits, StateOp};
+use demiurge_surface::Size;
 use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::error::{CommandError, CommandResult, Explain};
 use crate::records::{Records, by_operator};
-
-/// JSON that is laid out for people is longer than the value that it stands for.
-const LONGEST_INPUT: u64 = 16 * STATE_VALUE_LIMIT as u64;
 
 /// Read or change what slots keep in ctx.state
 ///
@@ -76,7 +74,8 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
             (key.clone(), value.ok_or_else(unset)?)
         }
         Action::Set(set) => {
-            let (operand, key) = (set.operand()?, set.key.clone());
+            let limits = StateLimits::from(&records.config.limits);
+            let (operand, key) = (set.operand(limits.value)?, set.key.clone());
             let op = if set.merge {
                 StateOp::Merge
             } else if set.append {
@@ -88,7 +87,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
             let entry = by_operator(&core, args.session.as_deref(), action, &key);
             let write = records
                 .store
-                .write(move |tx| tx.audit(entry).and_then(|()| tx.change_state(&scope, op, &key, operand)));
+                .write(move |tx| tx.audit(entry).and_then(|()| tx.change_state(&scope, op, &key, operand, limits)));
             (set.key, write.await?)
         }
     };
@@ -98,13 +97,14 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
 }
 
 impl Set {
-    fn operand(&self) -> CommandResult<Value> {
+    fn operand(&self, limit: Size) -> CommandResult<Value> {
         let mut text = self.value.clone();
         if text == "-" {
-            let mut bytes = Vec::new();
-            std::io::stdin().take(LONGEST_INPUT + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
-            if bytes.len() as u64 > LONGEST_INPUT {
-                return Err("the input is past the limit of 1 MiB for one state value".into());
+            // JSON that is laid out for people is longer than the value that it stands for.
+            let (mut bytes, longest) = (Vec::new(), (limit.bytes() as u64).saturating_mul(16));
+            std::io::stdin().take(longest).read_to_end(&mut bytes).context("cannot read standard input")?;
+            if bytes.len() as u64 == longest {
+                return Err(format!("the input is past the limit of {limit} (limits.state_value)").into());
             }
             let read = String::from_utf8(bytes).context("standard input is not UTF-8 text")?;
             text = read.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into();

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use demiurge_store::{Error as StoreError, STATE_SCOPE_LIMIT, Scope, StateOp, Store};
+use demiurge_store::{Error as StoreError, Scope, StateLimits, StateOp, Store};
 use demiurge_surface::Home;
 use serde_json::{Map, Value};
 
@@ -58,7 +58,7 @@ fn write(
     store.write(move |tx| {
         let mut refusals = Vec::new();
         for (name, value) in members {
-            match tx.change_state(&scope, StateOp::Set, &name, value) {
+            match tx.change_state(&scope, StateOp::Set, &name, value, StateLimits::default()) {
                 Err(StoreError::Limit(reason) | StoreError::Invalid(reason)) => refusals.push(reason),
                 other => drop(other?),
             }
@@ -69,7 +69,7 @@ fn write(
 
 fn read(path: &Path) -> Result<Map<String, Value>, String> {
     // The file is indented, so it is larger than the same state in the store.
-    if path.metadata().is_ok_and(|found| found.len() > 4 * STATE_SCOPE_LIMIT as u64) {
+    if path.metadata().is_ok_and(|found| found.len() > 4 * StateLimits::default().scope.bytes() as u64) {
         return Err("it is past the limit of 64 MiB for one scope of state".into());
     }
     let text = std::fs::read_to_string(path).map_err(|error| format!("it cannot be read: {error}"))?;

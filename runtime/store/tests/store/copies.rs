@@ -1,10 +1,10 @@
 use std::num::NonZeroU32;
 
-use demiurge_store::{AuditEntry, Pruned, Store, Table, Verdict};
+use demiurge_store::{AuditEntry, Message, Pruned, Role, Store, Table, TurnStatus, Verdict};
 use demiurge_surface::config::Retention;
 use jiff::Timestamp;
 
-use crate::{Scratch, exchange, texts};
+use crate::{Scratch, begin, exchange, texts};
 
 const INBOX: Table<String> = Table::new("inbox");
 
@@ -87,4 +87,33 @@ fn pruning_keeps_the_last_run_of_each_schedule() {
     let retention = Retention { schedule_runs_days: NonZeroU32::new(1), ..Retention::default() };
     assert_eq!(store.prune(&scratch.home(), &retention, Timestamp::now()).unwrap().schedule_runs, 1);
     assert_eq!(store.read(|view| view.all(runs, ())).unwrap(), [run("a", 2), run("b", 1)]);
+}
+
+#[tokio::test]
+async fn a_turn_whose_history_is_restored_under_it_fails_and_adds_nothing() {
+    let (live, backup) = (Scratch::new(), Scratch::new());
+    let store = live.open();
+    exchange(&store, "s", "before").await;
+    store.copy_to(&backup.path()).unwrap();
+    let turn = begin(&store, "s").await;
+    turn.push(Message::new(Role::Assistant, "call"));
+    turn.save().await.unwrap();
+    store.restore_from(&backup.open()).unwrap();
+    turn.push(Message::new(Role::Tool, "result"));
+    let error = turn.finish(TurnStatus::Completed, None, |_| Ok(())).await.unwrap_err();
+    assert!(error.to_string().contains("restore"), "{error}");
+    exchange(&store, "s", "on").await;
+    assert_eq!(texts(&store, "s"), ["before", "re: before", "on", "re: on"]);
+}
+
+#[tokio::test]
+async fn nothing_is_written_to_a_file_that_was_set_aside() {
+    let scratch = Scratch::new();
+    let gateway = scratch.open();
+    exchange(&gateway, "s", "old").await;
+    std::fs::rename(scratch.path(), scratch.path().with_extension("aside")).unwrap();
+    assert!(gateway.flush().await.is_err());
+    let new = scratch.open();
+    exchange(&gateway, "s", "new").await;
+    assert_eq!(texts(&new, "s"), ["new", "re: new"]);
 }

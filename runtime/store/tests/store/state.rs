@@ -1,8 +1,10 @@
 use demiurge_store::StateOp::{Append, Merge, Set};
-use demiurge_store::{Error, Result, STATE_VALUE_LIMIT, Scope, StateOp, Store, change_in, find_in};
+use demiurge_store::{Error, Result, Scope, StateOp, Store, change_in, find_in};
 use serde_json::{Map, Value, json};
 
 use crate::Scratch;
+
+const STATE_VALUE_LIMIT: usize = 1 << 20;
 
 fn core() -> Scope {
     Scope::Core("same".into())
@@ -10,7 +12,7 @@ fn core() -> Scope {
 
 fn change(store: &Store, op: StateOp, key: &str, value: Value) -> Result<Value> {
     let key = key.to_owned();
-    store.write_blocking(move |tx| tx.change_state(&core(), op, &key, value))
+    store.write_blocking(move |tx| tx.change_state(&core(), op, &key, value, Default::default()))
 }
 
 fn get(store: &Store, key: &str) -> Option<Value> {

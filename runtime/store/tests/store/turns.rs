@@ -168,9 +168,11 @@ async fn deleting_a_session_leaves_its_usage_and_its_neighbours() {
     turn.save().await.unwrap();
     assert!(!store.delete_session(&scratch.home(), "s").unwrap());
     let scope = || Scope::Session("s".into());
-    turn.finish(TurnStatus::Completed, None, move |tx| tx.change_state(&scope(), StateOp::Set, "k", 1.into()))
-        .await
-        .unwrap();
+    turn.finish(TurnStatus::Completed, None, move |tx| {
+        tx.change_state(&scope(), StateOp::Set, "k", 1.into(), Default::default())
+    })
+    .await
+    .unwrap();
 
     assert!(store.delete_session(&scratch.home(), "s").unwrap());
     store
