@@ -1,5 +1,6 @@
 //! How a turn's deliveries are printed, and the front end that only prints: that of `run` and of a piped chat.
 
+use std::io::IsTerminal;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use async_trait::async_trait;
 use demiurge_agent::{
     Approval, ApprovalRequest, Attachment, AttachmentContent, Delivery, DeliveryKind, FrontEnd, ToolActivity,
 };
+use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -46,11 +48,27 @@ impl Printer {
     }
 }
 
-/// Awaits `work`. Ctrl-C cancels it, and a second one stops waiting for it to wind up.
+/// Waits for SIGTERM, or for the terminal to close. Heeding these lets the commands that a turn started be stopped too.
+pub async fn told_to_end() {
+    match (signal(SignalKind::terminate()), signal(SignalKind::hangup())) {
+        // `nohup` asks for a hang-up to be ignored, and also takes the terminal off standard output.
+        (Ok(mut terminate), Ok(mut hangup)) => tokio::select! {
+            _ = terminate.recv() => {}
+            _ = hangup.recv(), if std::io::stdout().is_terminal() => {}
+        },
+        _ => std::future::pending().await,
+    }
+}
+
+/// Awaits `work`. Ctrl-C or SIGTERM cancels it, and a second one stops waiting for it to wind up.
 pub async fn cancel_on_interrupt<T>(cancel: &CancellationToken, work: impl Future<Output = T>) -> T {
     let cancel = cancel.clone();
     let _interrupts = AbortOnDropHandle::new(tokio::spawn(async move {
-        while tokio::signal::ctrl_c().await.is_ok() {
+        loop {
+            tokio::select! {
+                Ok(()) = tokio::signal::ctrl_c() => {}
+                () = told_to_end() => {}
+            }
             if cancel.is_cancelled() {
                 std::process::exit(1);
             }
@@ -79,7 +97,7 @@ impl FrontEnd for Printer {
     }
 
     fn tool_started(&self, call: &ToolActivity<'_>) {
-        self.progress.set(format!("{} {}", call.name, call.summary));
+        self.progress.set(call.summary);
     }
 
     fn tool_finished(&self, _call: &ToolActivity<'_>, _output: &str, _is_error: bool) {

@@ -9,6 +9,7 @@ use demiurge_ctx::{
 };
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
+use url::Url;
 
 use crate::case::{Answer, Exchange, Given, Speaker};
 use crate::record::{AgentCall, Effects, Request, Sent, SentFile, ToolCall};
@@ -46,7 +47,7 @@ impl Script {
 
     fn exchange(&self, request: &HttpRequest) -> Option<&Exchange> {
         let fitting = self.given.http.iter().enumerate().filter(|(_, exchange)| {
-            request.url.starts_with(&exchange.url)
+            normal(&request.url).starts_with(&normal(&exchange.url))
                 && exchange.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&request.method))
         });
         let mut answered = self.answered.lock();
@@ -54,6 +55,11 @@ impl Script {
         answered[index] = true;
         Some(exchange)
     }
+}
+
+/// One spelling for each address, since some clients write out the default port.
+fn normal(address: &str) -> String {
+    Url::parse(address).map_or_else(|_| address.to_owned(), String::from)
 }
 
 #[async_trait]
@@ -169,13 +175,13 @@ impl Host for Script {
     fn answer_http(&self, request: &HttpRequest) -> Option<Result<HttpResponse, HostError>> {
         self.effects.lock().requests.push(Request {
             method: request.method.clone(),
-            url: request.url.clone(),
+            url: normal(&request.url),
             headers: request.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.clone())).collect(),
             body: String::from_utf8_lossy(&request.body).into_owned(),
             json: serde_json::from_slice(&request.body).ok(),
         });
         let Some(exchange) = self.exchange(request) else {
-            let what = format!("{} {}", request.method, request.url);
+            let what = format!("{} {}", request.method, normal(&request.url));
             return (!self.is_online).then(|| Err(HostError::Failed(self.unscripted(what, "http"))));
         };
         let mut headers: Vec<_> = exchange.headers.clone().into_iter().collect();

@@ -52,7 +52,7 @@ impl FrontEnd for Relay {
     }
 
     fn tool_started(&self, call: &ToolActivity<'_>) {
-        self.send(Event::ToolStarted(format!("{} {}", call.name, call.summary)));
+        self.send(Event::ToolStarted(call.summary.to_owned()));
     }
 
     fn tool_finished(&self, call: &ToolActivity<'_>, output: &str, is_error: bool) {

@@ -14,19 +14,27 @@ pub enum Key {
     Line(String),
 }
 
-/// Gives the terminal its modes back when it is dropped.
+/// The terminal's modes as they were, which it gets back when this is dropped.
+pub struct Modes(Termios);
+
+impl Modes {
+    pub fn keep() -> io::Result<Self> {
+        Ok(Self(termios::tcgetattr(io::stdin())?))
+    }
+}
+
 pub struct Keyboard {
-    before: Termios,
+    _before: Modes,
 }
 
 impl Keyboard {
     pub fn take() -> io::Result<Self> {
-        let before = termios::tcgetattr(io::stdin())?;
+        let before = Modes::keep()?;
         // Not raw mode, in which a newline that is printed would no longer return the cursor.
-        let mut quiet = before.clone();
+        let mut quiet = before.0.clone();
         quiet.local_modes -= LocalModes::ICANON | LocalModes::ECHO | LocalModes::ISIG;
         termios::tcsetattr(io::stdin(), OptionalActions::Now, &quiet)?;
-        let keyboard = Self { before };
+        let keyboard = Self { _before: before };
         keyboard.resume()?;
         Ok(keyboard)
     }
@@ -59,9 +67,9 @@ impl Keyboard {
     }
 }
 
-impl Drop for Keyboard {
+impl Drop for Modes {
     fn drop(&mut self) {
         let _ = crossterm::execute!(io::stderr(), DisableBracketedPaste);
-        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.before);
+        let _ = termios::tcsetattr(io::stdin(), OptionalActions::Now, &self.0);
     }
 }

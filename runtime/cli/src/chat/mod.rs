@@ -19,11 +19,12 @@ use tokio_util::sync::CancellationToken;
 
 use self::editor::Editor;
 use self::events::{Event, Relay};
+use self::keyboard::Modes;
 use self::view::View;
 use crate::app::App;
 use crate::args::{SessionFlags, TurnFlags};
 use crate::error::{CommandError, CommandResult};
-use crate::transcript::{Printer, cancel_on_interrupt};
+use crate::transcript::{Printer, cancel_on_interrupt, told_to_end};
 
 struct Chat<'a> {
     app: &'a App,
@@ -72,9 +73,17 @@ pub async fn run(app: &App) -> CommandResult {
         typed: String::new(),
         runtime: runtime.clone(),
     };
-    let result = match chat.editor.clone() {
-        Some(editor) => chat.at_terminal(&editor).await,
-        None => chat.through_pipe().await,
+    // If the chat is ended from outside, the line editor has no chance to give the terminal its modes back.
+    let _modes = at_terminal.then(Modes::keep).transpose()?;
+    let conversation = async {
+        match chat.editor.clone() {
+            Some(editor) => chat.at_terminal(&editor).await,
+            None => chat.through_pipe().await,
+        }
+    };
+    let result = tokio::select! {
+        result = conversation => result,
+        () = told_to_end() => Err(CommandError::reported()),
     };
     runtime.shutdown().await;
     result

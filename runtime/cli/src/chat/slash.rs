@@ -1,16 +1,18 @@
 //! Slash commands: the few that only the terminal has, in front of those that it shares with the channels.
 
-use clap::ValueEnum;
+use clap::{Parser, ValueEnum};
 use demiurge_surface::config::BusyMode;
 
 use super::Chat;
-use crate::args::ToolDisplay;
+use crate::args::{Cli, ToolDisplay};
 use crate::error::{CommandError, CommandResult};
 use crate::transcript::{attachment, show_markdown};
 use crate::ui::{Table, Text};
 
 /// Each one's name, arguments and summary.
-const OWN: [(&str, &str, &str); 4] = [
+const OWN: [(&str, &str, &str); 6] = [
+    ("trace", "[TURN]", "Draw what the last turn did"),
+    ("doctor", "", "Look over the home and its settings"),
     ("attach", "FILE", "Send a file with the next message"),
     ("tool-display", "[quiet|summary|full]", "Show or set how much of a tool call is shown"),
     ("busy", "[interrupt|queue]", "Show or set what a message sent during a turn does"),
@@ -49,6 +51,11 @@ impl Chat<'_> {
             "exit" | "quit" => self.is_over = true,
             "stop" | "interrupt" => ui.line("No turn is running."),
             "help" => self.help(),
+            "trace" | "last" if rest.is_empty() || rest == "last" => {
+                self.run(&["trace", "--session", &self.session]).await?
+            }
+            "trace" => self.run(&["trace", "--", rest]).await?,
+            "doctor" => self.run(&["doctor"]).await?,
             "attach" if rest.is_empty() => return Err(CommandError::usage("write /attach FILE")),
             "attach" => {
                 let file = attachment(&demiurge_surface::expand_tilde(rest.trim_matches(['"', '\'']).as_ref()))?;
@@ -88,6 +95,14 @@ impl Chat<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Runs one of `demiurge`'s own commands, with the chat's home and core.
+    async fn run(&self, words: &[&str]) -> CommandResult {
+        match Cli::try_parse_from(["demiurge"].iter().chain(words))?.command {
+            Some(command) => command.run(self.app).await,
+            None => Ok(()),
+        }
     }
 
     fn help(&self) {

@@ -95,7 +95,11 @@ impl Chat<'_> {
             Text::new().styled(self.view.accent.bold(), "Demiurge").dim(concat!(" ", env!("CARGO_PKG_VERSION")));
         ui.paragraph(
             0,
-            title.dim(" · ").plain(&core.id).dim(" · ").plain(format_args!("{}/{}", status.provider, status.model)),
+            title
+                .dim(" · ")
+                .plain(&core.id)
+                .dim(" · ")
+                .plain(format_args!("{} from {}", status.model, status.provider)),
         );
         ui.line(Text::new().dim("Workspace ").dim(status.workspace.display()));
         ui.line(Text::new().dim("/help lists commands and keys."));

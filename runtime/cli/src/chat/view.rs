@@ -160,7 +160,7 @@ impl View {
         self.space(false);
         let columns = screen().0;
         let mark = if tool.is_error { Text::new().bad("✗ ") } else { Text::new().styled(self.accent, "● ") };
-        self.ui.line(mark.bold(&tool.name).plain(" ").plain(&tool.summary).shorten(columns));
+        self.ui.line(mark.bold(&tool.name).dim(" · ").plain(&tool.summary).shorten(columns));
         let output = tool.output.trim();
         let count = output.lines().count();
         let most = if self.tool_display == ToolDisplay::Full { MOST_OUTPUT_LINES } else { 1 };
@@ -170,7 +170,7 @@ impl View {
             self.ui.lines(shown.map(|line| line.shorten(columns)));
             self.ui.lines((count > most).then(|| Text::new().dim(format_args!("  … and {} more lines", count - most))));
         } else {
-            let more = if count > 1 { format!(" (+{} lines)", count - 1) } else { String::new() };
+            let more = if count > 1 { format!(" (+{} more)", count - 1) } else { String::new() };
             self.ui.lines(shown.map(|line| line.shorten(columns.saturating_sub(more.len())).dim(&more)));
         }
     }

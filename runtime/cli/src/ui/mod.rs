@@ -142,6 +142,7 @@ impl Ui {
 
     /// Ends a command: says why it failed, sees that `--json` gave a value, and returns the exit code.
     pub fn finish(&self, result: CommandResult) -> u8 {
+        progress::clear();
         let owes_json = self.is_json() && !*self.0.reported.lock();
         match &result {
             Ok(()) if owes_json => drop(self.report(&serde_json::json!({"ok": true}), |_| {})),

@@ -25,6 +25,11 @@ pub(super) fn suspended<T>(write: impl FnOnce() -> T) -> T {
     }
 }
 
+/// At the end of a command, when a task that is being abandoned may still hold an area.
+pub(super) fn clear() {
+    SHOWN.lock().iter().for_each(ProgressBar::finish_and_clear);
+}
+
 /// Shown until it is dropped, on a terminal only.
 #[must_use = "progress is shown only while this value lives"]
 pub struct Progress {

@@ -5,6 +5,7 @@ use std::fmt::{self, Display, Write};
 use std::ops::Range;
 
 use anstyle::{AnsiColor, Style};
+use textwrap::core::Word;
 use unicode_width::UnicodeWidthStr;
 
 pub const BOLD: Style = Style::new().bold();
@@ -138,6 +139,7 @@ impl Text {
         }
         let options = textwrap::Options::new(width.max(2))
             .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit)
+            .word_separator(textwrap::WordSeparator::Custom(words))
             .word_splitter(textwrap::WordSplitter::NoHyphenation);
         let mut cursor = 0;
         let lines = textwrap::wrap(&self.plain, options).into_iter().map(|line| {
@@ -189,6 +191,17 @@ impl Text {
     }
 }
 
+/// Unicode's places to break a line, but for those inside a path or a URL, which should stay in one piece to be copied.
+fn words(line: &str) -> Box<dyn Iterator<Item = Word<'_>> + '_> {
+    let (mut start, mut end) = (0, 0);
+    Box::new(textwrap::WordSeparator::UnicodeBreakProperties.find_words(line).filter_map(move |word| {
+        end += word.word.len() + word.whitespace.len();
+        let is_plain = |c: char| c.is_ascii_graphic();
+        let goes_on = line[..end].ends_with(is_plain) && line[end..].starts_with(is_plain);
+        (!goes_on).then(|| Word::from(&line[std::mem::replace(&mut start, end)..end]))
+    }))
+}
+
 impl Display for Text {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&self.plain)
@@ -217,6 +230,12 @@ mod tests {
         assert_eq!(lines.iter().map(Text::as_str).collect::<Vec<_>>(), ["one two", "你好世界", "再见"]);
         assert_eq!(lines[0], Text::new().plain("one ").bold("two"));
         assert_eq!(lines[2], Text::new().bold("再见"));
+    }
+
+    #[test]
+    fn a_path_is_not_broken_while_it_fits_a_line() {
+        let lines = Text::from("see agent/input/a-b.py").wrap(20);
+        assert_eq!(lines.iter().map(Text::as_str).collect::<Vec<_>>(), ["see", "agent/input/a-b.py"]);
     }
 
     #[test]

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use demiurge_surface::Component;
 use demiurge_trial::{CASES_FILE, CaseReport, Fix, Record, Stage, SuiteReport, Verdict};
 use serde::Serialize;
-use serde_json::Value;
 
 use crate::app::App;
 use crate::error::{CommandError, CommandResult};
 use crate::ui::{Table, Text, Ui};
+
+const WIDTH_IN_A_LOG: usize = 100;
 
 /// Run the cases kept beside slots and tools
 ///
@@ -127,23 +128,18 @@ fn show_case(ui: &Ui, case: &CaseReport) {
     }
     if !case.mismatches.is_empty() {
         let mut table = Table::new(["    FIELD", "EXPECTED", "ACTUAL"]);
-        for mismatch in &case.mismatches {
-            let (expected, actual) =
-                (Text::new().good(shown(&mismatch.expected)), Text::new().bad(shown(&mismatch.actual)));
+        // After an unexpected failure, every other difference follows from that one.
+        let crashed = case.actual.error.is_some() && case.mismatches[0].at == "status";
+        for mismatch in case.mismatches.iter().take(if crashed { 1 } else { usize::MAX }) {
+            let (expected, actual) = (Text::new().good(&mismatch.expected), Text::new().bad(&mismatch.actual));
             table.row([Text::from("    ").plain(&mismatch.at), expected, actual]);
         }
-        ui.table(&table);
+        ui.lines(table.lines(ui.width().or(Some(WIDTH_IN_A_LOG))));
     }
     if !case.actual.printed.is_empty() {
         ui.paragraph(4, Text::new().dim("printed: ").plain(case.actual.printed.trim_end()));
     }
     show_trouble(ui, 4, &case.actual);
-}
-
-/// As JSON, in which a stray space or newline can be seen, and which can be pasted into a case.
-fn shown(value: &Value) -> String {
-    let compact = value.to_string();
-    if compact.len() <= 60 { compact } else { format!("{value:#}") }
 }
 
 /// The traceback, and what went wrong that the traceback does not tell.

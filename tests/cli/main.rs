@@ -1,0 +1,11 @@
+//! The command line itself: its conventions, `run`, the chat, and the commands for trying slots.
+
+mod build;
+mod chat;
+mod conventions;
+mod reference;
+mod run;
+mod slot_run;
+mod slot_test;
+mod terminal;
+mod tutorial;
