@@ -5,7 +5,7 @@ use std::fmt::Write;
 use demiurge_providers::{Message, Model, Request};
 use demiurge_store::{Message as Stored, Summary, Usage};
 use demiurge_surface::Core;
-use demiurge_tools::text::bounded;
+use demiurge_tools::text::excerpt;
 
 use crate::history::tokens;
 use crate::spending::spent;
@@ -101,25 +101,33 @@ impl Runtime {
     }
 }
 
-/// The first turns that fit in `room` tokens, and how many those are. A turn too long by itself loses its middle.
+/// The first turns that fit in `room` tokens, and how many those are. A turn too long by itself is abridged.
 fn transcript(turns: &[&[Stored]], room: usize) -> (String, usize) {
     let mut whole = String::new();
     for (index, turn) in turns.iter().enumerate() {
-        let mut text = String::new();
-        for message in *turn {
-            match &message.tool_name {
-                Some(tool) => _ = writeln!(text, "result of {tool}: {}", bounded(&message.text, LONGEST_TOOL_TEXT)),
-                None if message.text.is_empty() => {}
-                None => _ = writeln!(text, "{}: {}", message.role.as_str(), message.text),
-            }
-            for call in &message.tool_calls {
-                _ = writeln!(text, "assistant called {}: {}", call.name, bounded(&call.arguments, LONGEST_TOOL_TEXT));
-            }
+        let text = written(turn, usize::MAX);
+        if tokens(whole.len() + text.len()) <= room {
+            whole.push_str(&text);
+        } else if index == 0 {
+            return (written(turn, room / turn.len()), 1);
+        } else {
+            return (whole, index);
         }
-        if tokens(whole.len() + text.len()) > room {
-            return if index == 0 { (bounded(&text, room).into_owned(), 1) } else { (whole, index) };
-        }
-        whole.push_str(&text);
     }
     (whole, turns.len())
+}
+
+fn written(turn: &[Stored], most_chars: usize) -> String {
+    let (mut text, most_of_a_tool) = (String::new(), most_chars.min(LONGEST_TOOL_TEXT));
+    for message in turn {
+        match &message.tool_name {
+            Some(tool) => _ = writeln!(text, "result of {tool}: {}", excerpt(&message.text, most_of_a_tool)),
+            None if message.text.is_empty() => {}
+            None => _ = writeln!(text, "{}: {}", message.role.as_str(), excerpt(&message.text, most_chars)),
+        }
+        for call in &message.tool_calls {
+            _ = writeln!(text, "assistant called {}: {}", call.name, excerpt(&call.arguments, most_of_a_tool));
+        }
+    }
+    text
 }

@@ -11,6 +11,8 @@ pub enum Error {
     #[error(transparent)]
     Zone(#[from] UnknownZone),
     #[error(transparent)]
+    Revisions(#[from] demiurge_revisions::Error),
+    #[error(transparent)]
     Store(#[from] demiurge_store::Error),
     #[error(transparent)]
     Provider(#[from] demiurge_providers::Error),

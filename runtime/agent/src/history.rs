@@ -14,11 +14,16 @@ const EARLIER_IMAGES: usize = 4;
 const IMAGE_TOKENS: usize = 1600;
 const MESSAGE_TOKENS: usize = 4;
 
-const NOT_KEPT: &str = "[This result was not kept. Call the tool again if you need it.]";
-
 /// A cautious estimate that needs no tokenizer: a Chinese character is three bytes, and an English token about four.
+const BYTES_PER_TOKEN: usize = 3;
+/// The bytes below which a result would be of no use to the model.
+const SHORTEST_RESULT: usize = 1000;
+
+const NOT_KEPT: &str = "[This result was not kept. Call the tool again if you need it.]";
+const CUT: &str = "\n[The rest was cut to fit the context. Ask for less at a time.]";
+
 pub(crate) fn tokens(bytes: usize) -> usize {
-    bytes.div_ceil(3)
+    bytes.div_ceil(BYTES_PER_TOKEN)
 }
 
 pub(crate) fn request_tokens(request: &Request<'_>) -> usize {
@@ -56,7 +61,12 @@ impl Window {
                 turns += 1;
             }
             let calls: usize = message.tool_calls.iter().map(|call| call.arguments.len()).sum();
-            if turns > most_turns { usize::MAX } else { MESSAGE_TOKENS + tokens(message.text.len() + calls) }
+            match turns {
+                _ if turns > most_turns => usize::MAX,
+                // `fit` can make room in the latest turn by leaving out its results.
+                1 if message.role == Role::Tool => MESSAGE_TOKENS,
+                _ => MESSAGE_TOKENS + tokens(message.text.len() + calls),
+            }
         })?;
         let mut stored = tail.messages;
         if tail.truncated {
@@ -89,26 +99,50 @@ impl Window {
         self.messages.iter().map(cost).sum()
     }
 
-    /// Leaves out the oldest turns, and then this turn's oldest tool results, until the rest fits or only the user's
-    /// message and the last step are whole. Says whether anything went.
+    /// Gives up what matters least until the rest fits, and says whether anything went. The turn before this one
+    /// goes last among the earlier ones, and only after its tool results, since "go on" means nothing without it.
     pub fn fit(&mut self, budget: usize) -> bool {
         let before = self.tokens();
-        let mut size = before;
-        while size > budget && !self.earlier.is_empty() {
-            size -= self.messages.drain(..self.earlier.remove(0)).map(|message| cost(&message)).sum::<usize>();
+        let mut excess = before.saturating_sub(budget);
+        if excess == 0 {
+            return false;
         }
+        self.drop_turns(1, &mut excess);
+        self.drop_results(self.earlier.iter().sum(), &mut excess);
+        self.drop_turns(0, &mut excess);
         let last_step = self.messages.iter().rposition(|message| matches!(message, Message::Assistant { .. }));
-        for message in &mut self.messages[..last_step.unwrap_or(0)] {
-            if let Message::Tool { text, .. } = message
-                && size > budget
-                && text.len() > NOT_KEPT.len()
-            {
-                size -= tokens(text.len()) - tokens(NOT_KEPT.len());
+        self.drop_results(last_step.unwrap_or(0), &mut excess);
+        self.shorten_results(excess);
+        self.cut = true;
+        self.tokens() < before
+    }
+
+    fn drop_turns(&mut self, keep: usize, excess: &mut usize) {
+        while *excess > 0 && self.earlier.len() > keep {
+            let freed = self.messages.drain(..self.earlier.remove(0)).map(|message| cost(&message)).sum();
+            *excess = excess.saturating_sub(freed);
+        }
+    }
+
+    /// Among the first `count` messages, oldest first.
+    fn drop_results(&mut self, count: usize, excess: &mut usize) {
+        for text in results(&mut self.messages[..count]).filter(|text| text.len() > NOT_KEPT.len()) {
+            if *excess > 0 {
+                *excess = excess.saturating_sub(tokens(text.len()) - tokens(NOT_KEPT.len()));
                 *text = NOT_KEPT.into();
             }
         }
-        self.cut |= size < before;
-        size < before
+    }
+
+    /// Cuts the results that are left to an equal share of the room that there is for them.
+    fn shorten_results(&mut self, excess: usize) {
+        let long: Vec<_> = results(&mut self.messages).filter(|text| text.len() > SHORTEST_RESULT).collect();
+        let room = long.iter().map(|text| text.len()).sum::<usize>().saturating_sub(excess * BYTES_PER_TOKEN);
+        let Some(share) = room.checked_div(long.len()).filter(|_| excess > 0) else { return };
+        for text in long.into_iter().filter(|text| text.len() > share) {
+            text.truncate(text.floor_char_boundary(share.max(SHORTEST_RESULT) - CUT.len()));
+            text.push_str(CUT);
+        }
     }
 
     /// Says whether there were any.
@@ -121,6 +155,10 @@ impl Window {
         }
         found
     }
+}
+
+fn results(messages: &mut [Message]) -> impl Iterator<Item = &mut String> {
+    messages.iter_mut().filter_map(|message| if let Message::Tool { text, .. } = message { Some(text) } else { None })
 }
 
 /// Where to start a history that was cut. Moving the start by one turn each time would change every request from its

@@ -9,6 +9,7 @@ use demiurge_egress::{Egress, Secrets};
 use demiurge_providers::{Overrides, Providers};
 use demiurge_store::Store;
 use demiurge_surface::{Config, Core, Env, Home, Workspace, Zone};
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 
 use crate::cores::Cores;
@@ -87,8 +88,8 @@ impl Runtime {
     }
 
     /// Runs one turn to its end, parallel slots included. A failure is in the report.
-    pub async fn turn(&self, request: TurnRequest, front: Arc<dyn FrontEnd>) -> TurnReport {
-        Box::pin(turn::run(self.clone(), request, front, None)).await.report
+    pub fn turn(&self, request: TurnRequest, front: Arc<dyn FrontEnd>) -> BoxFuture<'_, TurnReport> {
+        Box::pin(async move { turn::run(self.clone(), request, front, None).await.report })
     }
 
     /// The core of this id, or the default one, as it now is on disk. After an edit that breaks it, this goes on

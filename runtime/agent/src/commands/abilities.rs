@@ -17,10 +17,9 @@ pub(super) async fn tools(call: Invocation<'_>) -> Outcome {
         let gist = tool.description.split(". ").next().unwrap_or_default();
         format!("- `{}`{approval}: {}", tool.name, inline(gist.trim_end_matches('.'), 100))
     };
-    let core = &call.at.core;
-    let mut lines: Vec<String> = call.runtime.0.cores.derived(core).catalog.listing().into_iter().map(line).collect();
-    let servers = core.mcp_servers.iter().filter(|server| server.manifest.enabled);
-    lines.extend(servers.map(|server| format!("- The tools of the MCP server `{}`, once it is connected", server.id)));
+    let (catalog, unconnected) = call.runtime.known_tools(&call.at.core)?;
+    let mut lines: Vec<String> = catalog.listing().into_iter().map(line).collect();
+    lines.extend(unconnected.iter().map(|id| format!("- The tools of the MCP server `{id}`, once a turn connects it")));
     Ok(if lines.is_empty() { "This core has no tools.".into() } else { lines.join("\n").into() })
 }
 

@@ -14,6 +14,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
+use crate::evolve::commands as evolve;
 use crate::{Error, FrontEnd, Runtime, Sender};
 
 /// Where a command is typed.
@@ -83,6 +84,9 @@ pub static COMMANDS: &[Command] = &[
     command!("skills", " [CATEGORY]", "List the skills", abilities::skills),
     command!("skill", " NAME", "Show a skill", abilities::skill),
     command!("tasks", " [ID|cancel ID]", "List, show or cancel background tasks", tasks::tasks),
+    command!("evolve", " GOAL|review|promote|discard", "Have the evolver change the core", evolve::evolve, operator_only: true),
+    command!("versions", "", "List the core's revisions", evolve::versions, operator_only: true),
+    command!("rollback", " [REVISION]", "Go back to an earlier revision", evolve::rollback, operator_only: true),
 ];
 
 /// Other names that the commands have had.
@@ -131,13 +135,13 @@ async fn help(call: Invocation<'_>) -> Outcome {
     Ok(text.trim_end().into())
 }
 
-/// One short line of somebody's text, in which Markdown finds no markup.
-fn inline(text: &str, most_chars: usize) -> String {
+/// One short line of somebody's text, in which Markdown finds no markup. A code span does that where backslashes
+/// would show on a channel that takes the reply as plain text.
+pub(crate) fn inline(text: &str, most_chars: usize) -> String {
     let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    let mut escaped = String::new();
-    for c in demiurge_tools::text::excerpt(&words, most_chars).chars() {
-        escaped.extend("\\`*_[]<>~|".contains(c).then_some('\\'));
-        escaped.push(c);
-    }
-    escaped
+    let line = demiurge_tools::text::excerpt(&words, most_chars);
+    let inside_word =
+        |at: usize| line[..at].ends_with(char::is_alphanumeric) && line[at + 1..].starts_with(char::is_alphanumeric);
+    let is_markup = |(at, c): (usize, char)| "\\`*[<~".contains(c) || (c == '_' && !inside_word(at));
+    if line.char_indices().any(is_markup) { format!("`{}`", line.replace('`', "'")) } else { line.into_owned() }
 }

@@ -35,7 +35,7 @@ impl Callable for Arc<dyn Tool> {
 }
 
 fn builtin(name: &str) -> Option<Arc<dyn Callable>> {
-    Some(Arc::new(demiurge_tools::builtin(name)?))
+    crate::evolve::tool(name).or_else(|| Some(Arc::new(demiurge_tools::builtin(name)?)))
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

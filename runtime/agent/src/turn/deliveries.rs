@@ -25,8 +25,10 @@ pub(super) struct Deliveries {
 #[derive(Default)]
 struct Queue {
     sent: Vec<(Delivery, Keeping)>,
-    /// How many of `sent` a commit has taken up.
+    /// How many of `sent` a commit has taken up, and how many have been shown. A caller that is dropped between
+    /// the two leaves the rest to the next.
     taken: usize,
+    shown: usize,
     flush_is_due: bool,
     /// Until the input phase has succeeded, what it sends stays out of the history.
     history_is_open: bool,
@@ -45,18 +47,18 @@ impl Enqueue {
 
 impl Deliveries {
     pub fn visible(&self) -> Vec<Delivery> {
-        visible(&self.queue.lock().sent)
+        visible(&self.queue.lock().sent).collect()
     }
 
     pub fn take(&self) -> Vec<(Delivery, Keeping)> {
         let mut queue = self.queue.lock();
-        queue.taken = 0;
+        (queue.taken, queue.shown) = (0, 0);
         std::mem::take(&mut queue.sent)
     }
 }
 
-fn visible(sent: &[(Delivery, Keeping)]) -> Vec<Delivery> {
-    sent.iter().filter(|(_, keeping)| keeping.visible).map(|(delivery, _)| delivery.clone()).collect()
+fn visible(sent: &[(Delivery, Keeping)]) -> impl Iterator<Item = Delivery> {
+    sent.iter().filter(|(_, keeping)| keeping.visible).map(|(delivery, _)| delivery.clone())
 }
 
 impl Turn {
@@ -139,24 +141,32 @@ impl Turn {
         F: Future<Output = demiurge_store::Result<()>>,
     {
         let _showing = self.deliveries.showing.lock().await;
-        let (start, batch) = {
+        let (messages, has_message) = {
             let mut queue = self.deliveries.queue.lock();
-            let start = queue.taken;
+            let is_message = |delivery: &Delivery| delivery.kind == DeliveryKind::Message;
+            let has_message = queue.sent[queue.shown..].iter().any(|(delivery, _)| is_message(delivery));
+            let messages = visible(&queue.sent[queue.taken..]).filter(is_message);
+            let messages = self.mailbox.clone().map(|mailbox| (mailbox, messages.collect()));
             (queue.taken, queue.flush_is_due) = (queue.sent.len(), false);
-            (start, visible(&queue.sent[start..]))
+            (messages, has_message)
         };
-        let messages = || batch.iter().filter(|delivery| delivery.kind == DeliveryKind::Message);
-        let enqueue = Enqueue(self.mailbox.clone().map(|mailbox| (mailbox, messages().cloned().collect())));
-        if let Err(error) = commit(enqueue, messages().next().is_some()).await {
-            let mut queue = self.deliveries.queue.lock();
-            queue.sent.truncate(start);
-            queue.taken = queue.sent.len();
-            return Err(error.into());
+        let committed = commit(Enqueue(messages), has_message).await;
+        loop {
+            let (delivery, is_visible) = {
+                let queue = &mut *self.deliveries.queue.lock();
+                if committed.is_err() {
+                    queue.sent.truncate(queue.shown);
+                    queue.taken = queue.shown;
+                }
+                let Some((delivery, keeping)) = queue.sent[..queue.taken].get(queue.shown) else { break };
+                queue.shown += 1;
+                (delivery.clone(), keeping.visible)
+            };
+            if is_visible {
+                self.front.deliver(&delivery).await;
+            }
         }
-        for delivery in &batch {
-            self.front.deliver(delivery).await;
-        }
-        Ok(())
+        Ok(committed?)
     }
 
     fn record_artifact(&self, file: &demiurge_ctx::Artifact) -> Artifact {

@@ -1,7 +1,7 @@
 //! The three phases in which slots run, their lanes, and what a slot's failure does.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use demiurge_ctx::{Call, Outcome, Role, Section, Status};
 use demiurge_grants::{Lane, Name, Phase};
@@ -17,6 +17,10 @@ use super::{GuestHost, Turn, attachments};
 use crate::history::pictures;
 use crate::{Error, SlotReport};
 
+/// On a channel, a sender's next message cancels the turn. The one before it is still part of the conversation, but
+/// reaches the history only through the input slots, so each has this long to finish.
+const INPUT_GRACE: Duration = Duration::from_secs(5);
+
 /// Parallel slots that are under way. Dropping the set stops them.
 pub(super) type Background = JoinSet<Result<(), Error>>;
 
@@ -30,8 +34,7 @@ impl Turn {
             None => {
                 let mut fragments = Vec::new();
                 for slot in &self.core.pipeline(Phase::Bootstrap).serial {
-                    let added = self.slot(slot, Phase::Bootstrap, Lane::Serial).await;
-                    fragments.extend(added.inspect_err(|error| self.keep_unread_message(error))?);
+                    fragments.extend(self.slot(slot, Phase::Bootstrap, Lane::Serial).await?);
                 }
                 let text = paragraphs(fragments.iter().map(|fragment| fragment.text.as_str()));
                 self.record.set_bootstrap(text.clone());
@@ -44,7 +47,7 @@ impl Turn {
 
     /// Runs the input slots, stores the user's message, and returns it as the model is to see it.
     pub(super) async fn input(self: &Arc<Self>, background: &mut Background) -> Result<Message, Error> {
-        self.lanes(&self.input, Phase::Input, background).await.inspect_err(|error| self.keep_unread_message(error))?;
+        self.lanes(&self.input, Phase::Input, background).await?;
         {
             let mut progress = self.progress.lock();
             if progress.prompt.user_message().0.is_empty() {
@@ -62,32 +65,16 @@ impl Turn {
         }
         let (text, kept) = self.progress.lock().prompt.user_message();
         self.open_history();
-        self.keep_user_message(kept);
+        if !kept.is_empty() {
+            let message = Stored::new(demiurge_store::Role::User, kept);
+            self.record.push(Stored { attachments: self.attachments.clone(), ..message });
+        }
         Ok(Message::User { text, images: pictures(&self.attachments, self.runtime.home().root()) })
     }
 
     pub(super) async fn output(self: &Arc<Self>, response: String, background: &mut Background) -> Result<(), Error> {
         self.progress.lock().response = response.into();
         self.lanes(&self.output, Phase::Output, background).await
-    }
-
-    fn keep_user_message(&self, text: String) {
-        if !text.trim().is_empty() {
-            let message = Stored::new(demiurge_store::Role::User, text);
-            self.record.push(Stored { attachments: self.attachments.clone(), ..message });
-        }
-    }
-
-    /// A message whose turn the next message cancelled is still part of the conversation. It is not kept if a slot
-    /// that had yet to see it might have redacted or refused it.
-    fn keep_unread_message(&self, error: &Error) {
-        let screened =
-            self.is_rewritten() || self.input.serial.iter().any(|slot| slot.fails_hard() && slot.id != "base_input");
-        let plain = self.input.serial.iter().any(|slot| slot.id == "base_input");
-        if matches!(error, Error::Cancelled) && plain && !screened {
-            let text = self.progress.lock().prompt.text.trim().to_owned();
-            self.keep_user_message(text);
-        }
     }
 
     /// Whether an input slot may replace the user's text.
@@ -187,7 +174,13 @@ impl Turn {
         let component = host.component();
         let call =
             Call { core: &self.core, component, role, scene: &self.scene, text: &text, response: &response, arguments };
-        let outcome = self.unless_cancelled(Box::pin(self.runtime.runner().call(call, host.clone()))).await?;
+        let mut running = Box::pin(self.runtime.runner().call(call, host.clone()));
+        let outcome = match (self.unless_cancelled(&mut running).await, role) {
+            (Err(cancelled), Role::Slot(Phase::Bootstrap | Phase::Input, _)) if self.mailbox.is_some() => {
+                tokio::time::timeout(INPUT_GRACE, running).await.map_err(|_| cancelled)?
+            }
+            (outcome, _) => outcome?,
+        };
         for denial in &outcome.unseen_denials {
             self.front.warn(&format!("{}: {denial}", component.path));
         }

@@ -7,6 +7,8 @@ use demiurge_surface::Skill;
 
 /// A shorter text turns up inside other words by chance, so a rewrite replaces it only where it stands alone.
 const SHORTEST_QUOTED: usize = 8;
+/// Further copies of a rewritten text are only removed, so that a slot cannot multiply its way past its limit.
+const MOST_COPIES: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Prompt {
@@ -46,11 +48,12 @@ impl Prompt {
     pub(super) fn rewrite(&mut self, text: String) {
         let old = std::mem::replace(&mut self.text, text.into());
         let (old, new) = (old.trim(), self.text.trim());
-        for fragment in self.system.iter_mut().chain(self.user.iter_mut().map(|(fragment, _)| fragment)) {
-            if fragment.trim() == old {
-                new.clone_into(fragment);
-            } else if old.len() >= SHORTEST_QUOTED {
-                *fragment = fragment.replacen(old, new, 4);
+        let mut copies = 0..MOST_COPIES;
+        for fragment in self.user.iter_mut().map(|(fragment, _)| fragment).chain(&mut self.system) {
+            if !old.is_empty() && (old.len() >= SHORTEST_QUOTED || fragment.trim() == old) {
+                let mut pieces = fragment.split(old);
+                let first = pieces.next().unwrap_or_default().to_owned();
+                *fragment = pieces.fold(first, |text, piece| text + copies.next().map_or("", |_| new) + piece);
             }
         }
     }

@@ -11,6 +11,7 @@ use demiurge_tools::ToolResult;
 use super::Turn;
 use super::prompt::paragraphs;
 use crate::Error;
+use crate::error::suggestion;
 use crate::gate::{Answer, Arguments, Asker, Catalog, tool_output};
 use crate::history::{Window, request_tokens};
 use crate::spending::spent;
@@ -53,6 +54,7 @@ impl Turn {
 
     async fn exchange(self: &Arc<Self>, message: Message) -> Result<Exchange, Error> {
         let catalog = self.catalog().await?;
+        self.check_approved_tools(&catalog);
         let summary = self.runtime.store().read(|view| view.summary(&self.scene.session_id))?;
         let recalled = summary.as_ref().map(|summary| crate::compact::for_prompt(&summary.text)).unwrap_or_default();
         let (system, turn_system) = {
@@ -75,6 +77,15 @@ impl Turn {
             self.note(format!("the oldest turns were left out to fit the budget; {sent} messages were sent"));
         }
         Ok(exchange)
+    }
+
+    /// A misspelt name would otherwise show only as a refusal of the tool that was meant.
+    fn check_approved_tools(&self, catalog: &Catalog) {
+        let is_unknown = |name: &&String| catalog.get(name).is_none() && !name.starts_with("mcp.connect:");
+        for name in self.approved_tools.iter().filter(is_unknown).filter(|_| self.lineage.is_none()) {
+            let hint = suggestion(name, catalog.entries().map(|entry| entry.name()));
+            self.runtime.warn_once(&*self.front, format!("`{name}` is approved, but this core has no such tool{hint}"));
+        }
     }
 
     fn request<'a>(&'a self, exchange: &'a Exchange) -> Request<'a> {

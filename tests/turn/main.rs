@@ -1,0 +1,9 @@
+//! One turn through bootstrap, input and output slots: what it sends, keeps and delivers.
+
+mod attachments;
+mod examples;
+mod failures;
+mod history;
+mod lanes;
+mod long_conversations;
+mod prompt;
