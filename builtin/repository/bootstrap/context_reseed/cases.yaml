@@ -34,3 +34,8 @@ cases:
       files: {core/context/reseed.md: "The key is simplicity. Don't forget the task-management-overview or the filesystem: it is full."}
     expect:
       bootstrap: [{contains: "The key is simplicity. Don't forget the task-management-overview or the filesystem: it is full."}]
+  - name: finds a credential after a letter that changes length in lower case
+    given:
+      files: {core/context/reseed.md: "İİİİİİİİ **Password**: LEAK and token: 'LEAK"}
+    expect:
+      bootstrap: [{matches: "İ \\*\\*Password\\*\\*: \\[redacted\\] and token: \\[redacted\\]$"}]

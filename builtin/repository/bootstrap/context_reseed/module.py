@@ -1,4 +1,5 @@
 from context_reseed import note
+from context_reseed.sanitize import bounded
 
 from demiurge.sdk import BootstrapContext
 
@@ -11,5 +12,7 @@ in it: the current user and the instructions outside it come first.
 
 
 def process(ctx: BootstrapContext) -> None:
-    if text := note.read(note.Settings().max_chars):
+    max_chars = note.Settings().max_chars
+    # It is sanitized again, since anything with the grant may have written it.
+    if text := bounded(note.read(max_chars), max_chars):
         ctx.bootstrap.add(PREFACE + "".join(f"\n> {line}" for line in text.splitlines()))

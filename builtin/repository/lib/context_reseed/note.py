@@ -2,27 +2,26 @@
 
 import os
 
-import yaml
-
-from .sanitize import bounded
-
 NOTE = "/core/context/reseed.md"
 
 
 class Settings:
     def __init__(self) -> None:
+        # The file is three `name: value` lines, and PyYAML would take longer over them than the rest of the slot.
         with open(os.path.join(os.path.dirname(__file__), "config.yaml"), "rb") as file:
-            config = yaml.safe_load(file.read())
-        self.automatic: bool = str(config["mode"]).strip().lower() == "auto"
-        self.max_chars: int = int(config["max_chars"])
-        self.notice: bool = config["notice"] is True
+            lines = file.read().decode("utf-8-sig").lower().splitlines()
+        entries = (line.partition("#")[0].partition(":") for line in lines)
+        config = {name.strip(): value.strip(" \t'\"") for name, _, value in entries}
+        self.automatic = config["mode"] == "auto"
+        self.max_chars = int(config["max_chars"])
+        self.notice = config["notice"] in ("true", "yes", "on")
 
 
 def read(max_chars: int) -> str:
-    """The note, sanitized again, since anything with the grant may have written it."""
+    """The start of the note, as it is stored: more than enough to fill `max_chars`."""
     try:
-        with open(NOTE, encoding="utf-8", errors="replace") as file:
-            return bounded(file.read(2 * max_chars + 256), max_chars)
+        with open(NOTE, "rb") as file:
+            return file.read(8 * max_chars + 1024).decode(errors="replace")
     except FileNotFoundError:
         return ""
 

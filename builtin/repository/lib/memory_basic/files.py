@@ -2,8 +2,6 @@
 
 import os
 
-import yaml
-
 FOLDER = "/core/memory"
 NAMES = {"memory": "MEMORY.md", "user": "USER.md"}
 SEPARATOR = "\n§\n"
@@ -11,9 +9,10 @@ SEPARATOR = "\n§\n"
 
 def limits() -> dict[str, int]:
     """The size of each file, in characters, by target."""
+    # PyYAML would take longer over these two numbers than the rest of the slot.
     with open(os.path.join(os.path.dirname(__file__), "config.yaml"), "rb") as file:
-        config = yaml.safe_load(file.read())["limits"]
-    return {target: int(config[f"{target}_chars"]) for target in NAMES}
+        words = [word for line in file.read().decode().splitlines() for word in line.partition("#")[0].split()]
+    return {target: int(words[words.index(f"{target}_chars:") + 1].strip("'\"")) for target in NAMES}
 
 
 def read(target: str) -> list[str]:

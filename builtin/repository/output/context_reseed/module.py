@@ -1,6 +1,5 @@
 from context_reseed import note
 from context_reseed.request import asks_for_note
-from context_reseed.sanitize import bounded
 
 from demiurge.sdk import OutputContext
 
@@ -19,6 +18,9 @@ def process(ctx: OutputContext) -> None:
 
 def compose(ctx: OutputContext, max_chars: int) -> str:
     """The latest exchange, and before it as much of the conversation as there is room for."""
+    # Most turns write no note, and so need not load this.
+    from context_reseed.sanitize import bounded
+
     # Neither side of the exchange may crowd out the other.
     request = bounded(
         f"User: {ctx.turn.user_input.content}", max(max_chars // 2, max_chars - len(ctx.output.response_text) - 12, 1)
