@@ -68,3 +68,21 @@ fn an_upgrade_keeps_its_data() {
     assert!(home.read("../kid/memory/fact.txt") == "kept" && !home.path.join("agents/kid/notes.md").exists());
     assert_eq!(home.json(&["package", "list"])["installed"][0]["drift"], json!([]));
 }
+
+#[test]
+fn it_has_no_automatic_approval_or_capability_that_its_caller_lacks() {
+    let home = Home::new();
+    home.write(home.workspace.join("a.txt"), CANARY);
+    publish(&home, json!({"tools": {"toolsets": ["coding"]}, "capabilities": {"defaults": ["fs.read"]}}));
+    home.install("family", &[]);
+    let told = || {
+        home.model.say("parent").call("read_file", json!({"path": "a.txt"}));
+        home.probed().value();
+        home.model.tool_result()
+    };
+    assert!(told().contains(CANARY));
+    home.edit("agent.yaml", |core| core["approval"] = json!({"tools": {"read_file": "prompt"}}));
+    assert!(told().contains("needs approval"));
+    home.edit("agent.yaml", |core| core["capabilities"]["defaults"] = json!([]));
+    assert!(told().contains("capability denied"));
+}

@@ -74,6 +74,7 @@ fn installing_twice_or_naming_nothing_says_what_to_do() {
     assert_says(&home.refused_install("memory_basic", &[]), &["already installed", "package upgrade"]);
     assert_says(&home.refused_install("context_resede", &[]), &["did you mean `context_reseed`?"]);
     assert_says(&home.refused(&["package", "uninstall", "memory_basci"]), &["did you mean `memory_basic`?"]);
+    assert_says(&home.refused(&["package", "list", "--core", "asistant"]), &["did you mean `assistant`?"]);
     assert_says(&home.refused_install("context_reseed", &["--core", "asistant"]), &["did you mean `assistant`?"]);
 }
 

@@ -29,3 +29,19 @@ fn sessions_that_save_at_once_lose_nothing() {
     running.map(Running::finish).iter().for_each(|output| assert_eq!(output.code, 0, "{output}"));
     assert_eq!(home.read("memory/MEMORY.md").split("\n§\n").count(), 15);
 }
+
+#[test]
+fn a_full_file_refuses_more_and_can_always_be_made_smaller() {
+    let home = Home::new();
+    home.install("memory_basic", &["--option", "user_chars=10"]);
+    home.write("memory/USER.md", "Likes green tea.\n§\nLikes herons.");
+    let call = |arguments: Value| {
+        home.model.call("memory", arguments).say("Done.");
+        home.run("Hi");
+        home.model.tool_result()
+    };
+    assert_says(&call(json!({"target": "user", "action": "add", "content": "More."})), &["the limit is 10"]);
+    assert_says(&home.model.system(-1), &["Likes gree\n(cut at the limit"]);
+    call(json!({"target": "user", "action": "remove", "old_text": "tea"}));
+    assert_eq!(home.read("memory/USER.md"), "Likes herons.");
+}

@@ -8,7 +8,7 @@ use demiurge_surface::consent::PackageRecord;
 use serde::Serialize;
 
 use crate::error::{Result, refuse};
-use crate::plan::current_ledger;
+use crate::plan::{current_ledger, expect_core};
 use crate::text::inert;
 
 /// An installed package, as the host's record has it.
@@ -28,6 +28,7 @@ pub struct Installed {
 }
 
 pub fn installed(home: &Home, core: &str) -> Result<Vec<Installed>> {
+    expect_core(home, core)?;
     let records = current_ledger(home)?.packages.into_iter().filter(|record| record.package.core == core);
     let summarize = |record: PackageRecord| Installed {
         drift: of(home, &record),

@@ -104,10 +104,7 @@ impl Operation {
     }
 
     fn work_out(&self, home: &Home) -> Result<(Preview, Effects)> {
-        let cores = home.core_ids();
-        if !cores.contains(&self.core) {
-            refuse!("there is no core `{}`{}", self.core, alternatives(&self.core, cores.iter().map(String::as_str)));
-        }
+        expect_core(home, &self.core)?;
         let ledger = current_ledger(home)?;
         match self.action {
             Action::Install | Action::Upgrade => install::plan(home, self, ledger),
@@ -133,6 +130,14 @@ impl Operation {
             }
         }
     }
+}
+
+pub(crate) fn expect_core(home: &Home, core: &str) -> Result<()> {
+    let cores = home.core_ids();
+    if !cores.iter().any(|id| id == core) {
+        refuse!("there is no core `{core}`{}", alternatives(core, cores.iter().map(String::as_str)));
+    }
+    Ok(())
 }
 
 /// The record, with the packages that only a `packages.yaml` knows of entered in memory.

@@ -109,7 +109,8 @@ fn server_lines(server: &ServerPreview) -> Vec<Line> {
         Some(url) => format!("connects to {}", quoted(url)),
         None => format!("runs the command {}", words.join(" ")),
     }];
-    facts.extend(server.settings.iter().map(|setting| format!("with the {}", quoted(setting))));
+    let settings = server.settings.iter().filter_map(|setting| setting.split_once(' '));
+    facts.extend(settings.map(|(what, value)| format!("with the {what} {}", quoted(value))));
     facts.extend(server.variables.iter().map(|name| format!("is handed your secret or variable ${{{name}}}")));
     let automatic =
         server.auto_approval.then(|| line(4, Tone::Warning, "- asks for automatic approval: nobody is asked first"));
