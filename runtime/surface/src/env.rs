@@ -33,11 +33,6 @@ impl Env {
             .find(|v| !v.is_empty())
     }
 
-    /// The variables that `.env` sets, whether or not the process overrides them.
-    pub fn in_file(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.file.iter().map(|(name, value)| (name.as_str(), value.as_str()))
-    }
-
     /// Sets one variable in the file at `path`, creating it if need be and keeping its other lines.
     pub fn store(path: &Path, name: &str, value: &str) -> Result<(), Fault> {
         if !is_name(name) {

@@ -68,10 +68,6 @@ impl Home {
         self.root.join("runtime")
     }
 
-    pub fn logs_dir(&self) -> PathBuf {
-        self.root.join("logs")
-    }
-
     /// The workspace when nothing chooses another.
     pub fn workspace_dir(&self) -> PathBuf {
         self.root.join("workspace")

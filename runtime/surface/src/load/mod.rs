@@ -82,11 +82,6 @@ impl<'a> Loader<'a> {
         Report { cores: ids.to_vec(), faults: Faults::in_order(faults).0, warnings: Faults::in_order(warnings).0 }
     }
 
-    /// Checks every core of the tree.
-    pub fn check_all(&self) -> Report {
-        self.check(&self.core_ids())
-    }
-
     /// As much of the core as can be read, with the faults that keep it from running.
     fn read(&self, id: &str) -> Result<(Core, Vec<Fault>), Faults> {
         let root = self.find(id)?;

@@ -121,7 +121,7 @@ proptest! {
         std::fs::write(&path, other).unwrap();
         let was_readable = Env::load(&path).is_ok();
         Env::store(&path, "STORED", &value).unwrap();
-        let stored = Env::load(&path).ok().map(|env| env.in_file().any(|pair| pair == ("STORED", &value)));
+        let stored = Env::load(&path).ok().map(|env| env.get("STORED").unwrap_or_default() == value);
         prop_assert_eq!(stored, was_readable.then_some(true));
     }
 
