@@ -1,0 +1,52 @@
+//! The derived components and the compiler, with no turn around them.
+
+use std::sync::Arc;
+
+use demiurge_sandbox::wit::types::Role;
+use demiurge_sandbox::{Ending, Interface, Interfaces, Job, Program, Sandbox, Start};
+
+fn sandbox(instances: usize) -> Sandbox {
+    Sandbox::new(concat!(env!("CARGO_TARGET_TMPDIR"), "/cache").into(), instances, 3)
+}
+
+async fn run_tool(sandbox: &Sandbox, source: &str) -> Ending {
+    let code = sandbox.compile("/core/tool.py", source.into()).await.unwrap();
+    let start = Start { file: "/core/tool.py", code: &code, module: "tool", function: "execute" };
+    let program = Arc::new(Program::new(start, Vec::new(), Default::default()));
+    sandbox.run(Job::default(), program, Role::Tool, "tool".into(), Some("{}".into())).await.unwrap().ending
+}
+
+#[tokio::test]
+async fn a_component_imports_what_it_is_granted_and_never_sockets() {
+    let sandbox = sandbox(8);
+    let bare = sandbox.imports(Interfaces::default()).await.unwrap();
+    let full = sandbox.imports(Interface::ALL.iter().copied().collect()).await.unwrap();
+    let added: Vec<&String> = full.iter().filter(|name| !bare.contains(name)).collect();
+    let mut expected: Vec<String> =
+        Interface::ALL.iter().map(|one| format!("demiurge:ctx/{}@1.0.0", one.name())).collect();
+    expected.sort();
+    assert_eq!(added, expected.iter().collect::<Vec<_>>());
+    assert!(!full.iter().any(|name| name.contains("sockets")), "{full:?}");
+}
+
+#[tokio::test]
+async fn compiling_runs_nothing_and_reports_a_fault_with_its_line() {
+    let sandbox = sandbox(8);
+    assert_eq!(sandbox.compile("/core/a.py", b"while True: pass\n".into()).await.unwrap().fault(), None);
+    let broken = sandbox.compile("/core/a.py", b"x = 1\ndef process(ctx)\n".into()).await.unwrap();
+    assert_eq!(broken.fault().unwrap().line, Some(2));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn nothing_passes_from_one_call_to_the_next_even_through_spare_instances() {
+    let sandbox = Arc::new(sandbox(4));
+    sandbox.keep_spares();
+    let source = "import json, random\ndef execute(ctx, args):\n    json.calls = getattr(json, 'calls', 0) + 1\n    return f'{json.calls} {random.random()}'\n";
+    let endings = futures::future::join_all((0..40).map(|_| run_tool(&sandbox, source))).await;
+    let mut seen = std::collections::HashSet::new();
+    for ending in endings {
+        let Ending::Done(Some(returned)) = ending else { panic!("{ending:?}") };
+        assert!(returned.starts_with(r#"{"content": "1 0."#), "{returned}");
+        assert!(seen.insert(returned), "two calls drew the same random number");
+    }
+}
