@@ -75,18 +75,19 @@ pub fn dispatch(hub: &Arc<Hub>, mut received: Received, arrival: Arrival) {
     let mut parties = hub.conversations.0.lock();
     match parties.get_mut(&party) {
         None => {
+            hub.health.update(|report| report.inbox += 1);
             let current = Exchange::new(hub, received);
             parties.insert(party.clone(), Busy { current: current.clone(), waiting: VecDeque::new() });
             hub.work.spawn(converse(hub.clone(), party, current));
         }
         Some(busy) if busy.waiting.len() >= MOST_WAITING => {
             let refusal = format!("This message was not read: the limit is {MOST_WAITING} waiting for an answer.");
-            return answer(hub, &received, refusal, |_| Ok(()));
+            answer(hub, &received, refusal, |_| Ok(()));
         }
         Some(busy) => {
             // A reply that is out leaves only tidying up to wait for, which is not worth a word.
             if arrival == Arrival::Fresh && !busy.current.has_replied() && hub.channels.manner(&party.channel).is_live {
-                if may_interrupt && busy_mode(hub, &party) == BusyMode::Interrupt {
+                if may_interrupt && busy.current.is_interruptible() && busy_mode(hub, &party) == BusyMode::Interrupt {
                     busy.current.cancel.cancel();
                 } else {
                     let notice = "Queued: I will get to this after the message that I am answering.";
@@ -98,10 +99,10 @@ pub fn dispatch(hub: &Arc<Hub>, mut received: Received, arrival: Arrival) {
                     ));
                 }
             }
+            hub.health.update(|report| report.inbox += 1);
             busy.waiting.push_back(received);
         }
     }
-    hub.health.update(|report| report.inbox += 1);
 }
 
 async fn converse(hub: Arc<Hub>, party: Party, first: Arc<Exchange>) {

@@ -33,6 +33,7 @@ pub struct Exchange {
     closed: CancellationToken,
     /// Whether the last thing that the turn did was to send a message.
     replied: AtomicBool,
+    model_has_spoken: AtomicBool,
     postponed: AtomicBool,
 }
 
@@ -46,12 +47,25 @@ struct Ending {
 impl Exchange {
     pub fn new(hub: &Arc<Hub>, received: Received) -> Arc<Self> {
         let courier = Courier::new(hub, &received.channel, received.message.route.clone());
-        let (closed, replied, postponed) = Default::default();
-        Arc::new(Self { received, courier, cancel: hub.abandon.child_token(), closed, replied, postponed })
+        let (closed, replied, model_has_spoken, postponed) = Default::default();
+        Arc::new(Self {
+            received,
+            courier,
+            cancel: hub.abandon.child_token(),
+            closed,
+            replied,
+            model_has_spoken,
+            postponed,
+        })
     }
 
     pub fn has_replied(&self) -> bool {
         self.replied.load(Ordering::Relaxed)
+    }
+
+    /// A photo or a voice message that has not reached the model would be lost to the words that follow it.
+    pub fn is_interruptible(&self) -> bool {
+        self.received.message.files.is_empty() || self.model_has_spoken.load(Ordering::Relaxed)
     }
 
     /// Ends the turn and leaves its message in the inbox, to be answered after the next start.
@@ -83,6 +97,7 @@ impl Exchange {
         if self.is_postponed() && self.cancel.is_cancelled() {
             return;
         }
+        self.replied.store(true, Ordering::Relaxed);
         let exchange = self.clone();
         let close = move |tx: &mut Tx<'_>| exchange.close(tx, session.as_deref());
         match text {
@@ -228,7 +243,12 @@ impl FrontEnd for Exchange {
         self.courier.deliver(delivery).await;
     }
 
+    fn draft(&self, _: &str) {
+        self.model_has_spoken.store(true, Ordering::Relaxed);
+    }
+
     fn tool_started(&self, _: &demiurge_agent::ToolActivity<'_>) {
+        self.model_has_spoken.store(true, Ordering::Relaxed);
         self.replied.store(false, Ordering::Relaxed);
     }
 

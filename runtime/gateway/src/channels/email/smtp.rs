@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use demiurge_surface::channels::EmailSettings;
-use lettre::message::header::{ContentType, HeaderName, HeaderValue};
-use lettre::message::{Attachment, Mailbox, MultiPart, SinglePart};
+use lettre::message::header::{ContentTransferEncoding, ContentType, HeaderName, HeaderValue};
+use lettre::message::{Attachment, Body, Mailbox, MultiPart, SinglePart};
 use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
@@ -94,9 +94,10 @@ impl Smtp {
         let mut parts = MultiPart::mixed().singlepart(text);
         for artifact in &message.artifacts {
             let media_type = ContentType::parse(api::media_type(artifact)).map_err(|error| unfit(&error))?;
-            parts = parts.singlepart(
-                Attachment::new(one_line(&artifact.filename)).body(artifact_bytes(artifact).await?, media_type),
-            );
+            // Base64 always, since any other encoding lets a server change a file's line ends.
+            let body = Body::new_with_encoding(artifact_bytes(artifact).await?, ContentTransferEncoding::Base64);
+            let body = body.map_err(|_| ChannelError::Refused("a file cannot be encoded".into()))?;
+            parts = parts.singlepart(Attachment::new(one_line(&artifact.filename)).body(body, media_type));
         }
         mail.multipart(parts).map_err(|error| unfit(&error))
     }

@@ -1,0 +1,17 @@
+//! The gateway, its six channels and the scheduler, against loopback servers.
+//!
+//! The tests in `real_servers` are ignored unless `.ci/real-servers` runs them.
+
+mod approvals;
+mod conversations;
+mod email;
+mod mail_server;
+mod matrix;
+mod mattermost;
+mod operation;
+mod real_servers;
+mod rig;
+mod schedules;
+mod slack;
+mod telegram;
+mod webhook;

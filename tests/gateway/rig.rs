@@ -1,0 +1,175 @@
+//! Starting a gateway, calling it, and holding its model in mid-answer.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::mpsc;
+
+use demiurge_harness::*;
+use serde_json::{Value, json};
+
+/// A reply that would ping, embed or add a header if it were not kept as text.
+pub const LOUD: &str = "**hi** @channel @room <!here> https://a.test/x\r\nBcc: eve@a.test";
+
+pub fn configure(home: &Home, channel: &str, mut settings: Value) {
+    settings["enabled"] = true.into();
+    home.edit("agent.yaml", |manifest| manifest["channels"][channel] = settings);
+}
+
+pub fn merged(mut base: Value, more: Value) -> Value {
+    base.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+    base
+}
+
+pub fn start(home: &Home) -> Running {
+    home.spawn(&[&["gateway"][..], &home.turn_flags()].concat())
+}
+
+pub fn start_until(home: &Home, logged: &str) -> Running {
+    let mut gateway = start(home);
+    gateway.wait_for_text(logged);
+    gateway
+}
+
+pub fn schedule(home: &Home, id: &str, fields: Value) {
+    let manifest = merged(json!({"schedule": "0 9 1 1 *", "prompt": "Summarize."}), fields);
+    home.write(format!("agent/schedules/{id}.yaml"), &manifest.to_string());
+}
+
+/// Runs a schedule by hand that delivers `daily news` as given.
+pub fn deliver(home: &Home, delivery: Value) {
+    schedule(home, "digest", json!({"delivery": delivery}));
+    home.model.say("daily news");
+    home.ok(&[&["schedule", "run", "digest"][..], &home.turn_flags()].concat());
+}
+
+/// Adds a slot that answers each attachment with a file of the same name, holding `got ` and its content.
+pub fn echo_files(home: &Home) {
+    let code = "
+        from pathlib import Path
+
+        def process(ctx):
+            for file in ctx.input.attachments:
+                copy = Path(ctx.input.workspace, file['filename'])
+                copy.write_bytes(b'got ' + Path(file['path']).read_bytes())
+                ctx.input.send_file(copy, caption='back')
+    ";
+    home.slot_with("input", "echo", code, json!({"capabilities": ["fs.write"]}));
+}
+
+/// The model's next call hangs until this is dropped, and then says `held`.
+pub struct Held(#[expect(dead_code, reason = "dropping it is the signal")] mpsc::Sender<()>);
+
+pub fn hold(home: &Home) -> Held {
+    let (release, released) = mpsc::channel();
+    home.model.then(Step::custom(move |request| {
+        _ = released.recv();
+        Step::text("held").reply(request)
+    }));
+    Held(release)
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub body: Vec<u8>,
+}
+
+impl Answer {
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body)
+            .unwrap_or_else(|_| panic!("not JSON: {}", String::from_utf8_lossy(&self.body)))
+    }
+}
+
+/// One request to a loopback port. `line` is the method and the path.
+pub fn http(port: u16, line: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Answer {
+    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let head =
+        format!("{line} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {}\r\n{headers}\r\n", body.as_ref().len());
+    raw(port, &[head.as_bytes(), body.as_ref()].concat())
+}
+
+pub fn raw(port: u16, request: &[u8]) -> Answer {
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
+    stream.set_read_timeout(Some(std::time::Duration::from_secs(600))).unwrap();
+    let mut response = Vec::new();
+    // A server that refuses early resets the connection after its answer.
+    _ = stream.write_all(request);
+    _ = stream.read_to_end(&mut response);
+    let end = response.windows(4).position(|window| window == b"\r\n\r\n").expect("a response");
+    Answer { status: str::from_utf8(&response[9..12]).unwrap().parse().unwrap(), body: response[end + 4..].to_vec() }
+}
+
+/// The requests whose path ends with `name`, the query aside.
+pub fn calls(server: &Server, name: &str) -> Vec<Request> {
+    server.requests().into_iter().filter(|request| request.path.split('?').next().unwrap().ends_with(name)).collect()
+}
+
+/// A home whose webhook channel calls back to `sink`.
+pub struct Hook {
+    pub home: Home,
+    pub sink: Server,
+    pub port: u16,
+}
+
+impl Hook {
+    pub fn new(settings: Value) -> Self {
+        Self::with_sink(Server::pong(), settings)
+    }
+
+    pub fn with_sink(sink: Server, settings: Value) -> Self {
+        let (mut home, port) = (Home::new(), free_port());
+        home.env("DEMIURGE_WEBHOOK_TOKEN", CANARY);
+        let usual = json!({
+            "port": port, "callback_url": sink.url, "allow_private_callback_urls": true,
+            "delivery_targets": {"status": format!("{}/status", sink.url)},
+        });
+        configure(&home, "webhook", merged(usual, settings));
+        Self { home, sink, port }
+    }
+
+    pub fn start(&self) -> Running {
+        start_until(&self.home, "listening on")
+    }
+
+    pub fn post(&self, body: Value) -> Answer {
+        http(self.port, "POST /demiurge", &[("Authorization", &format!("Bearer {CANARY}"))], body.to_string())
+    }
+
+    #[track_caller]
+    pub fn say(&self, source: &str, text: &str) {
+        assert_eq!(self.post(json!({"source": source, "text": text})).status, 202);
+    }
+
+    /// Sends a message and gives the answer from the response.
+    #[track_caller]
+    pub fn ask(&self, source: &str, text: &str) -> String {
+        let answer = self.post(json!({"source": source, "text": text, "wait": true}));
+        assert_eq!(answer.status, 200);
+        answer.json()["text"].as_str().unwrap().to_owned()
+    }
+
+    pub fn heard(&self, source: &str) -> Vec<String> {
+        let deliveries = self.sink.requests().into_iter().map(|request| request.json());
+        deliveries.filter(|sent| sent["source"] == source).map(|sent| sent["text"].as_str().unwrap().into()).collect()
+    }
+
+    /// Waits for a callback to `source` that contains `text`, and gives it.
+    #[track_caller]
+    pub fn hear(&self, gateway: &mut Running, source: &str, text: &str) -> String {
+        let find = || self.heard(source).into_iter().find(|heard| heard.contains(text));
+        gateway.wait_until(text, |_| find().is_some());
+        find().unwrap()
+    }
+
+    pub fn health(&self) -> Answer {
+        http(self.port, "GET /health", &[], "")
+    }
+
+    /// Waits until all is answered and sent.
+    #[track_caller]
+    pub fn settle(&self, gateway: &mut Running) {
+        let is_idle = |health: Value| health["inbox"] == 0 && health["outbox"] == 0;
+        gateway.wait_until("an idle gateway", |_| is_idle(self.health().json()));
+    }
+}
