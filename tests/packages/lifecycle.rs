@@ -89,3 +89,35 @@ fn an_install_is_a_revision_of_its_own() {
     assert_says(&shown, &["Install package builtin/memory_basic", "agent/tools/memory/module.py"]);
     assert!(!shown.contains("SOUL.md"), "{shown}");
 }
+
+/// Goes back one revision, with the token if the review asks for one.
+fn roll_back(home: &Home) {
+    if let Some(token) = home.cli(&["core", "rollback", "--json"]).json()["token"].as_str() {
+        home.cli(&["core", "rollback", "--token", token]);
+    }
+}
+
+#[test]
+fn a_package_whose_install_was_rolled_back_can_be_put_back() {
+    let home = Home::new();
+    home.publish_probe("back", HOLDS, &["fs.read"]);
+    home.install("back", &[]);
+    for command in [&["install"][..], &["upgrade", "--force-drift"]] {
+        roll_back(&home);
+        assert!(!home.core.join("agent/output/back").exists());
+        home.ok(&[&["package"], command, &["back", "--yes"]].concat());
+        assert_eq!(home.probed().value(), json!([true, false, false]));
+    }
+}
+
+#[test]
+fn rolling_an_uninstall_back_restores_the_files_and_not_the_grants() {
+    let home = Home::new();
+    home.publish_probe("back", HOLDS, &["fs.read"]);
+    home.install("back", &[]);
+    home.ok(&["package", "uninstall", "back"]);
+    roll_back(&home);
+    assert_eq!(home.probed().value(), json!([false, false, false]));
+    home.ok(&["package", "approve", "back", "--yes"]);
+    assert_eq!(home.probed().value(), json!([true, false, false]));
+}

@@ -19,13 +19,17 @@ use crate::stage::Stage;
 use crate::text::prose;
 use crate::{Action, Catalog, Operation, Preview, Recipe, consent, drift, provenance, target, uninstall};
 
-pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result<(Preview, Effects)> {
+pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Result<(Preview, Effects)> {
     let old = (operation.action == Action::Upgrade).then(|| operation.installed(&ledger)).transpose()?;
     let name = old.as_ref().map_or_else(|| operation.package.clone(), |old| old.package.to_string());
     let (repository, recipe) = Catalog::of(home)?.find(&name)?;
     let package =
         PackageRef { core: operation.core.clone(), repository: repository.alias.clone(), id: recipe.id.clone() };
     let same_id = |other: &&PackageRecord| other.package.core == package.core && other.package.id == package.id;
+    // Rolling an install back takes its files away and leaves its record.
+    let is_gone =
+        |other: &PackageRecord| other.components.iter().all(|one| !home.agents_dir().join(&one.path).exists());
+    let stale = ledger.packages.extract_if(.., |other| old.is_none() && same_id(&&*other) && is_gone(other)).next();
     if let (None, Some(other)) = (&old, ledger.packages.iter().find(same_id)) {
         let (other, core) = (&other.package, &package.core);
         refuse!(
@@ -40,6 +44,8 @@ pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result
     let mut effects = Effects::default();
     let mut record = old.clone().unwrap_or_else(|| PackageRecord::unapproved(package, Vec::new()));
     let answers = answer(&recipe, operation, &mut record, &mut effects)?;
+    let unused = stale.into_iter().flat_map(|stale| stale.secrets).filter(|secret| !record.secrets.contains(secret));
+    effects.forget.extend(unused.map(|secret| secret.key));
     let renderer = Renderer {
         recipe: &recipe,
         source: &repository.source,
@@ -173,7 +179,7 @@ impl Site<'_> {
             let taken = drift::shown(&self.core.id, taken);
             refuse!("the target {shown} would replace or shadow {taken}, which is already there; move that away first");
         }
-        Ok(match (is_own(&one.path), same) {
+        Ok(match (is_own(&one.path) && on_disk.is_some(), same) {
             (false, _) => Fate::Add,
             (true, false) => Fate::Replace,
             (true, true) => Fate::Keep,
