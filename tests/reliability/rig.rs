@@ -19,13 +19,22 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Self {
+        Self::around(Home::new())
+    }
+
+    pub fn around(mut home: Home) -> Self {
         let socket = TcpSocket::new_v4().unwrap();
         socket.set_reuseaddr(true).unwrap();
         socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let port = socket.local_addr().unwrap().port();
-        let (mut home, sink) = (Home::new(), Server::new(|_| Reply::json(json!({}))));
+        let sink = Server::new(|_| Reply::json(json!({})));
         home.env("DEMIURGE_WEBHOOK_TOKEN", "token");
-        home.config(|config| config["channel"] = json!({"busy_mode": "queue"}));
+        let mock =
+            json!({"base_url": format!("{}/v1", home.model.url), "api_mode": "openai-chat", "api_key_env": "MOCK_KEY"});
+        home.config(|config| {
+            config["channel"] = json!({"busy_mode": "queue"});
+            config["providers"] = json!({"custom": {"mock": mock}});
+        });
         let webhook = json!({
             "enabled": true, "port": port, "callback_url": sink.url, "allow_private_callback_urls": true,
             "delivery_targets": {"sink": sink.url},

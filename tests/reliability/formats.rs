@@ -1,0 +1,60 @@
+//! The homes in `fixtures/homes`, which every later version has to open with nothing lost.
+
+use std::fs::File;
+
+use demiurge_harness::{Home, repository};
+use serde_json::{Value, json};
+
+use crate::rig::Rig;
+
+#[test]
+fn a_home_of_format_1_opens_whole() {
+    let home = Home::empty();
+    let file = File::open(repository("fixtures/homes/format-1.tar.zst")).unwrap();
+    tar::Archive::new(zstd::Decoder::new(file).unwrap()).unpack(&home.path).unwrap();
+    assert_is_whole(home);
+}
+
+#[test]
+fn a_backup_of_format_1_restores_whole() {
+    let home = Home::empty();
+    home.ok(&["restore", repository("fixtures/homes/backup-1.tar.zst").to_str().unwrap()]);
+    assert_is_whole(home);
+}
+
+fn assert_is_whole(home: Home) {
+    let sessions = home.json(&["sessions", "list", "--children"])["sessions"].clone();
+    let export = |session: &Value| home.json(&["sessions", "export", session["id"].as_str().unwrap()]);
+    let exports: Vec<_> = sessions.as_array().unwrap().iter().map(export).collect();
+    let [unanswered, _unsent, person, scheduled, child, tasks, weekly] = &exports[..] else { panic!("{sessions}") };
+    assert_eq!(unanswered["turns"][0]["status"], "interrupted");
+    assert_eq!(person["summary"], json!({"text": "Noted.", "through": 2}));
+    assert_eq!(child["session"]["parent"], "tasks");
+    assert_eq!(tasks["tasks"][0]["status"], "succeeded");
+    assert_eq!(weekly["todos"], json!([{"text": "Water the plants", "done": false}]));
+    assert_eq!(weekly["state"], json!({"turns": ["x"]}));
+    let attachment = weekly["messages"][0]["attachments"][0]["path"].as_str().unwrap();
+    assert_eq!(home.read(home.path.join(attachment)), "A note.\n");
+
+    assert!(home.ok(&["trace", "--session", "tasks"]).contains("Count to three."));
+    assert_eq!(home.json(&["state", "get"])["value"], json!({"preferences": {"tone": "terse"}}));
+    assert_eq!(home.json(&["usage", "--since", "2000-01-01"])["total"]["total"], 46_353);
+    assert_eq!(home.json(&["audit", "--denied"])["entries"][0]["target"], "touch x");
+    assert_eq!(home.json(&["schedule", "runs", "leap"])[0]["session_id"], scheduled["session"]["id"]);
+    assert!(home.ok(&["secret", "list"]).contains("EXAMPLE_KEY"));
+    assert!(home.ok(&["core", "versions"]).contains("Install package builtin/memory_basic"));
+    assert!(home.ok(&["inspect", "--json"]).contains("builtin/memory_basic"));
+    home.ok(&["init", "--check"]);
+
+    let rig = Rig::around(home);
+    assert!(rig.home.run_with("Go on.", &["--session", "weekly"]).sent().contains(&("notice", "tally 7")));
+    assert_eq!(rig.home.model.messages(-1).iter().filter(|message| message["role"] == "tool").count(), 2);
+
+    let (mut gateway, mut replies) = (rig.start(), Vec::new());
+    gateway.wait_until("what the killed gateway owed", |_| {
+        replies.extend(rig.take_replies().into_iter().map(|reply| (reply["reply_to"].clone(), reply["text"].clone())));
+        replies.contains(&(json!("unsent"), json!("Noted."))) && replies.contains(&(json!("unanswered"), json!("ok")))
+    });
+    rig.ask(&mut gateway, "Fourth.");
+    assert!(rig.home.model.dialogue(-1).contains(&"user: Third.".into()));
+}
