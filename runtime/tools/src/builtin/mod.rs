@@ -4,6 +4,7 @@ mod clarify;
 mod delegate_task;
 mod patch;
 mod read_file;
+mod schedule_manage;
 mod search_files;
 mod session_search;
 mod skill_manage;
@@ -29,6 +30,7 @@ static TOOLS: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
         Arc::new(delegate_task::tool()),
         Arc::new(patch::tool()),
         Arc::new(read_file::tool()),
+        Arc::new(schedule_manage::tool()),
         Arc::new(search_files::tool()),
         Arc::new(session_search::tool()),
         Arc::new(skill_manage::tool()),
