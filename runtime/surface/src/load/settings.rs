@@ -116,7 +116,8 @@ impl Loading<'_> {
         let mut warnings = Vec::new();
         let mut expect = |at: &[&str], name: &str, kind: &str, known: &BTreeSet<&str>| {
             // An MCP server's tools, named `server__tool`, are known only once it runs.
-            if !known.contains(name) && !(kind == "tool" && name.contains("__")) && warnings.len() < MOST_FAULTS {
+            let may_exist = known.contains(name) || (kind == "tool" && name.contains("__"));
+            if !may_exist && warnings.len() < MOST_FAULTS {
                 let message = format!("there is no {kind} `{name}`, so this entry of `{}` has no effect", at.join("."));
                 warnings.push(document.fault(&[at, &[name]].concat(), message).suggest(name, known.iter().copied()));
             }
