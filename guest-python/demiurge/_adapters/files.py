@@ -11,6 +11,7 @@ from typing import Any
 
 from wit_world.imports import files
 
+from demiurge._adapters import appending
 from demiurge._clients import session
 from demiurge._host import exception
 
@@ -54,7 +55,7 @@ def _keep_mode(*args: object, **kwargs: object) -> None:
 
 
 def install() -> None:
-    vars(builtins)["open"] = vars(io)["open"] = _Explained(io.open)
+    vars(builtins)["open"] = vars(io)["open"] = _Explained(appending.open)
     for name in _WITH_PATHS.split():
         vars(os)[name] = _Explained(getattr(os, name))
     vars(os)["chmod"] = vars(os)["fchmod"] = _keep_mode

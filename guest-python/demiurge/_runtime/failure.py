@@ -13,12 +13,13 @@ from demiurge._host import text
 
 CORE = "/core/"
 _MOST_FRAMES = 24
-# Given up after a MemoryError, so that there is room to describe it.
-_reserve = [bytearray(1 << 20)]
+# First memory that is given up to describe a MemoryError. Then the error, since freeing what its frames hold can itself
+# overflow the stack.
+_kept: list[object] = [bytearray(1 << 20)]
 
 
 def ending(error: BaseException) -> Ending:
-    _reserve.clear()
+    _kept[:] = [error]
     if isinstance(error, OSError) and error.errno in (errno.EDQUOT, errno.EIO) and (refusal := files.last_refusal()):
         error.add_note(refusal.message)
     report = TracebackException.from_exception(error, lookup_lines=False, compact=True)

@@ -64,12 +64,7 @@ impl Runner {
 
     /// Loads the interpreter. `on_compile` is called first if it is not in the cache, which takes seconds.
     pub async fn warm(&self, on_compile: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-        Ok(self.0.sandbox.warm(on_compile).await?)
-    }
-
-    /// For a process that lives long: makes each next instance ahead of its call.
-    pub fn keep_spares(&self) {
-        self.0.sandbox.keep_spares();
+        Ok(self.0.sandbox.warm(Box::new(on_compile)).await?)
     }
 
     /// The imports in the type of the component that would run.

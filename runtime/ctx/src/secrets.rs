@@ -51,7 +51,7 @@ pub(crate) fn give(secrets: &Secrets, core: &Core, component: &Component, prepar
         let path = format!("{place}/config.yaml");
         let Ok(text) = demiurge_surface::files::read_text(&core.root.join(&path)) else { continue };
         if values.iter().any(|(held, _)| text.contains(held)) {
-            let mut config: Value = yaml::parse(&core.root.join(&path), &text)?;
+            let mut config: Value = yaml::parse(core.root.join(&path), &text)?;
             fill(&mut config, &values);
             given.configs.push(Mount::new(in_guest(&path), Source::Bytes(config.to_string().into_bytes().into())));
         }

@@ -17,11 +17,8 @@ use crate::{Interface, Interfaces};
 pub(crate) struct Admission {
     leaves: Arc<Semaphore>,
     parents: Vec<Arc<Semaphore>>,
-    spares: Arc<Semaphore>,
     total: usize,
 }
-
-const SPARES: usize = 16;
 
 impl Admission {
     pub fn new(instances: usize, deepest: usize) -> Admission {
@@ -29,10 +26,9 @@ impl Admission {
         let leaves = instances.saturating_sub(parents.iter().sum()).max(1);
         let places = |count| Arc::new(Semaphore::new(count));
         Admission {
-            total: leaves + parents.iter().sum::<usize>() + SPARES,
+            total: leaves + parents.iter().sum::<usize>(),
             leaves: places(leaves),
             parents: parents.into_iter().map(places).collect(),
-            spares: places(SPARES),
         }
     }
 
@@ -44,10 +40,6 @@ impl Admission {
         let is_parent = interfaces.contains(Interface::Tools) || interfaces.contains(Interface::AgentsRun);
         let places = self.parents.get(depth).filter(|_| is_parent).unwrap_or(&self.leaves);
         Ok(places.clone().acquire_owned().await?)
-    }
-
-    pub fn place_for_spare(&self) -> Option<OwnedSemaphorePermit> {
-        self.spares.clone().try_acquire_owned().ok()
     }
 }
 

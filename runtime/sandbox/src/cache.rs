@@ -86,7 +86,8 @@ impl Cache {
         let attempt = || -> io::Result<()> {
             self.create()?;
             let mut file = tempfile::NamedTempFile::new_in(&self.folder)?;
-            file.write_all(content)?;
+            // Linux caches one large write in pages of 2 MiB, and then maps a whole one for each byte that is touched.
+            content.chunks(16 << 10).try_for_each(|chunk| file.write_all(chunk))?;
             if durably {
                 file.as_file().sync_all()?;
             }

@@ -54,6 +54,10 @@ impl Ended<'_> {
         }
     }
 
+    pub fn by_overrun(&self) -> Ending {
+        Ending::Timeout(self.timeout())
+    }
+
     fn timeout(&self) -> String {
         format!("TimeoutError: stopped after {} s, its time limit (timeout_seconds)", self.limits.time.as_secs_f64())
     }

@@ -1,68 +1,31 @@
 //! The life of one instance: made fresh, given one call, and thrown away.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::{Result, Store};
 
 use crate::Job;
-use crate::state::{Expired, State};
+use crate::state::State;
 use crate::wit::exports::demiurge::ctx::entry;
 use crate::wit::{Guest, GuestPre};
-
-/// A guest that is blocked in a WASI call sees no tick, so it is dropped this long after its time is up.
-const OVERRUN: Duration = Duration::from_millis(500);
-const SPARES_OF_ONE_KIND: usize = 2;
 
 pub(crate) struct Instance {
     pub store: Store<State>,
     guest: Guest,
-}
-
-/// A derived component, and the instances of it that were made ahead and have never run.
-pub(crate) struct Variant {
-    pub pre: GuestPre<State>,
-    spares: Mutex<Vec<(Instance, OwnedSemaphorePermit)>>,
-}
-
-impl Variant {
-    pub fn new(pre: GuestPre<State>) -> Arc<Variant> {
-        Arc::new(Variant { pre, spares: Mutex::default() })
-    }
-
-    pub async fn instance(&self, job: Job) -> Result<Instance> {
-        let spare = self.spares.lock().pop();
-        match spare {
-            Some((mut instance, _)) => {
-                *instance.store.data_mut() = State::new(job);
-                Ok(instance)
-            }
-            None => self.instantiate(job).await,
-        }
-    }
-
-    pub async fn add_spare(&self, place: OwnedSemaphorePermit) {
-        if self.spares.lock().len() < SPARES_OF_ONE_KIND
-            && let Ok(instance) = self.instantiate(Job::default()).await
-        {
-            self.spares.lock().push((instance, place));
-        }
-    }
-
-    async fn instantiate(&self, job: Job) -> Result<Instance> {
-        let mut store = Store::new(self.pre.engine(), State::new(job));
-        store.limiter(|state| state);
-        store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
-        store.set_epoch_deadline(u64::MAX / 2);
-        let guest = self.pre.instantiate_async(&mut store).await?;
-        Ok(Instance { store, guest })
-    }
+    /// Last, so that the place is given up only after the store has left the pool.
+    _place: OwnedSemaphorePermit,
 }
 
 impl Instance {
+    pub async fn new(component: &GuestPre<State>, job: Job, place: OwnedSemaphorePermit) -> Result<Instance> {
+        let mut store = Store::new(component.engine(), State::new(job));
+        store.limiter(|state| state);
+        store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
+        store.set_epoch_deadline(u64::MAX / 2);
+        let guest = component.instantiate_async(&mut store).await?;
+        Ok(Instance { store, guest, _place: place })
+    }
+
     /// Makes the instance's one call. An error is a trap.
     pub async fn call<T>(
         &mut self,
@@ -70,15 +33,6 @@ impl Instance {
     ) -> Result<T> {
         // The next tick may be a moment away, so a short call is not interrupted by it.
         self.store.set_epoch_deadline(2);
-        let clock = self.store.data().clock.clone();
-        let overrun = async {
-            clock.runs_out().await;
-            tokio::time::sleep(OVERRUN).await;
-        };
-        tokio::select! {
-            biased;
-            outcome = export(self.guest.demiurge_ctx_entry(), &mut self.store) => outcome,
-            () = overrun => Err(Expired::default().into()),
-        }
+        export(self.guest.demiurge_ctx_entry(), &mut self.store).await
     }
 }

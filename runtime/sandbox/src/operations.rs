@@ -99,10 +99,6 @@ impl Operations {
         }
     }
 
-    pub fn abandon(&mut self) {
-        self.tasks.abort_all();
-    }
-
     /// Waits, for ever if nothing is running, until some have finished that were not reported before.
     pub async fn any(&mut self) {
         while self.unreported.is_empty() {

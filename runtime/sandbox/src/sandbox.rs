@@ -1,9 +1,10 @@
 //! The one way to run Python: a job, in a fresh instance of the component for its interfaces.
 
 use std::collections::HashMap;
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -15,12 +16,16 @@ use wasmtime::Store;
 use crate::admission::{Admission, run_fairly};
 use crate::cache::{Cache, key};
 use crate::ending::Ended;
-use crate::instance::Variant;
+use crate::instance::Instance;
 use crate::interpreter::Interpreter;
 use crate::state::State;
 use crate::wit::exports::demiurge::ctx::entry;
 use crate::wit::types::Role;
 use crate::{Code, Ending, Interfaces, Job, Program, SyntaxFault, embedded, wit};
+
+/// A guest that is blocked in a WASI call sees no tick, so it is dropped this long after its time is up. That is longer
+/// than a round of many busy guests, each of which would rather be stopped by its tick and report its line.
+const OVERRUN: Duration = Duration::from_secs(2);
 
 /// The sandbox itself could not be set up. What a guest does is never this.
 #[derive(Clone, Debug, thiserror::Error)]
@@ -39,80 +44,86 @@ pub struct Finished {
 }
 
 /// Making one costs nothing; the interpreter is loaded when it is first needed.
-pub struct Sandbox {
+///
+/// Its parts and its futures are behind `dyn`. Otherwise the compiler would go through all of wasmtime's types to prove
+/// each future above this crate `Send`, which takes it minutes.
+pub struct Sandbox(Box<dyn Deref<Target = Parts> + Send + Sync>);
+
+struct Parts {
     cache: Cache,
-    admission: Arc<Admission>,
+    admission: Admission,
     interpreter: OnceCell<Arc<Interpreter>>,
-    variants: Mutex<HashMap<Interfaces, Arc<OnceCell<Arc<Variant>>>>>,
-    keeps_spares: AtomicBool,
+    components: Mutex<HashMap<Interfaces, Arc<OnceCell<Arc<Derived>>>>>,
 }
+
+type Derived = wit::GuestPre<State>;
+type Pending<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 impl Sandbox {
     /// `cache` must be outside every mount. At most `instances` calls run at once, in turns nested `deepest` deep.
     pub fn new(cache: PathBuf, instances: usize, deepest: usize) -> Sandbox {
-        Sandbox {
+        Sandbox(Box::new(Box::new(Parts {
             cache: Cache::new(cache),
-            admission: Arc::new(Admission::new(instances.min(10_000), deepest)),
+            admission: Admission::new(instances.min(10_000), deepest),
             interpreter: OnceCell::new(),
-            variants: Mutex::default(),
-            keeps_spares: AtomicBool::new(false),
-        }
-    }
-
-    /// From now on, throws instances away and makes the next ones in the background. Each still serves one call.
-    pub fn keep_spares(&self) {
-        self.keeps_spares.store(true, Ordering::Relaxed);
+            components: Mutex::default(),
+        })))
     }
 
     /// Loads the interpreter. `on_compile` is called first if it is not in the cache, which takes seconds.
-    pub async fn warm(&self, on_compile: impl FnOnce() + Send + 'static) -> Result<(), Error> {
-        self.interpreter(on_compile).await.map(drop)
+    pub fn warm(&self, on_compile: Box<dyn FnOnce() + Send>) -> Pending<'_, ()> {
+        Box::pin(async move { self.0.interpreter(on_compile).await.map(drop) })
     }
 
     /// The imports in the type of the component for these interfaces.
-    pub async fn imports(&self, interfaces: Interfaces) -> Result<Vec<String>, Error> {
-        let variant = self.variant(interfaces).await?;
-        Ok(self.interpreter(|| ()).await?.imports(&variant.pre))
+    pub fn imports(&self, interfaces: Interfaces) -> Pending<'_, Vec<String>> {
+        Box::pin(async move {
+            let component = self.0.component(interfaces).await?;
+            Ok(self.0.interpreter(|| ()).await?.imports(&component))
+        })
     }
 
     /// Runs a slot, or with `arguments` a tool.
-    pub async fn run(
+    pub fn run(
         &self,
         job: Job,
         program: Arc<Program>,
         role: Role,
         slot_path: String,
         arguments: Option<String>,
-    ) -> Result<Finished, Error> {
-        self.call(job, move |guest, store| {
+    ) -> Pending<'_, Finished> {
+        Box::pin(self.0.call(job, move |guest, store| {
             store.data_mut().program = Some(program.clone());
             async move { guest.call_run(store, role, &slot_path, &program.entrypoint, arguments.as_ref()).await }
                 .boxed()
-        })
-        .await
+        }))
     }
 
     /// Imports the entrypoint, and confirms that it takes this many arguments.
-    pub async fn check(&self, job: Job, program: Arc<Program>, arguments: u8) -> Result<Finished, Error> {
-        self.call(job, move |guest, store| {
+    pub fn check(&self, job: Job, program: Arc<Program>, arguments: u8) -> Pending<'_, Finished> {
+        Box::pin(self.0.call(job, move |guest, store| {
             store.data_mut().program = Some(program.clone());
             async move { guest.call_check(store, &program.entrypoint, arguments).await }.boxed()
-        })
-        .await
+        }))
     }
 
     /// A call that does nothing, to measure the floor under the others.
-    pub async fn ping(&self, job: Job) -> Result<Finished, Error> {
-        self.call(job, |guest, store| {
+    pub fn ping(&self, job: Job) -> Pending<'_, Finished> {
+        Box::pin(self.0.call(job, |guest, store| {
             guest.call_ping(store).map(|done| done.map(|()| wit::types::Ending::Done(None))).boxed()
-        })
-        .await
+        }))
     }
 
     /// Compiles the file that the guest sees at `path`, or takes it from the cache.
     ///
     /// Each file has an instance of its own with no grants, so one author's source cannot touch another's bytecode.
-    pub async fn compile(&self, path: &str, source: Vec<u8>) -> Result<Code, Error> {
+    pub fn compile<'a>(&'a self, path: &'a str, source: Vec<u8>) -> Pending<'a, Code> {
+        Box::pin(self.0.compile(path, source))
+    }
+}
+
+impl Parts {
+    async fn compile(&self, path: &str, source: Vec<u8>) -> Result<Code, Error> {
         let key = key("pyc", &[embedded::GUEST_ID.as_bytes(), path.as_bytes(), &source]);
         if let Some(bytes) = self.cache.read(&key) {
             return Ok(Code { bytes, fault: None });
@@ -146,11 +157,11 @@ impl Sandbox {
         self.interpreter.get_or_try_init(load).await
     }
 
-    async fn variant(&self, interfaces: Interfaces) -> Result<Arc<Variant>, Error> {
-        let cell = self.variants.lock().entry(interfaces).or_default().clone();
+    async fn component(&self, interfaces: Interfaces) -> Result<Arc<Derived>, Error> {
+        let cell = self.components.lock().entry(interfaces).or_default().clone();
         let derive = || async {
             let interpreter = self.interpreter(|| ()).await?.clone();
-            blocking(move || interpreter.derive(interfaces).map(Variant::new)).await
+            blocking(move || interpreter.derive(interfaces).map(Arc::new)).await
         };
         cell.get_or_try_init(derive).await.cloned()
     }
@@ -163,34 +174,28 @@ impl Sandbox {
         ) -> BoxFuture<'a, wasmtime::Result<wit::types::Ending>>,
         F: Send + 'static,
     {
-        let (limits, interfaces) = (job.limits, job.interfaces);
-        let variant = self.variant(interfaces).await?;
+        let (interfaces, ctx) = (job.interfaces, job.ctx.clone());
+        let ended = Ended { limits: job.limits, interfaces, ctx: ctx.as_deref() };
+        let component = self.component(interfaces).await?;
         let place = self.admission.enter(interfaces, job.depth).await?;
         let _ticking = self.interpreter(|| ()).await?.ticker.during_call();
-        // The place is given up only after the instance is, whenever this future is dropped.
-        let mut placed = (variant.instance(job).await?, place);
-        let is_busy = placed.0.store.data().is_busy.clone();
+        let mut instance = Instance::new(&component, job, place).await?;
+        let State { is_busy, clock, printed, .. } = instance.store.data();
+        let (is_busy, clock, printed) = (is_busy.clone(), clock.clone(), printed.clone());
         let call = async move {
-            let outcome = placed.0.call(export).await;
-            (placed, outcome)
+            let outcome = instance.call(export).await;
+            (instance, outcome)
         };
-        let (mut placed, outcome) = run_fairly(call.boxed(), &is_busy).await?;
+        let (instance, outcome) = tokio::select! {
+            biased;
+            called = run_fairly(call.boxed(), &is_busy) => called?,
+            () = clock.runs_out().then(|()| tokio::time::sleep(OVERRUN)) => {
+                return Ok(Finished { ending: ended.by_overrun(), printed: printed.text() });
+            }
+        };
 
-        let store = &mut placed.0.store;
-        let ctx = store.data_mut().release();
-        let ended = Ended { limits, interfaces, ctx: ctx.as_deref() };
-        let ending = outcome.map_or_else(|trap| ended.by_trap(store, &trap), |ending| ended.by_guest(ending));
-        let printed = store.data().printed.text();
-        if self.keeps_spares.load(Ordering::Relaxed) {
-            let admission = self.admission.clone();
-            tokio::spawn(async move {
-                drop(placed);
-                if let Some(place) = admission.place_for_spare() {
-                    variant.add_spare(place).await;
-                }
-            });
-        }
-        Ok(Finished { ending, printed })
+        let ending = outcome.map_or_else(|trap| ended.by_trap(&instance.store, &trap), |ending| ended.by_guest(ending));
+        Ok(Finished { ending, printed: printed.text() })
     }
 }
 

@@ -64,14 +64,6 @@ impl State {
         }
     }
 
-    /// Lets go of everything that the guest held: its files, their locks, its operations and the turn.
-    pub fn release(&mut self) -> Option<Arc<dyn Ctx>> {
-        self.table = ResourceTable::new();
-        self.files = Files::new(Vec::new(), 0, None);
-        self.operations.abandon();
-        self.ctx.take()
-    }
-
     pub fn host(&self) -> Result<&Arc<dyn Ctx>> {
         self.ctx.as_ref().ok_or_else(|| format_err!("this instance has no ctx"))
     }

@@ -38,9 +38,8 @@ async fn compiling_runs_nothing_and_reports_a_fault_with_its_line() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn nothing_passes_from_one_call_to_the_next_even_through_spare_instances() {
-    let sandbox = Arc::new(sandbox(4));
-    sandbox.keep_spares();
+async fn nothing_passes_from_one_call_to_the_next() {
+    let sandbox = sandbox(4);
     let source = "import json, random\ndef execute(ctx, args):\n    json.calls = getattr(json, 'calls', 0) + 1\n    return f'{json.calls} {random.random()}'\n";
     let endings = futures::future::join_all((0..40).map(|_| run_tool(&sandbox, source))).await;
     let mut seen = std::collections::HashSet::new();

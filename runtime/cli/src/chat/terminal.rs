@@ -31,7 +31,7 @@ impl Chat<'_> {
         let ui = &self.app.ui;
         self.greet()?;
         self.app.warm(self.runtime.runner()).await?;
-        self.runtime.runner().keep_spares();
+        self.runtime.hold(self.runtime.core(self.app.core_flag())?);
         self.recap()?;
         let runtime = self.runtime.clone();
         tokio::task::spawn_blocking(move || {

@@ -33,6 +33,10 @@ impl Files {
     pub(super) fn open(&mut self, path: PathBuf, follow: bool, how: OpenFlags, mode: DescriptorFlags) -> Outcome<Open> {
         let writable = mode.contains(DescriptorFlags::WRITE);
         let writing = writable || how.intersects(OpenFlags::CREATE | OpenFlags::TRUNCATE);
+        // `chdir` opens its folder. Listing one is judged when it is listed.
+        if !writing && how.contains(OpenFlags::DIRECTORY) && self.is_landmark(&path) {
+            return Ok(Open::Folder(path));
+        }
         let used = FileUse { writing, is_folder: how.contains(OpenFlags::DIRECTORY) };
         let (path, place) = self.resolve(path, follow, Purpose::Use(used))?;
         let entry = match place {
@@ -153,7 +157,7 @@ impl Files {
         match self.resolve(path, false, Purpose::Use(how))? {
             (path, Place::Host(entry)) if !entry.is_top => {
                 self.account.used(&path, WRITE_FILE);
-                Ok((path, entry))
+                Ok((path, *entry))
             }
             _ => Err(ErrorCode::Busy),
         }

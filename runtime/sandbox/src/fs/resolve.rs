@@ -30,7 +30,7 @@ pub(super) enum Place {
     /// A folder of the guest's tree that is not on the host.
     Folder,
     Bytes(Arc<[u8]>),
-    Host(Entry),
+    Host(Box<Entry>),
 }
 
 /// A name in a folder of the host that was reached without passing a link.
@@ -132,12 +132,26 @@ impl Files {
             }
             if ahead.is_empty() {
                 let (name, is_top) = (name.to_os_string(), path == mount.at);
-                return Ok(Step::Arrived(Place::Host(Entry { parent, name, about, base, is_top, hides_sensitive })));
+                return Ok(Step::Arrived(Place::Host(Box::new(Entry {
+                    parent,
+                    name,
+                    about,
+                    base,
+                    is_top,
+                    hides_sensitive,
+                }))));
             }
             parent = parent.open_dir_nofollow(name)?;
         }
         let about = Some(parent.dir_metadata()?);
-        Ok(Step::Arrived(Place::Host(Entry { parent, name: ".".into(), about, base, is_top: true, hides_sensitive })))
+        Ok(Step::Arrived(Place::Host(Box::new(Entry {
+            parent,
+            name: ".".into(),
+            about,
+            base,
+            is_top: true,
+            hides_sensitive,
+        }))))
     }
 
     fn unmounted(&self, path: &Path, purpose: Purpose) -> Outcome<Place> {
@@ -156,7 +170,10 @@ impl Files {
     }
 
     fn refuse(&self, path: &Path, purpose: Purpose, barrier: Barrier) -> ErrorCode {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         match (purpose, barrier) {
+            // For the text of a `SyntaxError`, Python tries to open `<string>` and its like.
+            (Purpose::Use(READ_FILE), _) if matches!(name, [b'<', .., b'>']) => ErrorCode::NoEntry,
             (Purpose::Peek, _) | (Purpose::Look, Barrier::Sensitive) => ErrorCode::Access,
             (Purpose::Look, _) => self.account.refuse(path, READ_FILE, barrier),
             (Purpose::Use(how), _) => self.account.refuse(path, how, barrier),

@@ -193,7 +193,9 @@ impl types::HostDescriptor for FilesView<'_> {
     }
 
     async fn metadata_hash_at(&mut self, fd: Fd, links: PathFlags, path: String) -> FsResult<MetadataHashValue> {
-        Ok(MetadataHashValue { lower: self.files.status(self.path(&fd, &path)?, follows(links))?.inode, upper: 0 })
+        // wasi-libc asks this first and never follows links for it, so the `stat-at` that comes next gives any error.
+        let status = self.files.status(self.path(&fd, &path)?, follows(links));
+        Ok(MetadataHashValue { lower: status.map_or(0, |status| status.inode), upper: 0 })
     }
 
     async fn is_same_object(&mut self, a: Fd, b: Fd) -> wasmtime::Result<bool> {

@@ -1,0 +1,35 @@
+//! Measures the figures in `docs/performance.md`: `cargo bench`, or `cargo bench -- AREA…` for some of them.
+
+mod calls;
+mod gateway;
+mod measure;
+mod packages;
+mod soak;
+mod start;
+mod store;
+mod tools;
+mod watch;
+
+const AREAS: &[(&str, fn())] = &[
+    ("calls", calls::run),
+    ("packages", packages::run),
+    ("gateway", gateway::run),
+    ("soak", soak::run),
+    ("start", start::run),
+    ("store", store::run),
+    ("tools", tools::run),
+    ("watch", watch::run),
+];
+
+fn main() {
+    let asked: Vec<String> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
+    if let Some(unknown) = asked.iter().find(|name| !AREAS.iter().any(|(area, _)| area == name)) {
+        let names: Vec<&str> = AREAS.iter().map(|(area, _)| *area).collect();
+        eprintln!("no area `{unknown}`; there are {}", names.join(", "));
+        std::process::exit(2);
+    }
+    for (area, run) in AREAS.iter().filter(|(area, _)| asked.is_empty() || asked.iter().any(|name| name == area)) {
+        println!("{area}");
+        run();
+    }
+}
