@@ -49,7 +49,7 @@ fn an_edit_takes_effect_in_the_next_turn_and_a_broken_one_leaves_the_last_good_c
         chat.send(format!("{text}\n"));
         chat.wait_until("the reply", |chat| chat.printed().matches("reply").count() == turns);
     };
-    home.model.say("reply").say("reply").say("reply").say("reply");
+    (0..6).for_each(|_| _ = home.model.say("reply"));
     say("one", 1);
     home.write("agent/SOUL.md", "Second edition.");
     say("two", 2);
@@ -63,5 +63,15 @@ fn an_edit_takes_effect_in_the_next_turn_and_a_broken_one_leaves_the_last_good_c
     home.write("agent/pipelines.yaml", &pipelines);
     say("four", 4);
     assert!(home.model.system(-1).starts_with("Third edition."));
-    assert!(chat.finish().stderr.contains("pipelines.yaml"));
+
+    let slot = home.read("agent/output/base_output/module.py");
+    home.write("agent/output/base_output/module.py", "def process(ctx)\n");
+    home.write("agent/SOUL.md", "Fourth edition.");
+    say("five", 5);
+    assert!(home.model.system(-1).starts_with("Third edition."));
+    home.write("agent/output/base_output/module.py", &slot);
+    say("six", 6);
+    assert!(home.model.system(-1).starts_with("Fourth edition."));
+    let warned = chat.finish().stderr;
+    assert!(warned.contains("pipelines.yaml") && warned.contains("base_output/module.py"), "{warned}");
 }

@@ -129,8 +129,11 @@ impl Turn {
         if self.scene.depth >= limits.child_depth {
             return Err(Error::ChildLimit(format!("nest {} deep at most (limits.child_depth)", limits.child_depth)));
         }
-        let core =
-            if wanted.core == self.core.id { self.core.clone() } else { self.runtime.core(Some(&wanted.core))? };
+        let core = if wanted.core == self.core.id {
+            self.core.clone()
+        } else {
+            self.runtime.0.cores.sound(self.runtime.runner(), self.runtime.core(Some(&wanted.core))?).await
+        };
         check_tools(&core, &self.runtime.0.cores.derived(&core).catalog, &wanted.tools)?;
         let lineage = Lineage {
             depth: self.scene.depth + 1,

@@ -98,6 +98,13 @@ impl Runtime {
         self.0.cores.get(self.home(), id.unwrap_or(&self.config().runtime.default_core))
     }
 
+    /// Compiles a core's code in the background. A long-lived process does this first, so that it has that version
+    /// to go on with when an edit breaks the files.
+    pub fn hold(&self, core: Arc<Core>) {
+        let runner = self.runner().clone();
+        tokio::spawn(async move { _ = runner.build(&core).await });
+    }
+
     pub fn status(&self, core: &Core) -> Result<Status, Error> {
         let model = self.0.providers.model(&core.model)?;
         Ok(Status { provider: model.provider_id, model: model.name, workspace: self.workspace(core)?.path })

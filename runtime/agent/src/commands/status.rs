@@ -22,7 +22,7 @@ pub(super) async fn status(call: Invocation<'_>) -> Outcome {
         lines.push(format!("Tokens today: {}{ceiling}", today.total()));
         if let Some(reason) = runtime.0.cores.broken(&at.core.id) {
             lines.push(format!(
-                "The core on disk does not load, so its last good version is running: {}",
+                "The core on disk is broken, so its last good version is running: {}",
                 inline(&reason, 1000)
             ));
         }

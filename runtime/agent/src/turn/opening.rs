@@ -49,6 +49,8 @@ impl Turn {
         lineage: Option<Lineage>,
     ) -> Result<Self, Error> {
         let TurnRequest { core, text, sender, cancel, .. } = request;
+        // A child's slots were chosen from its core, which its caller has made sure of.
+        let core = if lineage.is_some() { core } else { runtime.0.cores.sound(runtime.runner(), core).await };
         let limit = runtime.config().limits.inbound_message;
         if text.len() > limit.bytes() {
             return Err(Error::Refused(format!(
