@@ -210,3 +210,35 @@ fn each_package_has_a_lasting_folder_of_its_own() {
         home.ok(&["package", "uninstall", id]);
     }
 }
+
+#[test]
+fn a_package_sees_tool_calls_in_the_history_only_with_history_tools() {
+    let home = Home::new();
+    home.write(home.workspace.join("notes.txt"), CANARY);
+    let body = "return [[m.content, str(m.tool_calls)] for m in ctx.history.recent_messages(20)]";
+    home.publish_probe("reader", body, &[]);
+    home.install("reader", &[]);
+    let seen = || {
+        home.model.call("read_file", json!({"path": "notes.txt"})).say("done");
+        let history = home.probed().value().to_string();
+        (history.contains("hello"), history.contains("notes.txt"), history.contains(CANARY))
+    };
+    assert_eq!(seen(), (true, false, false));
+    home.ok(&["package", "approve", "reader", "--yes", "--grant", "history.tools"]);
+    assert_eq!(seen(), (true, true, true));
+}
+
+#[test]
+fn a_package_sends_only_a_file_that_it_may_read() {
+    let home = Home::new();
+    home.write(home.workspace.join("reports/a.txt"), "report");
+    let body = "ctx.output.send_file(ctx.output.workspace / 'reports/a.txt')";
+    home.publish_probe("mailer", body, &["fs.read:workspace/other"]);
+    home.install("mailer", &[]);
+    let artifacts = |turn: &Turn| turn.deliveries.iter().map(|delivery| delivery.artifacts.len()).sum::<usize>();
+    let refused = home.run("hello");
+    assert_says(&Probe::of(&refused).error("CapabilityDenied"), &["package approve mailer", "fs.read"]);
+    assert_eq!(artifacts(&refused), 0);
+    home.ok(&["package", "approve", "mailer", "--yes", "--grant", "fs.read:workspace/reports"]);
+    assert_eq!(artifacts(&home.run("hello")), 1);
+}
