@@ -57,6 +57,14 @@ fn anothers_call_is_approved_only_by_an_operator_who_gives_its_code() {
 }
 
 #[test]
+fn an_administrative_command_is_for_operators() {
+    let hook = Hook::new(json!({"operators": ["ann"]}));
+    let _gateway = hook.start();
+    assert!(hook.ask("bob", "!versions").starts_with("Only an operator"));
+    assert!(!hook.ask("ann", "!versions").starts_with("Only an operator"));
+}
+
+#[test]
 fn without_operators_the_call_is_refused_and_the_setting_named() {
     let hook = wants_to_write(json!({}));
     let mut gateway = hook.start();

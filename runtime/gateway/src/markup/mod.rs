@@ -158,6 +158,8 @@ pub fn without_mentions(text: &str) -> String {
 
 /// A code block that shows exactly `text`: nothing in it ends the block, hides, or reorders what is read.
 pub fn code_block(language: &str, text: &str) -> String {
+    // A fence has to outdo every run of backticks, and stay short enough to be repeated in each part of a long text.
+    let text = &text.replace(&"`".repeat(16), &r"\u{60}".repeat(16));
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
     let mut shown = String::with_capacity(text.len());
@@ -197,6 +199,12 @@ mod tests {
     #[test]
     fn a_code_block_cannot_be_left_or_disguised() {
         assert_eq!(plain(&code_block("", "a\n```\n**b**\r\u{202e}")), "a\n```\n**b**\\u{d}\\u{202e}");
+    }
+
+    #[test]
+    fn a_code_block_stays_one_in_every_part() {
+        let parts = split(&code_block("sh", &format!("{}\n{}", "`".repeat(99), "[a]: hidden\n".repeat(200))), 1000);
+        assert_eq!(parts.iter().map(|part| plain(part).matches("[a]: hidden").count()).sum::<usize>(), 200);
     }
 
     #[test]
