@@ -98,6 +98,19 @@ fn a_connection_and_its_approval_last_between_turns() {
         starts.push(fs::remove_file(home.workspace.join("started")).is_ok());
     }
     assert_eq!(starts, [true, false]);
+    chat.press("/tools\r").wait_for("box__grow");
+}
+
+#[test]
+fn a_person_sees_the_command_and_after_a_no_is_not_asked_again() {
+    let home = home_with(&[], json!({"approval_policy": "prompt", "env": {"TOKEN": "${MOCK_KEY}"}}));
+    home.model.say("first reply").say("second reply");
+    let chat = home.terminal(&home.turn_flags());
+    let screen = chat.press("go\r").wait_for("TOKEN with ${MOCK_KEY}");
+    assert!(screen.contains("It is an MCP server") && screen.contains("server.py"), "{screen}");
+    chat.press("n\r").wait_for("first reply");
+    chat.press("go\r").wait_for("second reply");
+    assert!(!has_started(&home));
 }
 
 #[test]

@@ -13,7 +13,7 @@ from typing import Any
 from wit_world.imports import modules
 from wit_world.imports.types import Entrypoint, Module
 
-from demiurge._adapters import missing
+from demiurge._adapters import libraries, missing
 from demiurge._host import ask, text
 
 PYC_HEADER = 16
@@ -95,7 +95,7 @@ def prepare() -> None:
     # The host keeps the dependencies' bytecode under this prefix, and every other `__pycache__` is passed over.
     sys.pycache_prefix = f"{SITE_PACKAGES}/__pycache__"
     built_in = [finder for finder in sys.meta_path if finder is not PathFinder]
-    _finders[:] = [*built_in, _HostFinder(), PathFinder, _LastFinder()]
+    _finders[:] = [*built_in, _HostFinder(), libraries.Finder, _LastFinder()]
 
 
 def activate() -> None:

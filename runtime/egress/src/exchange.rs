@@ -15,6 +15,8 @@ use crate::{
 };
 
 pub(crate) const MOST_REDIRECTS: usize = 10;
+/// More than servers take. It also bounds how far swapping placeholders for long secrets can grow a request.
+const HEAD_BYTES: usize = 64 << 10;
 
 /// The client writes these itself. A caller's `Host` could take a secret to another site at the same address, and its
 /// `Accept-Encoding` could bring an echo of one back in a form that cannot be scrubbed.
@@ -43,7 +45,7 @@ pub struct Request {
     /// For each wait on the server, which is what `timeout` means to Python's clients.
     pub idle_timeout: Option<Duration>,
     pub follow_redirects: bool,
-    /// The most bytes of response body. It cannot exceed [`BODY_LIMIT`].
+    /// The most bytes in the body of the request, and in that of the response.
     pub body_limit: usize,
 }
 
@@ -149,8 +151,12 @@ impl Hop {
         let method = method.filter(|method| !matches!(*method, Method::CONNECT | Method::TRACE));
         let method = method
             .ok_or_else(|| Error::Invalid(format!("`{:.32}` is not a method that can be sent", request.method)))?;
-        if request.body.len() > BODY_LIMIT {
-            return Err(Error::TooLarge { what: "request", limit: BODY_LIMIT });
+        if request.body.len() > request.body_limit {
+            return Err(Error::TooLarge { what: "request", limit: request.body_limit });
+        }
+        let header_bytes: usize = request.headers.iter().map(|(name, value)| name.len() + value.len() + 4).sum();
+        if request.url.len() + header_bytes > HEAD_BYTES {
+            return Err(Error::Invalid(format!("the URL and headers are over the limit of {} KiB", HEAD_BYTES >> 10)));
         }
         let (url, target) = web_address(Url::parse(request.url.trim()))?;
         let headers = request.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.clone()));
@@ -180,7 +186,7 @@ impl Hop {
         request: &Request,
         scrubber: &Scrubber,
     ) -> Result<Response, Error> {
-        let limit = request.body_limit.min(BODY_LIMIT);
+        let limit = request.body_limit;
         let too_large = Error::TooLarge { what: "response", limit };
         if response.content_length().is_some_and(|length| length > limit as u64) {
             return Err(too_large);
@@ -198,7 +204,7 @@ impl Hop {
                 "its response is in an encoding that was not asked for, so secrets cannot be scrubbed from it".into(),
             ));
         }
-        let body = scrubber.bytes(body)?;
+        let body = scrubber.bytes(body, limit)?;
         let mut headers = Vec::with_capacity(response.headers().len() + 1);
         let has_body = self.method != Method::HEAD;
         for (name, value) in response.headers() {

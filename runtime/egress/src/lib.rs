@@ -19,5 +19,5 @@ pub use placeholder::{LentSecret, placeholder};
 pub use policy::Access;
 pub use secrets::{SecretError, SecretOrigin, Secrets};
 
-/// The most bytes in the body of a request or a response.
+/// The most bytes in the body of a request or a response, unless the caller sets another limit.
 pub const BODY_LIMIT: usize = 64 << 20;

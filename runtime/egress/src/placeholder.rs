@@ -116,20 +116,20 @@ impl Scrubber {
         self.finder.is_some()
     }
 
-    pub(crate) fn bytes(&self, bytes: Vec<u8>) -> Result<Vec<u8>, Error> {
+    pub(crate) fn bytes(&self, bytes: Vec<u8>, limit: usize) -> Result<Vec<u8>, Error> {
         let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(&bytes)) else { return Ok(bytes) };
         let mut scrubbed = Vec::with_capacity(bytes.len());
         let mut fits = true;
         finder.replace_all_with_bytes(&bytes, &mut scrubbed, |found, _, scrubbed| {
             scrubbed.extend_from_slice(self.replacements[found.pattern().as_usize()].as_bytes());
-            fits = scrubbed.len() <= BODY_LIMIT;
+            fits = scrubbed.len() <= limit;
             fits
         });
-        if fits { Ok(scrubbed) } else { Err(Error::TooLarge { what: "response", limit: BODY_LIMIT }) }
+        if fits { Ok(scrubbed) } else { Err(Error::TooLarge { what: "response", limit }) }
     }
 
     pub(crate) fn text(&self, bytes: &[u8]) -> Result<String, Error> {
-        Ok(String::from_utf8_lossy(&self.bytes(bytes.to_vec())?).into_owned())
+        Ok(String::from_utf8_lossy(&self.bytes(bytes.to_vec(), BODY_LIMIT)?).into_owned())
     }
 }
 

@@ -36,5 +36,6 @@ pub enum Progress<'a> {
     /// The next piece of the reply's text.
     Text(&'a str),
     /// The attempt failed, and the next starts after `wait`. Any text seen so far is void.
+    /// `reason` reads on from the provider's name.
     Retrying { wait: Duration, reason: &'a str },
 }

@@ -120,8 +120,8 @@ impl<P: Protocol> Provider for Remote<P> {
             if !failure.is_transient() || attempts > *max_retries || wait > *timeout {
                 return Err(Error::Call { provider: provider.clone(), failure, attempts });
             }
-            let reason = format!("provider `{provider}` {failure}");
-            tracing::info!(?wait, "retrying: {reason}");
+            let reason = failure.to_string();
+            tracing::info!(provider, ?wait, "retrying: {reason}");
             watch(Progress::Retrying { wait, reason: &reason });
             tokio::time::sleep(wait).await;
         }

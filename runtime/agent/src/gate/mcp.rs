@@ -13,8 +13,8 @@ use serde_json::Value;
 use super::approvals::Decision;
 use super::catalog::Source;
 use super::{Asker, Callable, Catalog, Site};
-use crate::Error;
 use crate::turn::Turn;
+use crate::{Error, Runtime};
 
 /// The act of connecting, as an entry that the operator's approval settings can apply to. No model is offered it.
 struct Connecting(ToolSpec);
@@ -27,6 +27,20 @@ impl Callable for Connecting {
 
     async fn prepare<'a>(&'a self, _: &'a Site<'a>, _: Value) -> Result<Prepared<'a>, ToolError> {
         Err(ToolError::invalid("Connecting to a server is not a tool."))
+    }
+}
+
+impl Runtime {
+    /// A core's tools with those of its connected servers, and the ids of the servers that are not connected.
+    pub(crate) fn known_tools(&self, core: &Arc<Core>) -> Result<(Catalog, Vec<String>), Error> {
+        let (mut catalog, mut unconnected) = (Catalog::clone(&self.0.cores.derived(core).catalog), Vec::new());
+        for server in self.0.mcp.servers(core, &self.workspace(core)?.path) {
+            match server.known_tools() {
+                Some(tools) => tools.into_iter().for_each(|tool| catalog.add(core, Arc::new(tool), Source::Mcp)),
+                None => unconnected.push(server.declared().id.clone()),
+            }
+        }
+        Ok((catalog, unconnected))
     }
 }
 

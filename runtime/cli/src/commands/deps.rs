@@ -74,13 +74,12 @@ async fn apply(app: &App, change: Change<'_>, index_url: Option<&str>) -> Comman
         error => error.into(),
     })?;
     drop(progress);
-    if staged.after != staged.before {
-        let runner = app.runner(&home)?;
-        app.warm(&runner).await?;
-        let _progress = app.ui.progress("Compiling their modules in the sandbox");
-        runner.compile_site_packages(staged.folder()).await?;
-        staged.commit()?;
-    }
+    let runner = app.runner(&home)?;
+    app.warm(&runner).await?;
+    let progress = app.ui.progress("Compiling their modules in the sandbox");
+    runner.compile_site_packages(staged.folder()).await?;
+    staged.commit()?;
+    drop(progress);
     let (added, removed) = (only_in(&staged.after, &staged.before), only_in(&staged.before, &staged.after));
     app.ui.report(&json!({"ok": true, "added": added, "removed": removed}), |ui| {
         for pin in &removed {

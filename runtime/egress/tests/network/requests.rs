@@ -66,6 +66,7 @@ async fn a_body_passes_at_the_limit_and_an_endless_one_stops_there() {
     assert_eq!(fetch(server.get("/64"), &[&server], &[]).await.unwrap().body.len(), BODY_LIMIT);
     let error = fetch(server.get("/endless"), &[&server], &[]).await.unwrap_err();
     assert_eq!(error.to_string(), "the response is over the limit of 64 MiB for an HTTP body");
+    assert!(fetch(Request { body_limit: 65 << 20, ..server.get("/65") }, &[&server], &[]).await.is_ok());
 }
 
 #[tokio::test]
@@ -87,6 +88,7 @@ async fn a_malformed_request_is_refused_before_it_is_sent() {
         Request::new("GET", "no scheme"),
         Request { method: "CONNECT".into(), ..server.get("/") },
         with_header(server.get("/"), "X-A", "1\r\nX-B: 2"),
+        with_header(server.get("/"), "X-A", "x".repeat(64 << 10)),
     ];
     for request in requests {
         assert!(matches!(fetch(request, &[&server], &[]).await, Err(Error::Invalid(_))));

@@ -218,10 +218,10 @@ impl<'a> Resolver<'a> {
             let is_usable = (is_exact || !offer.yanked) && offer.requires_python.as_deref().is_none_or(suits_python);
             is_usable && limits.iter().all(|limit| limit.admits(&file.version))
         });
-        // Of one version's native wheels any will do, as only its Python files are used; Linux's have Unix line endings.
+        // Only the Python files of a native wheel are used. The manylinux ones bundle the fewest libraries.
         let best = fitting.max_by_key(|(offer, file)| {
             let is_release = takes_previews || !file.version.any_prerelease();
-            (is_release, file.version.clone(), file.is_pure, offer.file.contains("linux"))
+            (is_release, file.version.clone(), file.is_pure, offer.file.contains("manylinux"))
         });
         if let Some((offer, _)) = best {
             return self.fetch(offer, offer.sha256.as_deref()).await;

@@ -18,8 +18,11 @@ pub use server::Server;
 /// The MCP servers of one process. The sessions of a core and a workspace share one connection to each.
 pub struct Pool {
     host: Arc<Host>,
-    servers: Mutex<HashMap<(String, PathBuf), Vec<Arc<Server>>>>,
+    servers: Mutex<HashMap<Place, Vec<Arc<Server>>>>,
 }
+
+/// A core's id, and a workspace.
+type Place = (String, PathBuf);
 
 /// What starting or reaching a server takes.
 struct Host {

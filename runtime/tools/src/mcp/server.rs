@@ -69,6 +69,7 @@ impl Server {
                 let words = manifest.command.iter().chain(&manifest.args).map(String::as_str);
                 let line = shlex::try_join(words).unwrap_or_default();
                 let mut needs = Needs::new(format!("Start the MCP server {id}")).showing(Preview::Command(line));
+                needs.warnings.push("It is an MCP server, and keeps running between turns.".into());
                 needs.warnings.extend(Confinement::gap(&self.host.config).map(String::from));
                 (needs, &manifest.env)
             }
@@ -115,8 +116,17 @@ impl Server {
                 listed.as_ref().err().filter(|fault| fault.hung).map(|fault| (Instant::now(), fault.text.clone()));
             state.tools = Some(listed.map_err(|fault| self.failed(&fault.text))?);
         }
-        let tools = state.tools.iter().flatten();
-        Ok(tools.map(|listed| Arc::new(McpTool { server: self.clone(), listed: listed.clone() }) as _).collect())
+        Ok(self.bound(state.tools.as_deref().unwrap_or_default()))
+    }
+
+    /// The tools that it last listed, without connecting.
+    pub fn known_tools(self: &Arc<Self>) -> Option<Vec<Arc<dyn Tool>>> {
+        let state = self.state.try_lock().ok().filter(|_| self.approved.load(Ordering::Relaxed))?;
+        Some(self.bound(state.tools.as_ref()?))
+    }
+
+    fn bound(self: &Arc<Self>, tools: &[Arc<Listed>]) -> Vec<Arc<dyn Tool>> {
+        tools.iter().map(|listed| Arc::new(McpTool { server: self.clone(), listed: listed.clone() }) as _).collect()
     }
 
     async fn list(&self, state: &mut State) -> Result<Vec<Arc<Listed>>, Fault> {
