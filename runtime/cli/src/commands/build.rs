@@ -48,7 +48,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     let runner = app.runner(&home)?;
     if args.watch && home.core_ids().contains(&id) {
         app.warm(&runner).await?;
-        let mut watch = Watch { ui: &app.ui, home, runner, passed: HashMap::new() };
+        let mut watch = Watch { ui: &app.ui, home, runner, passed: HashMap::new(), seen: Vec::new() };
         return tokio::select! {
             failure = watch.forever(&id) => failure,
             _ = tokio::signal::ctrl_c() => Ok(()),
@@ -93,6 +93,8 @@ struct Watch<'a> {
     runner: Runner,
     /// By path, the fingerprint at which each component last built and passed.
     passed: HashMap<String, u64>,
+    /// All the fingerprints of the last round, so that a change to no code does not repeat its failures.
+    seen: Vec<u64>,
 }
 
 impl Watch<'_> {
@@ -109,8 +111,9 @@ impl Watch<'_> {
                         Ok(Some(result)) => {
                             self.ui.line(result.dim(format_args!(" in {} ms", started.elapsed().as_millis())))
                         }
+                        Ok(None) => {}
                         Err(error) if core.is_current() => self.ui.error(&error),
-                        _ => {}
+                        Err(_) => self.seen.clear(),
                     }
                     while core.is_current() {
                         tokio::time::sleep(GLANCE).await;
@@ -138,10 +141,12 @@ impl Watch<'_> {
                 .hash(&mut hasher);
             hasher.finish()
         };
-        let prints = core.components().map(|component| (component.clone(), print_of(component)));
+        let all: Vec<u64> = core.components().map(|component| print_of(component)).collect();
+        let is_same = std::mem::replace(&mut self.seen, all) == self.seen;
+        let prints = core.components().cloned().zip(self.seen.iter().copied());
         let (due, prints): (Vec<_>, Vec<_>) =
             prints.filter(|(one, print)| self.passed.get(&one.path) != Some(print)).unzip();
-        if due.is_empty() && !was_broken {
+        if (is_same || due.is_empty()) && !was_broken {
             return Ok(None);
         }
         self.ui.line("");

@@ -127,7 +127,9 @@ impl Ui {
     }
 
     pub fn warn(&self, text: impl Into<Text>) {
-        self.note(Text::new().styled(text::WARN.bold(), "warning: ").append(&text.into()));
+        let warning = Text::new().styled(text::WARN.bold(), "warning: ").append(&text.into());
+        let width = if Stream::Err.is_terminal() { screen().0 } else { usize::MAX };
+        warning.wrap(width).into_iter().for_each(|line| self.note(line));
     }
 
     /// Shows an error and its hints on standard error.
