@@ -32,12 +32,17 @@ fn a_value_is_json_or_text_and_a_mistake_changes_nothing() {
         let said = home.refused(&[&["state"], args].concat());
         assert!(said.contains(cause), "{said}");
     }
+    for piped in ["", "// exported\n[3]"] {
+        assert!(home.cli_with_input(&["state", "set", "k", "-"], piped).stderr.contains("not valid JSON"));
+    }
     for size in [1 << 20, 40 << 20] {
-        assert!(home.cli_with_input(&["state", "set", "k", "-"], "x".repeat(size)).stderr.contains("1 MiB"));
+        assert!(
+            home.cli_with_input(&["state", "set", "k", "-", "--string"], "x".repeat(size)).stderr.contains("1 MiB")
+        );
     }
     assert_eq!(home.json(&["state", "get"])["value"], json!({"k": [1, 2]}));
     assert_eq!(home.json(&["audit"])["entries"].as_array().unwrap().len(), 2);
-    assert_eq!(home.cli_with_input(&["state", "set", "k", "-"], "x".repeat((1 << 20) - 2)).code, 0);
+    assert_eq!(home.cli_with_input(&["state", "set", "k", "-", "--string"], "x".repeat((1 << 20) - 2)).code, 0);
 }
 
 #[test]

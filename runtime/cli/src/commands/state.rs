@@ -37,7 +37,7 @@ enum Action {
 struct Set {
     /// A dotted path
     key: String,
-    /// JSON, or plain text for a string; `-` reads standard input
+    /// JSON, or plain text for a string; `-` reads JSON from standard input
     #[arg(allow_negative_numbers = true)]
     value: String,
     /// Merge this object into the one at the key
@@ -114,7 +114,8 @@ impl Set {
         }
         match serde_json::from_str(&text) {
             Ok(value) => Ok(value),
-            Err(error) if text.trim_start().starts_with(['{', '[', '"']) => {
+            // What is piped in comes from a program or a file, where anything else is a failed export.
+            Err(error) if self.value == "-" || text.trim_start().starts_with(['{', '[', '"']) => {
                 Err(CommandError::usage(format!("the value is not valid JSON: {error}"))
                     .hint("--string stores it as text"))
             }
