@@ -18,14 +18,14 @@ pub fn run() {
     idle_schedules();
 }
 
-fn webhook(home: &Home) -> u16 {
+pub fn webhook(home: &Home) -> u16 {
     let port = free_port();
     let settings = json!({"enabled": true, "port": port, "token": "bench"});
     home.edit("agent.yaml", |manifest| manifest["channels"]["webhook"] = settings);
     port
 }
 
-fn start(home: &Home, port: u16) -> Running {
+pub fn start(home: &Home, port: u16) -> Running {
     let mut gateway = home.spawn(&[&["gateway"][..], &home.turn_flags()].concat());
     gateway.wait_until("its port", |_| listening(port));
     gateway
@@ -41,7 +41,7 @@ fn post(port: u16, source: &str, wait: bool) {
     assert!(response.contains(if wait { r#""text":"ok""# } else { " 202 " }), "{response}");
 }
 
-fn converse(port: u16, name: &str, turns: usize) -> Vec<Duration> {
+pub fn converse(port: u16, name: &str, turns: usize) -> Vec<Duration> {
     (0..turns).map(|turn| timed(|| post(port, &format!("{name}-{}", turn / SESSION_TURNS), true))).collect()
 }
 
