@@ -48,8 +48,8 @@ mod tests {
 
     #[test]
     fn a_reply_cannot_write_a_mention() {
-        let rendered = render("<!channel> &lt;@U1&gt; **b** [x><!here](https://a.test/|)");
-        assert_eq!(rendered, "&lt;!channel&gt; &lt;@U1&gt; *b* <https://a.test/%7C|x&gt;&lt;!here>");
+        let rendered = render("a <!channel> &lt;@U1&gt; **b** [x><!here](https://a.test/|)");
+        assert_eq!(rendered, "a &lt;!channel&gt; &lt;@U1&gt; *b* <https://a.test/%7C|x&gt;&lt;!here>");
     }
 
     #[test]
