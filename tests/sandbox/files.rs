@@ -238,3 +238,20 @@ fn a_sent_file_is_copied_to_where_no_guest_can_read_it() {
     home.config(|config| config["limits"]["artifact"] = json!(3));
     assert!(home.run("hello").slot("sender").error.contains("limits.artifact"));
 }
+
+#[test]
+fn the_files_that_python_looks_for_to_describe_an_error_are_not_denials() {
+    let home = Home::new();
+    let code = "
+        import traceback
+        def process(ctx):
+            for attempt in (lambda: ctx.output.send_text(42), lambda: eval('1 +')):
+                try:
+                    attempt()
+                except Exception:
+                    traceback.format_exc()
+    ";
+    home.slot("output", "careful", code);
+    let turn = home.run("hello");
+    assert!(turn.slot("careful").status == "ok" && !turn.printed.contains("warning"), "{}", turn.printed);
+}

@@ -100,7 +100,7 @@ fn an_endless_response_stops_at_the_limit() {
     let body =
         |path| format!("import urllib.request; return len(urllib.request.urlopen('{}{path}').read())", server.url);
     assert_eq!(home.probe(&body("/fits"), &[&grant(&server)]).value(), 1 << 20);
-    assert!(home.probe(&body("/endless"), &[&grant(&server)]).error("URLError").contains("limit"));
+    assert!(home.probe(&body("/endless"), &[&grant(&server)]).error("URLError").contains("limits.http_body"));
 }
 
 #[test]

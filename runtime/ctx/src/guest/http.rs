@@ -104,6 +104,7 @@ fn refusal(guest: &Guest, address: &str, error: Error) -> Refusal {
             guest.deny(Some(Capability::bare(name)), &without_query(address), denied.to_string())
         }
         Error::Invalid(_) => RefusalKind::Invalid.because(error),
+        Error::TooLarge { .. } => RefusalKind::Io.because(format!("{error} (limits.http_body)")),
         Error::TimedOut { .. } => RefusalKind::TimedOut.because(error),
         _ => RefusalKind::Io.because(error),
     }

@@ -15,6 +15,8 @@ use super::{Files, Outcome, READ_FILE, Source, normalized};
 use crate::{Barrier, FileUse, embedded};
 
 pub(super) const STANDARD_LIBRARY: &str = "/python";
+/// Where the modules of the snapshot were while it was made. A traceback looks there for their source.
+const BUILD_FOLDERS: [&str; 3] = ["/0", "/bundled", "/world"];
 const MOST_LINKS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -164,6 +166,7 @@ impl Files {
                 None => Ok(Place::Folder),
             },
             _ if self.is_landmark(path) => Ok(Place::Folder),
+            _ if BUILD_FOLDERS.iter().any(|folder| path.starts_with(folder)) => Err(ErrorCode::NoEntry),
             (Purpose::Use(_), None) => Err(self.refuse(path, purpose, Barrier::Outside)),
             _ => Err(ErrorCode::NoEntry),
         }
