@@ -255,3 +255,10 @@ fn the_files_that_python_looks_for_to_describe_an_error_are_not_denials() {
     let turn = home.run("hello");
     assert!(turn.slot("careful").status == "ok" && !turn.printed.contains("warning"), "{}", turn.printed);
 }
+
+#[test]
+fn a_relative_path_starts_from_the_workspace_in_c_modules_too() {
+    let home = Home::new();
+    home.probe("import sqlite3; sqlite3.connect('notes.db').execute('create table notes(text)')", &["fs.write"]).value();
+    assert!(home.workspace.join("notes.db").is_file());
+}

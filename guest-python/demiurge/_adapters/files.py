@@ -16,15 +16,13 @@ from demiurge._clients import session
 from demiurge._host import exception
 
 _WITH_PATHS = """
-    access chdir getcwd link listdir lstat mkdir open readlink remove rename replace rmdir scandir stat symlink truncate
+    access chdir link listdir lstat mkdir open readlink remove rename replace rmdir scandir stat symlink truncate
     unlink utime
 """
 _chdir = os.chdir
 
 
-@functools.cache
-def _enter_workspace() -> None:
-    """Waits for the first file operation, so that a slot which has none does not pay for it."""
+def enter_workspace() -> None:
     with contextlib.suppress(OSError):
         _chdir(session.facts().workspace)
 
@@ -37,7 +35,6 @@ class _Explained:
         functools.update_wrapper(self, function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        _enter_workspace()
         try:
             return self._function(*args, **kwargs)
         except OSError as error:
