@@ -6,7 +6,7 @@ use crate::measure::{figure, median_of, memory_mib, millis};
 
 pub fn run() {
     let home = Home::new();
-    let arguments = ["run", "--provider", "fake", "hello"];
+    let arguments = ["run", "--provider", "fake", "--workspace", home.workspace.to_str().unwrap(), "hello"];
     millis(
         "demiurge run --provider fake",
         median_of(30, || assert!(home.command(&arguments).output().unwrap().status.success())),

@@ -259,6 +259,7 @@ fn the_files_that_python_looks_for_to_describe_an_error_are_not_denials() {
 #[test]
 fn a_relative_path_starts_from_the_workspace_in_c_modules_too() {
     let home = Home::new();
-    home.probe("import sqlite3; sqlite3.connect('notes.db').execute('create table notes(text)')", &["fs.write"]).value();
+    home.probe("import sqlite3; sqlite3.connect('notes.db').execute('create table notes(text)')", &["fs.write"])
+        .value();
     assert!(home.workspace.join("notes.db").is_file());
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::{self, Thread};
 use std::time::Duration;
 
-use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Result};
+use wasmtime::{Config, Engine, InstanceAllocationStrategy, PoolingAllocationConfig, Result};
 
 const MIB: usize = 1 << 20;
 /// With less, deep recursion in the interpreter's C code is a trap and not a Python error.
@@ -29,7 +29,8 @@ pub(crate) fn new(instances: u32) -> Result<Engine> {
         .generate_address_map(false)
         .native_unwind_info(cfg!(not(target_os = "linux")));
 
-    // A derived component has the interpreter's memory and tables, and those of its stubs.
+    // A derived component has the interpreter's memory and tables, and those of its stubs. No memory is kept resident
+    // between calls: with `pagemap_scan` that saves a fifth of a turn's CPU, but holds about 30 MiB more.
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(instances)
         .total_core_instances(instances.saturating_mul(32))
@@ -40,11 +41,7 @@ pub(crate) fn new(instances: u32) -> Result<Engine> {
         .max_component_instance_size(4 * MIB)
         .max_core_instance_size(4 * MIB)
         .table_keep_resident(MIB / 8)
-        .async_stack_keep_resident(MIB / 16);
-    // Resetting only the dirty pages is the fastest way; keeping pages without knowing which are dirty is the slowest.
-    if PoolingAllocationConfig::is_pagemap_scan_available() {
-        pool.pagemap_scan(Enabled::Yes).linear_memory_keep_resident(4 * MIB);
-    }
+        .async_stack_keep_resident(MIB / 4);
     Engine::new(config.clone().allocation_strategy(InstanceAllocationStrategy::Pooling(pool))).or_else(|error| {
         tracing::info!("no address space for a pool of instances, so each is mapped on demand: {error:#}");
         Engine::new(&config)

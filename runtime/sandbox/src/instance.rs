@@ -9,6 +9,8 @@ use crate::state::State;
 use crate::wit::exports::demiurge::ctx::entry;
 use crate::wit::{Guest, GuestPre};
 
+const FIRST_TICKS: u64 = 4;
+
 pub(crate) struct Instance {
     pub store: Store<State>,
     guest: Guest,
@@ -31,8 +33,8 @@ impl Instance {
         &mut self,
         export: impl for<'a> FnOnce(&'a entry::Guest, &'a mut Store<State>) -> BoxFuture<'a, Result<T>>,
     ) -> Result<T> {
-        // The next tick may be a moment away, so a short call is not interrupted by it.
-        self.store.set_epoch_deadline(2);
+        // An ordinary call is not interrupted, so a thread finishes it before it takes up another instance.
+        self.store.set_epoch_deadline(FIRST_TICKS);
         export(self.guest.demiurge_ctx_entry(), &mut self.store).await
     }
 }

@@ -59,7 +59,8 @@ impl State {
             memory_limit: job.limits.memory,
             was_refused_memory: false,
             grace: 0,
-            ticks_without_waiting: 0,
+            // The first interruption comes only after several ticks.
+            ticks_without_waiting: BUSY_TICKS,
             is_busy: Arc::default(),
         }
     }
