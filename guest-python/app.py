@@ -9,7 +9,6 @@ from wit_world import exports
 from wit_world.imports.types import Ending, Ending_Done, Entrypoint, Role
 
 from demiurge import _contexts, _host, _values
-from demiurge._adapters import files
 from demiurge._runtime import event_loop, failure, importer, snapshot
 
 
@@ -17,7 +16,6 @@ class Entry(exports.Entry):
     def run(self, role: Role, slot_path: str, entrypoint: Entrypoint, arguments: str | None) -> Ending:
         try:
             ctx = _contexts.enter(role, slot_path)
-            files.enter_workspace()
             function = importer.load(entrypoint)
             value = function(ctx) if arguments is None else function(ctx, _host.from_json(arguments))
             if value is not None and inspect.isawaitable(value):

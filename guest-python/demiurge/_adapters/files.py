@@ -16,13 +16,15 @@ from demiurge._clients import session
 from demiurge._host import exception
 
 _WITH_PATHS = """
-    access chdir link listdir lstat mkdir open readlink remove rename replace rmdir scandir stat symlink truncate
+    access chdir getcwd link listdir lstat mkdir open readlink remove rename replace rmdir scandir stat symlink truncate
     unlink utime
 """
 _chdir = os.chdir
 
 
+@functools.cache
 def enter_workspace() -> None:
+    """Waits until a path may be used, so that a slot which uses none does not pay for it."""
     with contextlib.suppress(OSError):
         _chdir(session.facts().workspace)
 
@@ -35,6 +37,7 @@ class _Explained:
         functools.update_wrapper(self, function)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        enter_workspace()
         try:
             return self._function(*args, **kwargs)
         except OSError as error:

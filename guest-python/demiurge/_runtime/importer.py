@@ -13,7 +13,7 @@ from typing import Any
 from wit_world.imports import modules
 from wit_world.imports.types import Entrypoint, Module
 
-from demiurge._adapters import libraries, missing
+from demiurge._adapters import files, libraries, missing
 from demiurge._host import ask, text
 
 PYC_HEADER = 16
@@ -68,6 +68,9 @@ class _HostFinder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
         top, _, rest = text(name).partition(".")
         if top not in _authored:
+            if name == "sqlite3":
+                # It opens its files from C, past the wrappers that would do this.
+                files.enter_workspace()
             found = modules.standard(text(name))
             return None if found is None else _spec(name, found)
         found = ask(modules.authored, rest if top == PACKAGE else text(name))
