@@ -84,3 +84,12 @@ fn keys_and_values_that_nest_too_deeply_are_refused() {
     }
     assert_eq!(get(&store, ""), Some(json!({"deep": nested(100)})));
 }
+
+#[test]
+fn a_float_comes_back_to_its_last_digit() {
+    let scratch = Scratch::new();
+    let store = scratch.open();
+    let floats: Value = (1..2000).map(|n| f64::from(n).sqrt() / 7e5).collect();
+    change(&store, Set, "floats", floats.clone()).unwrap();
+    assert_eq!(get(&store, "floats"), Some(floats));
+}
