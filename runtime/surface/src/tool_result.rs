@@ -17,6 +17,9 @@ pub struct ToolResult {
     pub model_output: Option<String>,
     /// What a person sees in place of `content`.
     pub display_output: Option<String>,
+    /// Pictures for the model, each as the bytes of its file. Only the host's own tools set them.
+    #[serde(skip)]
+    pub images: Vec<Vec<u8>>,
 }
 
 impl ToolResult {
