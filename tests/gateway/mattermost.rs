@@ -7,12 +7,22 @@ use crate::rig::*;
 
 fn server() -> Server {
     Server::new(|request| match (&*request.path, request.header("authorization")) {
-        ("/hooks/key", None) => Reply::ok("ok"),
+        ("/hooks/key" | "/hooks/commands/1", None) => Reply::ok("ok"),
         (_, token) if token != Some("Bearer bot") => Reply::new(401, ""),
         ("/api/v4/posts/own", _) => Reply::json(json!({"root_id": "", "props": {"from_bot": "true"}})),
         ("/api/v4/posts/reply", _) => {
             Reply::json(json!({"root_id": "root", "metadata": {"files": [{"id": "f1", "name": "a.txt"}]}}))
         }
+        ("/api/v4/posts/root", _) => Reply::json(json!({"message": "daily news", "props": {"from_demiurge": "true"}})),
+        ("/api/v4/posts/forward", _) => {
+            let embed = |kind: &str, text: &str| {
+                let post = json!({"user_id": "u2", "channel_id": "c2", "message": text});
+                json!({"type": "permalink", "data": {"channel_type": kind, "channel_display_name": "Town", "post": post}})
+            };
+            let embeds = [embed("O", "Friday"), embed("P", "salaries")];
+            Reply::json(json!({"root_id": "root", "channel_id": "c1", "metadata": {"embeds": embeds}}))
+        }
+        ("/api/v4/posts", _) if request.text().contains("closed") => Reply::new(403, ""),
         ("/api/v4/files/f1", _) => Reply::ok("content"),
         ("/api/v4/files", _) => Reply::json(json!({"file_infos": [{"id": "f2"}]})).status(201),
         _ => Reply::json(json!({"root_id": ""})),
@@ -77,4 +87,28 @@ fn a_schedule_delivers() {
     );
     let post = api.request(0).json();
     assert_eq!((&post["channel_id"], &post["message"]), (&json!("c1"), &json!("daily news")));
+}
+
+#[test]
+fn the_model_gets_the_speaker_the_start_of_the_thread_and_a_forwarded_post() {
+    let (api, port) = (server(), free_port());
+    let home = home(port, json!({"base_url": api.url, "token": "bot"}));
+    let mut gateway = start_until(&home, "listening on");
+    call(port, json!({"post_id": "forward", "text": "bot see", "user_name": "ann"}));
+    let first = asked(&home, &mut gateway, 1);
+    let forwarded = "[Forwarded from \"u2\" in \"Town\":]\n> Friday";
+    assert_holds(&first, &["\"ann\" (id \"u1\")", "the assistant:]\n> daily news", forwarded, "cannot be shown"]);
+    assert!(!first.contains("salaries"));
+    call(port, json!({"post_id": "bare", "text": "bot", "channel_name": "u0__u1"}));
+    assert_eq!(asked(&home, &mut gateway, 2), "user: [The message calls on you, and says nothing more]");
+}
+
+#[test]
+fn a_slash_command_is_answered_where_the_bot_is_no_member() {
+    let (api, port) = (server(), free_port());
+    let home = home(port, json!({"base_url": api.url, "token": "bot", "allowed_channels": ["closed"]}));
+    let mut gateway = start_until(&home, "listening on");
+    call(port, json!({"channel_id": "closed", "text": "hi", "response_url": format!("{}/hooks/commands/1", api.url)}));
+    gateway.wait_until("the response", |_| calls(&api, "/hooks/commands/1").len() == 1);
+    assert_eq!(api.request(-1).json()["text"], "ok");
 }

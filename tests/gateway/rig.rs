@@ -56,6 +56,18 @@ pub fn echo_files(home: &Home) {
     home.slot_with("input", "echo", code, json!({"capabilities": ["fs.write"]}));
 }
 
+/// Waits for the model's request of this number, counted from one, and gives its last message.
+#[track_caller]
+pub fn asked(home: &Home, gateway: &mut Running, count: usize) -> String {
+    gateway.wait_until("the model", |_| home.model.count() >= count);
+    home.model.dialogue(count as isize - 1).pop().unwrap()
+}
+
+#[track_caller]
+pub fn assert_holds(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "`{part}` is not in: {text}"));
+}
+
 /// The model's next call hangs until this is dropped, and then says `held`.
 pub struct Held(#[expect(dead_code, reason = "dropping it is the signal")] mpsc::Sender<()>);
 

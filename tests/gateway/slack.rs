@@ -24,6 +24,14 @@ impl Slack {
         let socket_url = format!("ws://{}/link", sockets.local_addr().unwrap());
         let has_refused = AtomicBool::new(false);
         let api = Server::new(move |request| match (&*request.path, request.header("authorization")) {
+            ("/commands/used", None) => Reply::new(404, "used_url"),
+            ("/commands/secret", None) => Reply::ok("ok"),
+            ("/users.info", _) if request.text() == "user=U1" => {
+                Reply::json(json!({"ok": true, "user": {"profile": {"display_name": "", "real_name": "Ann"}}}))
+            }
+            ("/conversations.replies", _) if request.text().contains("ts=0.5") => {
+                Reply::json(json!({"ok": true, "messages": [{"user": "UBOT", "text": "daily news", "ts": "0.5"}]}))
+            }
             ("/upload", None) => Reply::ok("OK"),
             ("/files/a.txt", Some("Bearer xoxb-1")) => Reply::ok("content"),
             ("/apps.connections.open", Some("Bearer xapp-1")) => Reply::json(json!({"ok": true, "url": socket_url})),
@@ -75,6 +83,17 @@ impl Slack {
     }
 }
 
+fn from_ann(text: &str) -> String {
+    format!("user: [In a group, from \"Ann\" (id \"U1\")]\n\n{text}")
+}
+
+fn command(channel: &str, response_url: &str) -> Value {
+    json!({
+        "command": "/ask", "text": "hi", "team_id": "T1", "channel_id": channel, "user_id": "U1", "user_name": "ann",
+        "trigger_id": response_url, "response_url": response_url,
+    })
+}
+
 fn callback(fields: Value) -> Value {
     let event = merged(
         json!({"type": "app_mention", "user": "U1", "channel": "C1", "ts": "1.0", "text": "<@UBOT> hi"}),
@@ -93,10 +112,11 @@ fn each_thread_is_a_session_and_a_retry_is_dropped() {
     slack.event(json!({"type": "message"}));
     slack.event(json!({"ts": "2.0", "thread_ts": "1.0"}));
     assert_eq!(slack.sent(&mut gateway, 2)["thread_ts"], "1.0");
-    assert_eq!(slack.home.model.dialogue(-1), ["user: a < b", "assistant: ok", "user: hi"]);
+    assert_eq!(slack.home.model.dialogue(-1), [from_ann("a < b"), "assistant: ok".into(), from_ann("hi")]);
     slack.event(json!({"ts": "3.0"}));
     assert_eq!(slack.sent(&mut gateway, 3)["thread_ts"], "3.0");
-    assert_eq!(slack.home.model.dialogue(-1), ["user: hi"]);
+    assert_eq!(slack.home.model.dialogue(-1), [from_ann("hi")]);
+    assert_eq!(calls(&slack.api, "users.info").len(), 1);
 }
 
 #[test]
@@ -189,4 +209,97 @@ fn a_reply_that_is_rate_limited_with_status_200_is_sent_again() {
     let mut gateway = start_until(&slack.home, "listening on");
     slack.event(json!({"channel": "CBUSY"}));
     assert_eq!(slack.sent(&mut gateway, 2)["text"], "ok");
+}
+
+#[test]
+fn all_that_a_message_shows_reaches_the_model() {
+    let slack = Slack::new(json!({}));
+    let mut gateway = start_until(&slack.home, "listening on");
+    let section = |element: Value| json!({"type": "rich_text", "elements": [{"type": "rich_text_section", "elements": [element]}]});
+    let link = section(json!({"type": "link", "text": "plan", "url": "https://a.test/plan"}));
+    let table =
+        json!({"type": "table", "rows": [[{"type": "raw_text", "text": "Q1"}, {"type": "raw_text", "text": "40"}]]});
+    let card =
+        json!({"title": "Build", "title_link": "https://ci.test/1", "fields": [{"title": "State", "value": "red"}]});
+    let cases = [
+        (json!({"text": "<https://a.test/pull/42|42>"}), "42 (https://a.test/pull/42)"),
+        (
+            json!({"text": "", "attachments": [{"is_share": true, "author_name": "Bob", "text": "!stop &amp; go"}]}),
+            "[Forwarded from \"Bob\":]\n> !stop & go",
+        ),
+        (
+            json!({"attachments": [{"is_share": true, "message_blocks": [{"message": {"blocks": [link]}}]}]}),
+            "> plan (https://a.test/plan)",
+        ),
+        (json!({"attachments": [card]}), "> Build\n> https://ci.test/1\n> State: red"),
+        (json!({"text": "plan", "blocks": [link]}), "link to \"https://a.test/plan\""),
+        (json!({"text": null, "blocks": [table]}), "> Q1 | 40"),
+        (json!({"blocks": [{"type": "hologram", "depth": 3}]}), "\"depth\":3"),
+        (json!({"subtype": "me_message", "text": "waves"}), "emote"),
+        (json!({"subtype": "hologram"}), "the kind \"hologram\""),
+        (json!({"files": [{"title": "old.pdf", "mode": "hidden_by_limit"}]}), "old.pdf"),
+        (json!({"text": "<@UBOT>"}), "says nothing more"),
+        (json!({"thread_ts": "0.5"}), "[In reply to a message from you, the assistant:]\n> daily news"),
+        (json!({"thread_ts": "0.6"}), "could not be fetched"),
+    ];
+    slack.event(json!({"type": "message", "subtype": "channel_topic", "ts": "99.0"}));
+    for (count, (fields, said)) in (1..).zip(cases) {
+        slack.event(merged(json!({"ts": format!("{count}.0")}), fields));
+        assert_holds(&asked(&slack.home, &mut gateway, count), &[said]);
+        slack.sent(&mut gateway, count);
+    }
+    slack.event(json!({"ts": "50.0", "thread_ts": "0.5"}));
+    assert_eq!(asked(&slack.home, &mut gateway, 14), from_ann("hi"));
+}
+
+#[test]
+fn a_slash_command_is_answered_at_its_address_five_times_and_then_in_private() {
+    let slack = Slack::new(json!({}));
+    let more = "
+        def process(ctx):
+            ctx.output.progress('working')
+            for number in range(5):
+                ctx.output.send_text(f'more {number}')
+    ";
+    slack.home.slot("output", "more", more);
+    let mut gateway = start_until(&slack.home, "listening on");
+    slack.post_signed("shh", 0, &command("CGONE", &format!("{}/commands/secret", slack.api.url)).to_string());
+    gateway.wait_until("the rest", |_| slack.api.requests().iter().any(|sent| sent.text().contains("\"U1\"")));
+    let responses = calls(&slack.api, "/commands/secret");
+    assert_eq!((responses.len(), &responses[0].json()["text"]), (5, &json!("ok")));
+    assert_eq!(responses[0].json()["response_type"], "in_channel");
+    assert_eq!(slack.api.request(-1).json()["text"], "more 4");
+    assert_holds(&slack.home.model.dialogue(0)[0], &["\"ann\" (id \"U1\")"]);
+}
+
+#[test]
+fn a_response_url_that_is_spent_or_not_slacks_gives_way_to_a_post_and_is_not_logged() {
+    let (slack, elsewhere) = (Slack::new(json!({})), Server::pong());
+    let mut gateway = start_until(&slack.home, "listening on");
+    for (count, server) in [(1, &slack.api), (2, &elsewhere)] {
+        slack.post_signed("shh", 0, &command("C1", &format!("{}/commands/used", server.url)).to_string());
+        assert_eq!(slack.sent(&mut gateway, count)["channel"], "C1");
+    }
+    assert_eq!((calls(&slack.api, "/commands/used").len(), elsewhere.count()), (1, 0));
+    assert!(!gateway.terminate().printed().contains("/commands/"));
+}
+
+#[test]
+fn a_slash_command_by_socket_is_answered_at_its_address() {
+    let slack = Slack::new(json!({"socket_mode": true}));
+    let mut gateway = start(&slack.home);
+    let mut socket = tungstenite::accept(slack.sockets.accept().unwrap().0).unwrap();
+    let payload = command("CGONE", &format!("{}/commands/secret", slack.api.url));
+    let envelope = json!({"type": "slash_commands", "envelope_id": "e", "payload": payload});
+    socket.send(Message::text(envelope.to_string())).unwrap();
+    gateway.wait_until("the response", |_| calls(&slack.api, "/commands/secret").len() == 1);
+    assert!(calls(&slack.api, "chat.postMessage").is_empty());
+}
+
+#[test]
+fn a_refusal_is_logged_in_plain_words() {
+    let slack = Slack::new(json!({}));
+    let mut gateway = start_until(&slack.home, "listening on");
+    slack.event(json!({"channel": "CGONE"}));
+    gateway.wait_for_text("gave up on a message to CGONE: Slack answered channel_not_found");
 }

@@ -128,3 +128,15 @@ fn slots_see_the_sender_and_no_credential() {
     let seen: String = hook.post(body).json()["text"].as_str().unwrap().chars().rev().collect();
     assert!(seen.contains("id='ann'") && seen.contains("webhook:source:ann") && !seen.contains(CANARY), "{seen}");
 }
+
+#[test]
+fn a_file_past_the_limit_stops_only_itself() {
+    let hook = Hook::new(json!({}));
+    hook.home.config(|config| config["limits"]["artifact"] = "1 KiB".into());
+    let _gateway = hook.start();
+    let files =
+        json!([{"filename": "big.txt", "data": "aGkh".repeat(1000)}, {"filename": "small.txt", "data": "aGk="}]);
+    assert_eq!(hook.post(json!({"text": "read", "wait": true, "attachments": files})).json()["text"], "ok");
+    assert_holds(&hook.home.model.dialogue(0)[0], &["\"big.txt\" could not be received", "limits.artifact", "read"]);
+    assert_holds(&hook.home.model.request(0).text(), &["small.txt"]);
+}

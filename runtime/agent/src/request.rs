@@ -83,6 +83,9 @@ pub trait Mailbox: Send + Sync {
 pub struct TurnRequest {
     pub core: Arc<Core>,
     pub text: String,
+    /// What came with the text but is not the sender's own words, such as the message that it replies to. The model
+    /// and the history get it before the text. It is in `ctx.input.raw_text` only where a slot may rewrite that.
+    pub context: String,
     /// The session to resume, or to create under this id; `None` starts one with a fresh id.
     pub session: Option<String>,
     pub sender: Sender,
@@ -110,6 +113,7 @@ impl TurnRequest {
         Self {
             core,
             text: text.into(),
+            context: String::new(),
             session: None,
             sender: Sender::local(),
             attachments: Vec::new(),

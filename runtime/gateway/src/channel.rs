@@ -6,8 +6,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use demiurge_agent::Artifact;
 
+use crate::context::{self, Quoted};
 use crate::inbox::Inbox;
-use crate::message::{Outbound, Route};
+use crate::message::{Inbound, Outbound, Route};
 
 /// One service. It decides who is admitted and how text is shown; queues, retries and sessions are not its concern.
 #[async_trait]
@@ -24,6 +25,16 @@ pub trait Channel: Send + Sync {
     /// Fetches a file that `receive` gave as remote.
     async fn download(&self, _locator: &str) -> Result<Vec<u8>, ChannelError> {
         Err(ChannelError::Refused("this channel has no files to fetch".into()))
+    }
+
+    /// Fetches a message that `receive` gave as a reference. It is in the place that `route` leads to.
+    async fn quoted(&self, _route: &Route, _id: &str) -> Result<Quoted, ChannelError> {
+        Err(ChannelError::Refused("this channel has no messages to fetch".into()))
+    }
+
+    /// Who sent a message that came in a group, or nothing if they turn out to be alone with the bot.
+    async fn speaker(&self, message: &Inbound) -> Option<String> {
+        Some(context::person(message.sender_name.as_deref(), &message.sender))
     }
 
     /// How to write to a person who has not written first, where the service has a way.

@@ -108,12 +108,7 @@ fn decide(hub: &Arc<Hub>, received: &Received, approval: Approval, arguments: &s
         Approval::Refused => (approval, "Denied."),
         _ => (if lasting.is_empty() { Approval::Once } else { Approval::Session }, "Approved."),
     };
-    tracing::info!(
-        "{}: {:?} answered an approval for {:?}: {said}",
-        party.channel,
-        party.sender,
-        question.party.sender
-    );
+    tracing::info!("{}: {} answered an approval for {}: {said}", party.channel, party.sender, question.party.sender);
     match hub.conversations.current(&party).filter(|_| question.party == party) {
         Some(exchange) => {
             let (route, key) = (&received.message.route, (hub.core.clone(), received.id.clone()));

@@ -6,19 +6,19 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use base64::Engine;
 use demiurge_agent::{
-    Approval, ApprovalRequest, Attachment, AttachmentContent, Conversation, Delivery, DeliveryKind, FrontEnd, Mailbox,
-    Sender, TurnReport, TurnRequest, new_session_id,
+    Approval, ApprovalRequest, Conversation, Delivery, DeliveryKind, FrontEnd, Mailbox, Sender, TurnReport,
+    TurnRequest, new_session_id,
 };
 use demiurge_store::Tx;
 use futures::FutureExt;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
+use crate::contents::{self, Contents};
 use crate::courier::{Courier, store_and_send};
 use crate::hub::Hub;
-use crate::message::{FileSource, InboundFile, Outbound, entries};
+use crate::message::{Outbound, entries};
 use crate::records::{BINDINGS, INBOX, Received};
 use crate::{approvals, commands};
 
@@ -33,6 +33,8 @@ pub struct Exchange {
     closed: CancellationToken,
     /// Whether the last thing that the turn did was to send a message.
     replied: AtomicBool,
+    /// Its own, or those of the message that it replies to, which are not known until that is fetched.
+    has_files: AtomicBool,
     model_has_spoken: AtomicBool,
     postponed: AtomicBool,
 }
@@ -48,8 +50,10 @@ impl Exchange {
     pub fn new(hub: &Arc<Hub>, received: Received) -> Arc<Self> {
         let courier = Courier::new(hub, &received.channel, received.message.route.clone());
         let (closed, replied, model_has_spoken, postponed) = Default::default();
+        let has_files = (!received.message.files.is_empty() || received.context.replies_to.is_some()).into();
         Arc::new(Self {
             received,
+            has_files,
             courier,
             cancel: hub.abandon.child_token(),
             closed,
@@ -65,7 +69,7 @@ impl Exchange {
 
     /// A photo or a voice message that has not reached the model would be lost to the words that follow it.
     pub fn is_interruptible(&self) -> bool {
-        self.received.message.files.is_empty() || self.model_has_spoken.load(Ordering::Relaxed)
+        !self.has_files.load(Ordering::Relaxed) || self.model_has_spoken.load(Ordering::Relaxed)
     }
 
     /// Ends the turn and leaves its message in the inbox, to be answered after the next start.
@@ -119,8 +123,8 @@ impl Exchange {
         }
         let core = hub.runtime.core(Some(&hub.core)).map_err(|error| error.to_string())?;
         let binding = hub.store().read(|view| view.get(BINDINGS, self.received.party().key(&hub.core)));
-        let session =
-            binding.map_err(|error| error.to_string())?.and_then(|b| b.session).unwrap_or_else(new_session_id);
+        let bound = binding.map_err(|error| error.to_string())?.and_then(|binding| binding.session);
+        let (is_first, session) = (bound.is_none(), bound.unwrap_or_else(new_session_id));
         let (sender, front) = (self.sender(), self.clone() as Arc<dyn FrontEnd>);
         if message.text.starts_with('/') {
             let conversation = Conversation {
@@ -135,19 +139,11 @@ impl Exchange {
                 return Ok(Ending { text: Some(reply.text + &more), session: reply.switch_to });
             }
         }
-        let mut request = TurnRequest::new(core, &message.text);
-        for file in &message.files {
-            match self.cancel.run_until_cancelled(self.attachment(file)).await {
-                Some(Ok(attachment)) => request.attachments.push(attachment),
-                Some(Err(cause)) => {
-                    self.courier.say(DeliveryKind::Notice, format!("I could not get {:?}: {cause}", file.name))
-                }
-                None => break,
-            }
-        }
-        if message.text.is_empty() && request.attachments.is_empty() {
-            return Ok(Ending::default());
-        }
+        let Contents { text, context, attachments } = contents::gather(self, is_first).await;
+        self.has_files.store(!attachments.is_empty(), Ordering::Relaxed);
+        let mut request = TurnRequest::new(core, text);
+        request.context = context;
+        request.attachments = attachments;
         request.metadata = message.metadata.clone();
         request.metadata.extend(entries(json!({
             "source": message.route.to, "reply_to": message.route.reply_to, "conversation_key": message.conversation,
@@ -172,31 +168,12 @@ impl Exchange {
 
     /// A cause can show the core's code and paths, so only an operator is told it.
     fn excuse(&self, cause: &str) -> String {
-        tracing::error!(
-            "{}: cannot answer {:?}: {}",
-            self.received.channel,
-            self.received.message.sender,
-            cause.escape_debug()
-        );
+        tracing::error!("{}: cannot answer {}: {cause}", self.received.channel, self.received.message.sender);
         if self.sender().operator {
             format!("Sorry, I could not answer that.\n\n{}", crate::markup::code_block("", cause))
         } else {
             "Sorry, I could not answer that. The cause is in the gateway's log.".into()
         }
-    }
-
-    async fn attachment(&self, file: &InboundFile) -> Result<Attachment, String> {
-        let bytes = match &file.source {
-            FileSource::Base64(text) => {
-                base64::engine::general_purpose::STANDARD.decode(text).map_err(|e| e.to_string())?
-            }
-            FileSource::Remote(locator) => {
-                let ready = self.courier.hub.channels.get(&self.received.channel).ok_or("the channel is not set up")?;
-                crate::backoff::retrying(|| ready.channel.download(locator)).await.map_err(|error| error.to_string())?
-            }
-        };
-        let (filename, media_type, details) = (file.name.clone(), file.media_type.clone(), file.details.clone());
-        Ok(Attachment { filename, media_type, content: AttachmentContent::Bytes(bytes), details })
     }
 
     async fn show_typing(&self) -> std::convert::Infallible {
@@ -256,7 +233,7 @@ impl FrontEnd for Exchange {
     }
 
     fn warn(&self, warning: &str) {
-        tracing::warn!("{}", warning.escape_debug());
+        tracing::warn!("{warning}");
     }
 
     async fn approve(&self, request: &ApprovalRequest) -> Approval {

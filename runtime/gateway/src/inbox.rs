@@ -5,13 +5,16 @@ use std::sync::Arc;
 use demiurge_agent::{DeliveryKind, TaskReport};
 use demiurge_store::{Result, Tx, new_id};
 use jiff::Timestamp;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use crate::context::Incoming;
 use crate::conversation::{self, Arrival};
 use crate::health::{ChannelState, Health};
 use crate::hub::Hub;
 use crate::message::{Inbound, Outbound, Route};
-use crate::records::{CURSORS, Cursor, INBOX, Received, SEEN};
+use crate::records::{CURSORS, Cursor, INBOX, PENDING, Received, SEEN};
 
 #[derive(Clone)]
 pub struct Inbox {
@@ -24,8 +27,13 @@ impl Inbox {
         Self { hub: hub.clone(), channel: channel.into() }
     }
 
-    /// Stores the messages and the cursor in one commit, starts on them, and counts those that were not repeats.
+    /// Like [`Self::accept_in_context`], for messages that are only text and files.
     pub async fn accept(&self, messages: Vec<Inbound>, cursor: Option<Cursor>) -> Result<usize> {
+        self.accept_in_context(messages.into_iter().map(Incoming::from).collect(), cursor).await
+    }
+
+    /// Stores the messages and the cursor in one commit, starts on them, and counts those that were not repeats.
+    pub async fn accept_in_context(&self, messages: Vec<Incoming>, cursor: Option<Cursor>) -> Result<usize> {
         if messages.is_empty() && cursor.is_none() {
             return Ok(0);
         }
@@ -37,26 +45,37 @@ impl Inbox {
 
     /// Queues the report as if it came with `origin`. Its tasks count as told in the same commit, so a crash loses neither.
     pub(crate) async fn accept_report(&self, TaskReport { text, told }: TaskReport, origin: Inbound) -> Result<usize> {
-        self.take(vec![Inbound { text, ..origin }], Arrival::Backlog, |tx| told.record(tx)).await
+        self.take(vec![Inbound { text, ..origin }.into()], Arrival::Backlog, |tx| told.record(tx)).await
     }
 
     async fn take(
         &self,
-        messages: Vec<Inbound>,
+        messages: Vec<Incoming>,
         first: Arrival,
         also: impl FnOnce(&mut Tx<'_>) -> Result<()> + Send + 'static,
     ) -> Result<usize> {
         let (hub, core, channel) = (self.hub.clone(), self.hub.core.clone(), self.channel.clone());
         let stored = hub.store().write(move |tx| {
-            let mut fresh = Vec::new();
-            for message in messages {
-                if let Some(id) = &message.service_id {
+            let mut whole = Vec::<Incoming>::new();
+            for part in messages {
+                if let Some(id) = &part.message.service_id {
                     if tx.get(SEEN, (&core, &*channel, id))?.is_some() {
                         continue;
                     }
                     tx.put(SEEN, (&core, &*channel, id), &Timestamp::now())?;
                 }
-                let received = Received { id: new_id("in"), channel: channel.to_string(), message };
+                // Joined only now, so that an album which comes again with a part more keeps that part.
+                match whole
+                    .last_mut()
+                    .filter(|last| part.context.album.is_some() && last.context.album == part.context.album)
+                {
+                    Some(album) => album.absorb(part),
+                    None => whole.push(part),
+                }
+            }
+            let mut fresh = Vec::new();
+            for Incoming { message, context } in whole {
+                let received = Received { id: new_id("in"), channel: channel.to_string(), message, context };
                 tx.put(INBOX, (&core, &received.id), &received)?;
                 fresh.push(received);
             }
@@ -68,7 +87,7 @@ impl Inbox {
             hub.health.update(|report| report.store_failing = stored.as_ref().is_err_and(|error| error.is_storage()));
             let (fresh, mut parties) = (stored?, Vec::new());
             for received in fresh {
-                // Messages that come together, such as an album's photos, do not interrupt each other.
+                // Messages that come together do not interrupt each other.
                 let party = received.party();
                 conversation::dispatch(&hub, received, if parties.contains(&party) { Arrival::Backlog } else { first });
                 parties.push(party);
@@ -84,6 +103,18 @@ impl Inbox {
         Ok(cursor.filter(|cursor| cursor.scope == scope).map(|cursor| cursor.position))
     }
 
+    /// What [`Self::keep_pending`] last stored.
+    pub fn pending<T: DeserializeOwned + Default>(&self) -> Result<T> {
+        let stored = self.hub.store().read(|view| view.get(PENDING, (&self.hub.core, &*self.channel)))?;
+        Ok(stored.and_then(|stored| serde_json::from_value(stored).ok()).unwrap_or_default())
+    }
+
+    /// Stores work that the service will not offer again once the cursor has moved on.
+    pub async fn keep_pending(&self, work: &impl Serialize) -> Result<()> {
+        let (core, channel, work) = (self.hub.core.clone(), self.channel.clone(), serde_json::json!(work));
+        self.hub.store().write(move |tx| tx.put(PENDING, (&core, &*channel), &work)).await
+    }
+
     /// Says something about a message that was not accepted.
     pub fn tell(&self, route: &Route, text: impl Into<String>) {
         self.hub.outbox.post(Outbound::new(&self.channel, route, DeliveryKind::Notice, text));
@@ -92,7 +123,7 @@ impl Inbox {
     /// Logs who was ignored, which is how an operator learns the ids to allow.
     pub fn turned_away(&self, who: &str) {
         let who: String = who.chars().take(300).collect();
-        tracing::info!("{}: ignored {}", self.channel, who.escape_debug());
+        tracing::info!("{}: ignored {who}", self.channel);
     }
 
     pub fn connected(&self, how: &str) {

@@ -10,6 +10,8 @@ mod backoff;
 mod channel;
 mod channels;
 mod commands;
+mod contents;
+mod context;
 mod conversation;
 mod courier;
 mod exchange;

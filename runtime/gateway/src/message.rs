@@ -19,8 +19,10 @@ pub struct Route {
     pub reply_to: Option<String>,
     /// A mail's subject, or the name of a Mattermost channel.
     pub title: Option<String>,
-    /// The address that a webhook request asked to be answered at.
+    /// The address at which a webhook request or a slash command asked to be answered.
     pub callback: Option<String>,
+    /// Who gave a slash command, and when.
+    pub command: Option<(String, Timestamp)>,
     /// The webhook request that is held open for the answer.
     pub waiter: Option<String>,
     /// The schedule and the number of its run, when nobody asked for this message.
@@ -43,6 +45,7 @@ pub struct Inbound {
     pub conversation: String,
     pub sender: String,
     pub sender_name: Option<String>,
+    /// The sender's own words, which may be a command. What they quote or forward is in the message's `Context`.
     pub text: String,
     pub files: Vec<InboundFile>,
     /// For `ctx.turn.metadata`.
@@ -60,7 +63,7 @@ pub struct InboundFile {
     pub details: Map<String, Value>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum FileSource {
     /// Fetched with `Channel::download` when the turn starts, so that the message is acknowledged at once.
@@ -130,6 +133,11 @@ pub fn conversation_key(kind: &str, ids: &[&str], thread: Option<&str>) -> Strin
         &percent_encoding::NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     let parts = ids.iter().copied().chain(thread.into_iter().flat_map(|thread| ["thread", thread]));
     parts.fold(kind.to_owned(), |key, part| format!("{key}:{}", percent_encoding::utf8_percent_encode(part, ESCAPED)))
+}
+
+/// A JSON array's items. Anything else has none.
+pub fn items(array: &Value) -> &[Value] {
+    array.as_array().map_or(&[], Vec::as_slice)
 }
 
 /// A JSON object's entries, for metadata written with `json!`.

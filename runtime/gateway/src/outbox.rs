@@ -140,9 +140,9 @@ impl Outbox {
         let mut failure = None;
         for part in parts(message, self.channels.manner(&message.channel)) {
             let Some(cause) = self.send(&part, stale_at).await? else { continue };
-            tracing::error!("{}: gave up on a message to {:?}: {cause}", part.channel, part.route.to);
+            tracing::error!("{}: gave up on a message to {}: {cause}", part.channel, part.route.to);
             if let Some(artifact) = part.artifacts.first() {
-                let text = format!("{}\n\nThe file {:?} could not be sent: {cause}", part.text, artifact.filename);
+                let text = format!("{}\n\nThe file \"{}\" could not be sent: {cause}", part.text, artifact.filename);
                 let excuse = Outbound::new(&part.channel, &part.route, DeliveryKind::Message, text.trim());
                 self.send(&excuse, stale_at).await?;
             }
@@ -171,7 +171,7 @@ impl Outbox {
             };
             let pause = backoff.after(&error);
             if backoff.failures().is_power_of_two() {
-                tracing::warn!("{}: cannot send to {:?} yet: {error}", part.channel, part.route.to);
+                tracing::warn!("{}: cannot send to {} yet: {error}", part.channel, part.route.to);
             }
             self.closing.run_until_cancelled(tokio::time::sleep(pause)).await.ok_or(Postponed)?;
         }

@@ -5,6 +5,7 @@ use demiurge_surface::config::BusyMode;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::context::Context;
 use crate::message::{Inbound, Outbound};
 
 /// Messages that are acknowledged and not yet answered, by id.
@@ -15,6 +16,8 @@ pub const OUTBOX: Table<Outbound> = Table::new("outbox");
 pub const SEEN: Table<Timestamp> = Table::new("seen");
 /// By channel.
 pub const CURSORS: Table<Cursor> = Table::new("cursors");
+/// By channel: what it still has to do about things that its cursor has passed.
+pub const PENDING: Table<serde_json::Value> = Table::new("pending");
 /// By channel, conversation and sender.
 pub const BINDINGS: Table<Binding> = Table::new("bindings");
 /// By session: an empty message from where it began, to report a background task to.
@@ -28,6 +31,8 @@ pub struct Received {
     pub id: String,
     pub channel: String,
     pub message: Inbound,
+    #[serde(default)]
+    pub context: Context,
 }
 
 /// How far a channel has read.

@@ -81,7 +81,7 @@ pub async fn execute(
     // A turn that could not begin has made no commit. After one that has, this changes nothing.
     let (status, error) = ending(&report, &schedule.id);
     match &error {
-        Some(cause) if due.is_some() => tracing::error!("schedule {}: {}", schedule.id, cause.escape_debug()),
+        Some(cause) if due.is_some() => tracing::error!("schedule {}: {cause}", schedule.id),
         _ => tracing::info!("schedule {}: run {} {}", schedule.id, run.number, status.as_str()),
     }
     hub.store().write(move |tx| log::end(tx, &watcher.core, &watcher.schedule, watcher.number, status, error)).await?;
@@ -121,6 +121,6 @@ impl FrontEnd for Watcher {
     }
 
     fn warn(&self, warning: &str) {
-        tracing::warn!("schedule {}: {}", self.schedule, warning.escape_debug());
+        tracing::warn!("schedule {}: {warning}", self.schedule);
     }
 }

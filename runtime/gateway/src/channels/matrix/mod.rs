@@ -1,32 +1,41 @@
 //! The Matrix channel, by long polling of the client-server API. It reads no encrypted rooms.
 
 pub(crate) mod html;
+mod invitations;
 mod timeline;
 
-use std::collections::{BTreeMap, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use demiurge_agent::{Artifact, ArtifactKind, DeliveryKind};
 use demiurge_egress::{Access, Egress, Request};
 use demiurge_surface::channels::{Credential, MatrixSettings};
+use jiff::Timestamp;
+use parking_lot::Mutex;
 use reqwest::{Client, Method, RequestBuilder};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use url::Url;
 
-use self::timeline::{Event, Events};
+use self::invitations::Invitations;
+use self::timeline::{Event, Events, MESSAGE_TYPES};
 use super::Surroundings;
 use crate::api;
+use crate::backoff::retrying;
 use crate::channel::{Channel, ChannelError, Manner, admitted, artifact_bytes};
+use crate::context::{self, Incoming, Quoted};
 use crate::inbox::Inbox;
 use crate::listener::header;
-use crate::message::{Outbound, Route};
+use crate::message::{Inbound, Outbound, Route};
 use crate::records::Cursor;
 
-const EVENT_TYPES: [&str; 3] = ["m.room.message", "m.room.encrypted", "m.room.member"];
 const PAGE: usize = 50;
+/// How long one page of one room may keep the others waiting, with its retries.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Matrix {
     settings: MatrixSettings,
@@ -34,6 +43,9 @@ pub struct Matrix {
     egress: Egress,
     api: Url,
     token: Credential,
+    me: OnceLock<String>,
+    /// What `speaker` gave, by room and sender, until the room's members change.
+    speakers: Mutex<HashMap<String, HashMap<String, Option<String>>>>,
 }
 
 #[derive(Deserialize)]
@@ -43,11 +55,12 @@ struct Sync {
     rooms: Rooms,
 }
 
+/// Each room is parsed by itself, so that one which is malformed stops no other.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Rooms {
-    join: BTreeMap<String, Room>,
-    invite: BTreeMap<String, Room>,
+    join: BTreeMap<String, Box<RawValue>>,
+    invite: BTreeMap<String, Box<RawValue>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,8 +72,22 @@ struct Room {
 
 #[derive(Deserialize)]
 struct Page {
+    #[serde(deserialize_with = "timeline::readable")]
     chunk: Vec<Event>,
     end: Option<String>,
+}
+
+fn readable(rooms: BTreeMap<String, Box<RawValue>>) -> Vec<(String, Room)> {
+    let parse = |(id, room): (String, Box<RawValue>)| {
+        let room = serde_json::from_str(room.get());
+        let room = room.inspect_err(|error| tracing::warn!("cannot read the Matrix room {id}: {error}")).ok()?;
+        Some((id, room))
+    };
+    rooms.into_iter().filter_map(parse).collect()
+}
+
+fn event_types() -> Vec<&'static str> {
+    [&MESSAGE_TYPES[..], &["m.room.member"]].concat()
 }
 
 impl Matrix {
@@ -73,6 +100,8 @@ impl Matrix {
             egress: around.egress.clone(),
             api: api::join(&homeserver, ["_matrix"]),
             token,
+            me: OnceLock::new(),
+            speakers: Mutex::default(),
         })
     }
 
@@ -95,7 +124,7 @@ impl Matrix {
 
     async fn sync(&self, since: Option<&str>, seconds: u64) -> Result<Sync, ChannelError> {
         let nothing = json!({"not_types": ["*"]});
-        let timeline = json!({"types": EVENT_TYPES, "limit": if since.is_some() { PAGE } else { 1 }});
+        let timeline = json!({"types": event_types(), "limit": if since.is_some() { PAGE } else { 1 }});
         let room = json!({"timeline": timeline, "state": nothing, "ephemeral": nothing, "account_data": nothing});
         let filter = json!({"presence": nothing, "account_data": nothing, "room": room});
         let request = self
@@ -109,43 +138,54 @@ impl Matrix {
         api::json(request).await
     }
 
-    /// The events that a limited timeline leaves out, oldest first.
-    async fn gap(&self, room: &str, since: &str, until: &str) -> Result<Vec<Event>, ChannelError> {
-        let (filter, limit) = (json!({"types": EVENT_TYPES}).to_string(), PAGE.to_string());
-        let (mut events, mut from) = (Vec::new(), since.to_owned());
+    /// Adds the events that a limited timeline leaves out, oldest first, as far as they can be had.
+    async fn gap(&self, room: &str, since: &str, until: &str, events: &mut Vec<Event>) -> Result<(), ChannelError> {
+        let (filter, limit) = (json!({"types": event_types()}).to_string(), PAGE.to_string());
+        let mut from = since.to_owned();
         loop {
             let query = [("dir", "f"), ("from", &from), ("to", until), ("limit", &limit), ("filter", &filter)];
-            let request = self.request(Method::GET, "client/v3", &["rooms", room, "messages"]).query(&query);
-            let page: Page = match api::json(request).await {
-                // The room was left meanwhile, which must not hold up the others.
-                Err(ChannelError::Refused(_)) => return Ok(events),
-                page => page?,
-            };
+            let request = || self.request(Method::GET, "client/v3", &["rooms", room, "messages"]).query(&query);
+            let page = tokio::time::timeout(PAGE_TIMEOUT, retrying(|| api::json::<Page>(request()))).await;
+            let page = page.map_err(|_| ChannelError::Failed("the homeserver took too long".into()))??;
             events.extend(page.chunk);
             match page.end {
                 Some(end) if end != from => from = end,
-                _ => return Ok(events),
+                _ => return Ok(()),
             }
         }
     }
 
-    async fn consider_invitation(
-        &self,
-        room: &str,
-        state: &Events,
-        me: &str,
-        inbox: &Inbox,
-    ) -> Result<(), ChannelError> {
-        let inviter = state.events.iter().find(|event| event.is_about(me)).map_or("", |event| &event.sender);
-        if !self.admits(room, inviter) {
-            inbox.turned_away(&format!("an invitation from {inviter} to {room}"));
-            return Ok(());
+    /// What admitted people have said in a room since the last sync.
+    async fn hear(&self, room: &str, timeline: Events, since: &str, me: &str, inbox: &Inbox) -> Vec<Incoming> {
+        let mut events = Vec::new();
+        if let Some(until) = timeline.prev_batch.as_deref().filter(|_| timeline.limited)
+            && let Err(error) = self.gap(room, since, until, &mut events).await
+        {
+            tracing::warn!("cannot fetch earlier messages of the Matrix room {room}: {error}");
+            if timeline.events.iter().any(|event| event.sender != me && self.admits(room, &event.sender)) {
+                inbox.tell(
+                    &Route::to(room),
+                    "I could not fetch some earlier messages. Please repeat any that I missed.",
+                );
+            }
         }
-        match api::bytes(self.request(Method::POST, "client/v3", &["rooms", room, "join"]).json(&json!({}))).await {
-            Err(ChannelError::Refused(why)) => tracing::warn!("cannot join the Matrix room {room:?}: {why}"),
-            joined => _ = joined?,
+        events.extend(timeline.events);
+        if events.iter().any(Event::is_membership) {
+            self.speakers.lock().remove(room);
         }
-        Ok(())
+        let mut messages = Vec::new();
+        for event in timeline::since_arrival(&events, me).iter().filter(|event| event.sender != me) {
+            match event.message(room, me) {
+                Some(message) if self.admits(room, &event.sender) => messages.push(message),
+                Some(_) => inbox.turned_away(&format!("{} in {room}", event.sender)),
+                None => {}
+            }
+        }
+        messages
+    }
+
+    async fn look_up<T: DeserializeOwned>(&self, path: &[&str]) -> Result<T, ChannelError> {
+        api::json(self.request(Method::GET, "client/v3", path).timeout(api::LOOK_UP_TIMEOUT)).await
     }
 
     async fn upload(&self, artifact: &Artifact) -> Result<Value, ChannelError> {
@@ -173,36 +213,32 @@ impl Channel for Matrix {
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {
         let me = self.own_id().await?;
+        self.me.get_or_init(|| me.clone());
         let (mut since, mut seconds, mut warned) = (inbox.cursor(&me)?, 0, HashSet::new());
+        let mut invitations = Invitations::resume(&self, &inbox)?;
         loop {
             let Sync { next_batch, rooms } = self.sync(since.as_deref(), seconds).await?;
-            for (id, room) in &rooms.invite {
-                self.consider_invitation(id, &room.invite_state, &me, &inbox).await?;
+            for (id, room) in readable(rooms.invite) {
+                let invitation = room.invite_state.events.into_iter().find(|event| event.is_about(&me));
+                invitations.consider(id, invitation.map(|event| event.sender).unwrap_or_default(), Timestamp::now());
             }
+            invitations.save().await?;
             let mut messages = Vec::new();
             // What was said before the very first sync is history, and is not answered.
-            for (since, (id, Room { timeline, .. })) in since.iter().cycle().zip(rooms.join) {
-                let mut events = match timeline.prev_batch.as_deref().filter(|_| timeline.limited) {
-                    Some(until) => self.gap(&id, since, until).await?,
-                    None => Vec::new(),
-                };
-                events.extend(timeline.events);
-                for event in timeline::since_arrival(&events, &me).iter().filter(|event| event.sender != me) {
-                    match (self.admits(&id, &event.sender), event.message(&id)) {
-                        (true, Some(message)) => messages.push(message),
-                        (false, Some(_)) => inbox.turned_away(&format!("{} in {id}", event.sender)),
-                        (true, None) if event.is_encrypted() && warned.insert(id.clone()) => {
-                            inbox.tell(
-                                &Route::to(&id),
-                                "I cannot read encrypted messages. Invite me to a room without encryption.",
-                            );
-                        }
-                        _ => {}
+            if let Some(since) = &since {
+                for (id, Room { timeline, .. }) in readable(rooms.join) {
+                    let is_unread = |event: &Event| event.is_encrypted() && self.admits(&id, &event.sender);
+                    if timeline::since_arrival(&timeline.events, &me).iter().any(is_unread) && warned.insert(id.clone())
+                    {
+                        let advice = "I cannot read encrypted messages. Invite me to a room without encryption.";
+                        inbox.tell(&Route::to(&id), advice);
                     }
+                    messages.extend(self.hear(&id, timeline, since, &me, &inbox).await);
                 }
             }
             let moved = since.as_ref() != Some(&next_batch);
-            inbox.accept(messages, moved.then(|| Cursor { scope: me.clone(), position: next_batch.clone() })).await?;
+            let cursor = moved.then(|| Cursor { scope: me.clone(), position: next_batch.clone() });
+            inbox.accept_in_context(messages, cursor).await?;
             inbox.connected(&format!("syncing as {me}"));
             (since, seconds) = (Some(next_batch), u64::from(self.settings.poll_timeout.max(1)));
         }
@@ -225,6 +261,29 @@ impl Channel for Matrix {
         }
         let path = ["rooms", &message.route.to, "send", "m.room.message", &message.id];
         api::bytes(self.request(Method::PUT, "client/v3", &path).json(&content)).await.map(drop)
+    }
+
+    async fn quoted(&self, route: &Route, id: &str) -> Result<Quoted, ChannelError> {
+        let event: Event = self.look_up(&["rooms", &route.to, "event", id]).await?;
+        if event.sender.is_empty() {
+            return Err(ChannelError::Refused("the homeserver gave no event".into()));
+        }
+        Ok(event.read(self.me.get().map_or("", String::as_str)))
+    }
+
+    /// Matrix marks no room as a group, so its members are counted.
+    async fn speaker(&self, message: &Inbound) -> Option<String> {
+        let (room, sender) = (&message.route.to, &message.sender);
+        let known = self.speakers.lock().get(room).and_then(|speakers| speakers.get(sender).cloned());
+        if let Some(speaker) = known {
+            return speaker;
+        }
+        let members: Value = self.look_up(&["rooms", room, "joined_members"]).await.unwrap_or_default();
+        let Some(joined) = members["joined"].as_object() else { return Some(context::person(None, sender)) };
+        let name = members["joined"][sender]["display_name"].as_str();
+        let speaker = (joined.len() > 2).then(|| context::person(name, sender));
+        self.speakers.lock().entry(room.clone()).or_default().insert(sender.clone(), speaker.clone());
+        speaker
     }
 
     async fn download(&self, address: &str) -> Result<Vec<u8>, ChannelError> {

@@ -4,9 +4,28 @@ use demiurge_surface::channels::SlackSettings;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::mrkdwn;
+use super::{content, mrkdwn};
 use crate::channel::admitted;
-use crate::message::{FileSource, Inbound, InboundFile, Route, conversation_key, entries};
+use crate::context::{self, Context, Incoming, Reference};
+use crate::message::{Inbound, Route, conversation_key, entries};
+
+/// How the subtypes start that report a change or come from a program. Any other is taken for something that a person said.
+const NOT_SAID: [&str; 14] = [
+    "message_",
+    "bot_",
+    "channel_",
+    "group_",
+    "app_conversation_",
+    "assistant_app_thread",
+    "pinned_item",
+    "unpinned_item",
+    "ekm_access_denied",
+    "tombstone",
+    "reminder_add",
+    "huddle_thread",
+    "sh_room_",
+    "slackbot_response",
+];
 
 /// The body of an event callback, a URL verification or a slash command.
 #[derive(Default, Deserialize)]
@@ -21,7 +40,9 @@ pub struct Payload {
     command: Option<String>,
     channel_id: String,
     user_id: String,
+    user_name: Option<String>,
     trigger_id: String,
+    response_url: Option<String>,
     text: String,
 }
 
@@ -40,39 +61,39 @@ struct Message {
     team: Option<String>,
     channel: String,
     channel_type: String,
-    text: String,
+    text: Option<String>,
     ts: String,
     thread_ts: Option<String>,
-    files: Vec<File>,
-}
-
-#[derive(Deserialize)]
-struct File {
-    name: Option<String>,
-    mimetype: Option<String>,
-    url_private: Option<String>,
 }
 
 impl Payload {
+    pub fn bot<'a>(&'a self, settings: &'a SlackSettings) -> Option<&'a str> {
+        settings.bot_user_id.as_deref().or(self.authorizations[0]["user_id"].as_str())
+    }
+
     /// A message for the agent, or who the stranger is, or nothing.
-    pub fn hear(self, settings: &SlackSettings) -> Option<Result<Inbound, String>> {
-        let bot = settings.bot_user_id.as_deref().or(self.authorizations[0]["user_id"].as_str());
+    pub fn hear(self, settings: &SlackSettings) -> Option<Result<Incoming, String>> {
+        let bot = self.bot(settings);
         let mention = bot.map(|bot| format!("<@{bot}>"));
         let (message, thread) = if self.command.is_some() {
             let channel_type = if self.channel_id.starts_with('D') { "im" } else { "channel" }.into();
-            let text = if self.text.trim().is_empty() { "/help".into() } else { self.text };
+            let text = Some(if self.text.trim().is_empty() { "/help".into() } else { self.text });
             let (user, channel, ts) = (self.user_id, self.channel_id, self.trigger_id);
             (Message { user, channel, channel_type, text, ts, ..Message::default() }, None)
         } else {
-            let message: Message = serde_json::from_value(self.event).ok()?;
-            let is_direct = message.channel_type == "im";
-            let is_mention = mention.as_ref().is_some_and(|mention| message.text.contains(mention));
-            let is_for_agent = match message.kind.as_str() {
-                "app_mention" => true,
-                "message" => is_direct || is_mention || !settings.app_mentions_only,
-                _ => false,
+            if !matches!(self.event["type"].as_str(), Some("message" | "app_mention")) {
+                return None;
+            }
+            let message = match Message::deserialize(&self.event) {
+                Ok(message) => message,
+                Err(error) => return Some(Err(format!("a message that is not what Slack documents: {error}"))),
             };
-            let is_new = matches!(message.subtype.as_deref(), None | Some("file_share" | "thread_broadcast"));
+            let is_direct = message.channel_type == "im";
+            let is_mention =
+                mention.as_ref().zip(message.text.as_ref()).is_some_and(|(mention, text)| text.contains(mention));
+            let is_for_agent = message.kind == "app_mention" || is_direct || is_mention || !settings.app_mentions_only;
+            let is_new =
+                message.subtype.as_ref().is_none_or(|subtype| !NOT_SAID.iter().any(|start| subtype.starts_with(start)));
             if !is_for_agent
                 || !is_new
                 || message.edited.is_some()
@@ -95,25 +116,31 @@ impl Payload {
         {
             return Some(Err(format!("user {user} of team {team} in channel {channel}")));
         }
-        let text = mention.map_or(message.text.clone(), |mention| message.text.replace(&mention, ""));
-        let file = |file: &File| {
-            let source = FileSource::Remote(file.url_private.clone()?);
-            Some(InboundFile::new(file.name.as_deref(), file.mimetype.as_deref(), source))
-        };
+        let text = message.text.unwrap_or_default();
+        let text = mention.map_or(text.clone(), |mention| text.replace(&mention, ""));
+        let (mut notes, files) = content::extras(&self.event);
+        notes.extend(match message.subtype.as_deref() {
+            None | Some("file_share" | "thread_broadcast") => None,
+            Some("me_message") => Some(context::EMOTE.into()),
+            Some(other) => Some(format!("[Slack gives this message the kind {}]", context::name(other))),
+        });
+        let command = self.command.map(|_| (user.clone(), jiff::Timestamp::now()));
         let inbound = Inbound {
             // A mention comes both as `app_mention` and as `message`, with two event ids and one `ts`.
             service_id: (!message.ts.is_empty()).then(|| format!("{channel}:{}", message.ts)),
             conversation: conversation_key("slack:channel", &[&self.team_id, channel], thread.as_deref()),
             sender: user.clone(),
-            sender_name: None,
+            sender_name: self.user_name.or_else(|| content::name(&self.event["user_profile"])),
             text: mrkdwn::read(text.trim()),
-            files: message.files.iter().filter_map(file).collect(),
+            files,
             metadata: entries(json!({
                 "slack_team_id": self.team_id, "slack_channel_id": channel, "slack_user_id": user,
                 "slack_thread_ts": thread, "slack_event_id": self.event_id,
             })),
-            route: Route { thread, ..Route::to(channel) },
+            route: Route { thread, callback: self.response_url, command, ..Route::to(channel) },
         };
-        (!inbound.text.is_empty() || !inbound.files.is_empty()).then_some(Ok(inbound))
+        let start = message.thread_ts.as_deref().filter(|start| *start != message.ts);
+        let (in_group, replies_to) = (message.channel_type != "im", start.map(Reference::thread_start));
+        Some(Ok(Incoming { message: inbound, context: Context { in_group, replies_to, notes, album: None } }))
     }
 }

@@ -1,10 +1,13 @@
 //! The Slack channel: events come by signed posts or by Socket Mode, and replies go through the Web API.
 
+mod command;
+pub(super) mod content;
 mod event;
 pub(crate) mod mrkdwn;
 mod socket;
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use axum::http::{HeaderMap, StatusCode};
@@ -12,17 +15,20 @@ use axum::response::{IntoResponse, Response};
 use demiurge_agent::Artifact;
 use demiurge_surface::channels::{Credential, SlackSettings};
 use hmac::{Hmac, KeyInit, Mac};
+use parking_lot::Mutex;
 use reqwest::{Client, RequestBuilder};
 use serde_json::{Value, json};
 use url::Url;
 
+use self::command::Responses;
 use self::event::Payload;
 use super::Surroundings;
 use crate::api;
 use crate::channel::{Channel, ChannelError, Manner, artifact_bytes};
+use crate::context::{self, Quoted};
 use crate::inbox::Inbox;
 use crate::listener::{self, Endpoint, Post, Refusal, header};
-use crate::message::{Outbound, Route};
+use crate::message::{Inbound, Outbound, Route};
 
 /// How old a signed request may be, which bounds replays.
 const FRESH_SECONDS: u64 = 300;
@@ -49,6 +55,11 @@ pub struct Slack {
     api: Url,
     bot_token: Credential,
     transport: Transport,
+    /// Learnt from the first event, unless the settings give it.
+    own_id: OnceLock<String>,
+    /// By user id. There is none where the app may not read profiles.
+    names: Mutex<HashMap<String, Option<String>>>,
+    responses: Responses,
 }
 
 enum Transport {
@@ -72,6 +83,9 @@ impl Slack {
             api: api::base_url("api_url", &settings.api_url)?,
             bot_token: around.required("bot_token", &settings.bot_token_env, &settings.bot_token)?,
             transport,
+            own_id: OnceLock::new(),
+            names: Mutex::default(),
+            responses: Responses::default(),
         })
     }
 
@@ -82,6 +96,41 @@ impl Slack {
     async fn call(&self, name: &str, parameters: &Value) -> Result<Value, ChannelError> {
         let request = self.method(name, &self.bot_token).header("content-type", "application/json; charset=utf-8");
         checked(request.body(parameters.to_string())).await
+    }
+
+    /// Methods that read take a form only.
+    async fn look_up(&self, name: &str, form: &[(&str, &str)]) -> Result<Value, ChannelError> {
+        checked(self.method(name, &self.bot_token).form(form).timeout(api::LOOK_UP_TIMEOUT)).await
+    }
+
+    async fn name_of(&self, user: &str) -> Option<String> {
+        let known = self.names.lock().get(user).cloned();
+        if let Some(name) = known {
+            return name;
+        }
+        let name = match self.look_up("users.info", &[("user", user)]).await {
+            Ok(answer) => content::name(&answer["user"]["profile"]).or(content::name(&answer["user"])),
+            Err(ChannelError::Refused(cause)) => {
+                tracing::info!("the model gets the Slack id {user} without a name, which needs `users:read`: {cause}");
+                None
+            }
+            Err(_) => return None,
+        };
+        self.names.lock().insert(user.to_owned(), name.clone());
+        name
+    }
+
+    async fn post(&self, route: &Route, markdown: &str) -> Result<(), ChannelError> {
+        let mut parameters = text_message(markdown);
+        parameters["channel"] = route.to.as_str().into();
+        self.call("chat.postMessage", &in_thread(parameters, route)).await.map(drop)
+    }
+
+    /// Whether an address is Slack's, or that of the server which the settings put in its place.
+    fn is_slacks(&self, url: &Url) -> bool {
+        let is_under = |domain| url.domain().is_some_and(|host| host.ends_with(domain));
+        (url.scheme() == "https" && [".slack.com", ".slack-gov.com"].into_iter().any(is_under))
+            || url.origin() == self.api.origin()
     }
 
     async fn upload(&self, route: &Route, artifact: &Artifact) -> Result<(), ChannelError> {
@@ -96,8 +145,11 @@ impl Slack {
 
     /// Stores what a payload holds for the agent. Slack may be told that it arrived once this returns.
     async fn take(&self, payload: Payload, inbox: &Inbox) -> Result<(), demiurge_store::Error> {
+        if let Some(id) = payload.bot(&self.settings) {
+            self.own_id.get_or_init(|| id.to_owned());
+        }
         match payload.hear(&self.settings) {
-            Some(Ok(message)) => _ = inbox.accept(vec![message], None).await?,
+            Some(Ok(message)) => _ = inbox.accept_in_context(vec![message], None).await?,
             Some(Err(stranger)) => inbox.turned_away(&stranger),
             None => {}
         }
@@ -111,9 +163,16 @@ async fn checked(request: RequestBuilder) -> Result<Value, ChannelError> {
     let error = answer["error"].as_str().unwrap_or_default();
     match answer["ok"].as_bool() {
         Some(true) => Ok(answer),
-        _ if PASSING.contains(&error) => Err(ChannelError::Failed(format!("Slack answered {error:?}"))),
-        _ => Err(ChannelError::Refused(format!("Slack answered {error:?}"))),
+        _ if PASSING.contains(&error) => Err(ChannelError::Failed(format!("Slack answered {error}"))),
+        _ => Err(ChannelError::Refused(format!("Slack answered {error}"))),
     }
+}
+
+fn text_message(markdown: &str) -> Value {
+    json!({
+        "text": mrkdwn::render(markdown),
+        "parse": "none", "link_names": false, "unfurl_links": false, "unfurl_media": false,
+    })
 }
 
 fn in_thread(mut parameters: Value, route: &Route) -> Value {
@@ -187,18 +246,37 @@ impl Channel for Slack {
         if let Some(artifact) = message.artifacts.first() {
             return self.upload(&message.route, artifact).await;
         }
-        let parameters = json!({
-            "channel": message.route.to, "text": mrkdwn::render(&message.text),
-            "parse": "none", "link_names": false, "unfurl_links": false, "unfurl_media": false,
-        });
-        self.call("chat.postMessage", &in_thread(parameters, &message.route)).await.map(drop)
+        match &message.route.command {
+            Some((user, given)) => command::answer(self, message, user, *given).await,
+            None => self.post(&message.route, &message.text).await,
+        }
+    }
+
+    async fn quoted(&self, route: &Route, ts: &str) -> Result<Quoted, ChannelError> {
+        let form = [("channel", &*route.to), ("ts", ts), ("limit", "1")];
+        let thread = self.look_up("conversations.replies", &form).await?;
+        let first = thread["messages"].get(0).ok_or_else(|| ChannelError::Refused("Slack gave no message".into()))?;
+        let author = match first["user"].as_str() {
+            Some(user) if self.own_id.get().is_some_and(|own| own == user) => context::YOU.into(),
+            Some(user) => context::person(self.name_of(user).await.as_deref(), user),
+            None => context::person(first["username"].as_str(), first["bot_id"].as_str().unwrap_or("an app")),
+        };
+        let (notes, files) = content::extras(first);
+        Ok(Quoted { author, text: mrkdwn::read(first["text"].as_str().unwrap_or_default()), notes, files })
+    }
+
+    async fn speaker(&self, message: &Inbound) -> Option<String> {
+        // A slash command says itself what its sender is called.
+        let name = match &message.sender_name {
+            None if message.route.command.is_none() => self.name_of(&message.sender).await,
+            given => given.clone(),
+        };
+        Some(context::person(name.as_deref(), &message.sender))
     }
 
     async fn download(&self, address: &str) -> Result<Vec<u8>, ChannelError> {
         // A file that is shared from elsewhere has its owner's address, which must not be sent the token.
-        let is_slack =
-            |url: &Url| url.scheme() == "https" && url.domain().is_some_and(|host| host.ends_with(".slack.com"));
-        let url = Url::parse(address).ok().filter(|url| is_slack(url) || url.origin() == self.api.origin());
+        let url = Url::parse(address).ok().filter(|url| self.is_slacks(url));
         let url = url.ok_or_else(|| ChannelError::Refused("the file is not held by Slack".into()))?;
         api::bytes(self.client.get(url).bearer_auth(self.bot_token.expose())).await
     }

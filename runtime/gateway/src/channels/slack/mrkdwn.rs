@@ -31,9 +31,18 @@ pub fn read(text: &str) -> String {
     let mut segments = text.split('<');
     let mut out = segments.next().unwrap_or_default().to_owned();
     for segment in segments {
-        let (inside, after) = segment.split_once('>').unwrap_or((segment, ""));
+        let Some((inside, after)) = segment.split_once('>') else {
+            out.extend(["<", segment]);
+            continue;
+        };
         out += &match inside.split_once('|') {
-            Some((target, label)) if target.ends_with(label) => label.to_owned(),
+            Some((target, "")) => target.to_owned(),
+            // Slack made the link from the label, so the label is all that was typed.
+            Some((target, label))
+                if matches!(target.strip_suffix(label), Some("" | "http://" | "mailto:" | "tel:")) =>
+            {
+                label.to_owned()
+            }
             Some((target, label)) => format!("{label} ({target})"),
             None => inside.to_owned(),
         };
@@ -58,5 +67,10 @@ mod tests {
             read("a &lt; b &amp;&amp; <http://x.test|x.test> <https://y.test>"),
             "a < b && x.test https://y.test"
         );
+    }
+
+    #[test]
+    fn a_label_that_ends_its_address_does_not_replace_it() {
+        assert_eq!(read("<https://a.test/pull/42|42> <#C1|> 1 < 2"), "42 (https://a.test/pull/42) #C1 1 < 2");
     }
 }

@@ -45,9 +45,10 @@ pub async fn listen(slack: &Slack, token: &Credential, client: &Client, inbox: &
                 return Err(ChannelError::Failed("Socket Mode is turned off in the app's settings".into()));
             }
             Some("disconnect") => return Ok(()),
-            Some("events_api" | "slash_commands") => {
-                slack.take(serde_json::from_value(take("payload")).unwrap_or_default(), inbox).await?;
-            }
+            Some("events_api" | "slash_commands") => match serde_json::from_value(take("payload")) {
+                Ok(payload) => slack.take(payload, inbox).await?,
+                Err(error) => inbox.turned_away(&format!("a payload that is not what Slack documents: {error}")),
+            },
             _ => {}
         }
         if let id @ Value::String(_) = take("envelope_id") {

@@ -1,5 +1,7 @@
 //! The Telegram channel, by long polling of the Bot API.
 
+mod albums;
+mod content;
 pub(crate) mod entities;
 mod update;
 
@@ -17,7 +19,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use url::Url;
 
-use self::update::{Bot, Heard, Update};
+use self::albums::Albums;
+use self::update::{Bot, Heard};
 use super::Surroundings;
 use crate::channel::{Channel, ChannelError, Manner};
 use crate::inbox::Inbox;
@@ -148,6 +151,7 @@ impl Channel for Telegram {
             self.try_call("setMyCommands", json!({"commands": menu})).await;
         }
         let (mut offset, mut timeout, mut told) = (None::<i64>, 0, HashSet::new());
+        let (mut albums, mut newest) = (Albums::default(), None);
         loop {
             let mut parameters = json!({"timeout": timeout, "allowed_updates": ["message", "callback_query"]});
             if let Some(offset) = offset {
@@ -156,16 +160,15 @@ impl Channel for Telegram {
             let poll = self.method("getUpdates").json(&parameters).timeout(Duration::from_secs(timeout + 30));
             let updates = api::json::<Answer<Vec<Value>>>(poll).await?.result;
             inbox.connected(&format!("polling as @{}", bot.username));
-            timeout = u64::from(self.settings.poll_timeout.max(1));
-            // An offset confirms all before it, and is not kept: after a quiet week the ids start again at random.
-            offset = updates.iter().filter_map(|update| update["update_id"].as_i64()?.checked_add(1)).max();
             let mut messages = Vec::new();
-            for update in updates.into_iter().filter_map(|update| serde_json::from_value::<Update>(update).ok()) {
-                if let Some(press) = &update.callback_query {
-                    self.try_call("answerCallbackQuery", json!({"callback_query_id": press.id})).await;
+            for update in updates {
+                let Some(id) = update["update_id"].as_i64().filter(|id| Some(*id) > newest) else { continue };
+                newest = Some(id);
+                if let Some(press) = update["callback_query"]["id"].as_str() {
+                    self.try_call("answerCallbackQuery", json!({"callback_query_id": press})).await;
                 }
-                match update.hear(&self.settings, &bot) {
-                    Heard::Message(message) => messages.push(*message),
+                match update::hear(&update, &self.settings, &bot) {
+                    Heard::Message { incoming, is_for_bot } => messages.extend(albums.pass(id, *incoming, is_for_bot)),
                     Heard::Stranger { user, chat } => {
                         inbox.turned_away(&format!("user {user} in chat {chat}"));
                         let tells = self.settings.unauthorized_response == UnauthorizedResponse::Brief && user == chat;
@@ -176,10 +179,21 @@ impl Channel for Telegram {
                             );
                         }
                     }
+                    Heard::Unreadable => inbox.turned_away(&format!("update {id}, which names no sender or chat")),
                     Heard::Nothing => {}
                 }
             }
-            inbox.accept(messages, None).await?;
+            messages.extend(albums.complete());
+            inbox.accept_in_context(messages, None).await?;
+            // An offset confirms all before it, so it stays at an album that is not stored yet. It is not kept
+            // otherwise: after a quiet week the ids start again at random.
+            (offset, timeout) = match albums.first_update() {
+                Some(held) => {
+                    tokio::time::sleep(albums::POLL_INTERVAL).await;
+                    (Some(held), 0)
+                }
+                None => (newest.take().and_then(|id| id.checked_add(1)), u64::from(self.settings.poll_timeout.max(1))),
+            };
         }
     }
 

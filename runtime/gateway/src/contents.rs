@@ -1,0 +1,94 @@
+//! Fetching all that a message holds, when its turn starts. What cannot be had is named to the model instead.
+
+use base64::Engine;
+use demiurge_agent::{Attachment, AttachmentContent, DeliveryKind};
+
+use crate::backoff::retrying;
+use crate::context;
+use crate::exchange::Exchange;
+use crate::message::{FileSource, InboundFile};
+use crate::records::Received;
+
+/// The parts of a turn's request that a message fills.
+pub struct Contents {
+    pub text: String,
+    pub context: String,
+    pub attachments: Vec<Attachment>,
+}
+
+/// `is_first` says that the sender has no session in this place yet.
+pub async fn gather(exchange: &Exchange, is_first: bool) -> Contents {
+    let Received { channel, message, context, .. } = &exchange.received;
+    let (mut speaker, mut notes, mut quoted_files) = (None, Vec::new(), Vec::new());
+    if let Some(ready) = exchange.courier.hub.channels.get(channel) {
+        if context.in_group {
+            speaker = ready.channel.speaker(message).await.map(|who| format!("[In a group, from {who}]"));
+        }
+        if let Some(earlier) = context.replies_to.as_ref().filter(|earlier| is_first || !earlier.starts_thread) {
+            match ready.channel.quoted(&message.route, &earlier.id).await {
+                Ok(quoted) => {
+                    let (note, pictures) = quoted.replied_to();
+                    notes.push(note);
+                    quoted_files = pictures;
+                }
+                Err(error) => {
+                    tracing::warn!("{channel}: cannot fetch the message that {} replied to: {error}", message.sender);
+                    notes.push(earlier.unfetched(&error.to_string()));
+                }
+            }
+        }
+    }
+    notes.extend_from_slice(&context.notes);
+
+    let mut attachments = Vec::new();
+    for file in message.files.iter().chain(&quoted_files) {
+        let cause = match exchange.cancel.run_until_cancelled(attachment(exchange, file)).await {
+            Some(Ok(attachment)) => {
+                attachments.push(attachment);
+                continue;
+            }
+            Some(Err(cause)) => {
+                let notice = format!("I could not get {}: {cause}", context::name(&file.name));
+                exchange.courier.say(DeliveryKind::Notice, notice);
+                cause
+            }
+            None => "the turn was stopped".into(),
+        };
+        notes.push(format!(
+            "[The file {} could not be received: {}]",
+            context::name(&file.name),
+            context::name(&cause)
+        ));
+    }
+
+    let has_nothing_else = message.text.is_empty() && attachments.is_empty();
+    if has_nothing_else && notes.is_empty() {
+        notes.push("[The message calls on you, and says nothing more]".into());
+    }
+    let context = speaker.into_iter().chain(notes).collect::<Vec<_>>().join("\n");
+    // Slots count on a message having text or a file.
+    if has_nothing_else {
+        return Contents { text: context, context: String::new(), attachments };
+    }
+    Contents { text: message.text.clone(), context, attachments }
+}
+
+async fn attachment(exchange: &Exchange, file: &InboundFile) -> Result<Attachment, String> {
+    let hub = &exchange.courier.hub;
+    let bytes = match &file.source {
+        FileSource::Base64(text) => {
+            base64::engine::general_purpose::STANDARD.decode(text).map_err(|e| e.to_string())?
+        }
+        FileSource::Remote(locator) => {
+            let ready = hub.channels.get(&exchange.received.channel).ok_or("the channel is not set up")?;
+            retrying(|| ready.channel.download(locator)).await.map_err(|error| error.to_string())?
+        }
+    };
+    // The turn would refuse it too, but the whole message with it.
+    let limit = hub.runtime.config().limits.artifact;
+    if bytes.len() > limit.bytes() {
+        return Err(format!("it is larger than {limit} (limits.artifact)"));
+    }
+    let (filename, media_type, details) = (file.name.clone(), file.media_type.clone(), file.details.clone());
+    Ok(Attachment { filename, media_type, content: AttachmentContent::Bytes(bytes), details })
+}
