@@ -131,6 +131,16 @@ fn a_patch_keeps_line_ends_and_permissions() {
 }
 
 #[test]
+fn a_patch_works_across_mixed_line_ends() {
+    let home = Home::new();
+    let file = home.workspace.join("list.txt");
+    fs::write(&file, "one\r\ntwo\nthree\r\nfour\n").unwrap();
+    let change = json!({"path": "list.txt", "old": "one\ntwo\nthree", "new": "one\ntwo\n3"});
+    results(&home, APPROVED, [("patch", change)]);
+    assert_eq!(home.read(&file), "one\r\ntwo\n3\r\nfour\n");
+}
+
+#[test]
 fn a_refused_patch_tells_nothing_of_a_sensitive_file() {
     let home = Home::new();
     home.write(home.workspace.join(".env"), "KEY=abc");

@@ -13,7 +13,7 @@ use super::place::MAX_EDITED_BYTES;
 use crate::{Needs, Preview, ToolError};
 
 /// After this long the diff is coarser, but still true.
-const DIFF_TIME: Duration = Duration::from_secs(1);
+pub(super) const DIFF_TIME: Duration = Duration::from_secs(1);
 
 /// New text for a file, and what the file held when the text was worked out.
 pub(crate) struct Edit {
@@ -95,32 +95,10 @@ impl Edit {
     }
 }
 
-fn check_size(bytes: usize) -> Result<(), ToolError> {
+pub(super) fn check_size(bytes: usize) -> Result<(), ToolError> {
     if bytes as u64 > MAX_EDITED_BYTES {
         let limit = MAX_EDITED_BYTES >> 20;
         return Err(ToolError::Invalid(format!("The new text is larger than the {limit} MiB that this tool handles.")));
     }
     Ok(())
-}
-
-/// Replaces `old` in `text`. `count` is given the number of matches and says how many of them to replace.
-pub(crate) fn replace(
-    text: &str,
-    old: &str,
-    new: &str,
-    count: impl FnOnce(usize) -> Result<usize, ToolError>,
-) -> Result<String, ToolError> {
-    // Models write `\n`, so a file saved on Windows would never match, or would end up with mixed line ends.
-    let crlf = text.contains("\r\n") && text.matches('\n').count() == text.matches("\r\n").count();
-    let adapt = |part: &str| if crlf { part.replace("\r\n", "\n").replace('\n', "\r\n") } else { part.to_owned() };
-    let (old, new) = (adapt(old), adapt(new));
-    let found = text.matches(&old).count();
-    if found == 0 {
-        return Err(ToolError::invalid(
-            "The old text is not in the file. Read the file, and copy the text exactly, with its spaces.",
-        ));
-    }
-    let count = count(found)?.min(found);
-    check_size((text.len() - count * old.len()).saturating_add(count.saturating_mul(new.len())))?;
-    Ok(text.replacen(&old, &new, count))
 }

@@ -3,10 +3,12 @@
 mod edit;
 mod host_folders;
 mod place;
+mod replace;
 
-pub(crate) use edit::{Edit, replace};
+pub(crate) use edit::Edit;
 pub(crate) use host_folders::HostFolders;
 pub(crate) use place::{Area, Place, Reach};
+pub(crate) use replace::replace;
 
 use crate::ToolError;
 
