@@ -15,3 +15,4 @@ mod reference;
 mod repositories;
 mod secrets;
 mod services;
+mod skills;

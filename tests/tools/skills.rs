@@ -1,4 +1,7 @@
-use demiurge_harness::{Home, json, tree};
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use demiurge_harness::{Home, Value, json, tree};
 
 use crate::{assert_has, results};
 
@@ -72,4 +75,96 @@ fn nothing_is_written_unapproved_outside_the_skill_or_in_a_form_that_would_not_l
     assert_has(&broken, "would not load");
     assert_has(&taken, "is taken");
     assert_eq!(tree(&home.core), before);
+}
+
+fn view(file_path: &str) -> (&'static str, Value) {
+    ("skill_view", json!({"name": "release", "file_path": file_path}))
+}
+
+#[test]
+fn any_file_of_a_skill_is_listed_and_read() {
+    let home = Home::new();
+    let own = home.write("agent/skills/release/SKILL.md", &format!("{SKILL}{}The end.", "长".repeat(60_000)));
+    let folder = own.parent().unwrap().canonicalize().unwrap();
+    home.write("agent/skills/release/forms.md", "Forms.");
+    home.write("agent/skills/release/deep/er/.eslintrc", "Rules.");
+    home.write("agent/skills/other/SKILL.md", "Other.");
+    fs::write(folder.join("font.ttf"), b"\0\xff").unwrap();
+    symlink("forms.md", folder.join("alias.md")).unwrap();
+    let [first, last, list, binary, sibling, hidden, forms @ ..] = results(
+        &home,
+        &[],
+        [
+            view(""),
+            ("skill_view", json!({"name": "release", "offset": 40_000})),
+            view("deep/"),
+            view("font.ttf"),
+            view("../other/SKILL.md"),
+            view("deep/er/.eslintrc"),
+            view("./forms.md"),
+            view("FORMS.md"),
+            view("alias.md"),
+            view(folder.join("forms.md").to_str().unwrap()),
+        ],
+    );
+    for part in ["offset=40000", folder.to_str().unwrap(), "alias.md, font.ttf, forms.md, deep/er/.eslintrc"] {
+        assert_has(&first, part);
+    }
+    assert_has(&last, "The end.");
+    assert_has(&binary, "2 bytes is not UTF-8 text");
+    assert_has(&sibling, "name=\"other\"");
+    assert_eq!([list, hidden], ["deep/er/.eslintrc", "Rules."]);
+    assert_eq!(forms, ["Forms."; 4]);
+}
+
+#[test]
+fn a_skills_script_runs_once_approved_and_the_rest_of_the_home_stays_closed() {
+    let home = Home::new();
+    home.write("agent/skills/release/SKILL.md", SKILL);
+    home.write("agent/skills/release/word.txt", "quince");
+    let script = home.write("agent/skills/release/scripts/tag.sh", "#!/bin/sh\ncat \"$(dirname \"$0\")/../word.txt\"");
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let folder = home.core.join("agent/skills/release");
+    home.write("agent/skills/release/.env", "KEY=private");
+    home.write("agent/lib/notes.txt", "private");
+    home.write("agent/lib/SKILL.md", "Borrowed.");
+    symlink("../../lib/notes.txt", folder.join("out.txt")).unwrap();
+    symlink("../../lib", folder.join("away")).unwrap();
+    symlink(".env", folder.join("in.txt")).unwrap();
+    symlink("../lib", home.core.join("agent/skills/borrowed")).unwrap();
+    let shell = |command: &str| ("terminal", json!({"command": format!("cd {} && {command}", folder.display())}));
+
+    let [unapproved] = results(&home, &[], [("terminal", json!({"command": script}))]);
+    assert!(!unapproved.contains("quince") && unapproved.contains("approv"), "{unapproved}");
+    let [ran, listed] = results(&home, &["--approve", "terminal"], [shell("scripts/tag.sh"), shell("ls scripts")]);
+    assert_has(&ran, "quince");
+    assert_has(&listed, "tag.sh");
+
+    let closed = [".env", "in.txt", "out.txt", "away/notes.txt", "../borrowed/notes.txt"];
+    let viewed = results(&home, &[], closed.map(view));
+    for told in viewed.into_iter().chain(results(
+        &home,
+        &[],
+        [("skill_view", json!({"name": "borrowed", "file_path": "notes.txt"}))],
+    )) {
+        assert_has(&told, "cannot be read");
+    }
+    if home.cli(&["doctor"]).printed().contains("not confined") {
+        return eprintln!("skipped: this system does not confine programs");
+    }
+    let read = results(&home, &["--approve", "terminal"], closed.map(|file| shell(&format!("cat {file}"))));
+    let others = results(&home, &["--approve", "terminal"], ["echo x >word.txt", "touch new", "ls .."].map(shell));
+    for told in read.into_iter().chain(others) {
+        assert_has(&told, "Permission denied");
+    }
+}
+
+#[test]
+fn a_turn_runs_beside_a_broken_skill_and_names_it() {
+    let home = Home::new();
+    home.write("agent/skills/release/SKILL.md", SKILL);
+    home.write("agent/skills/broken/SKILL.md", "---\nname: \"open\n---\n");
+    let turn = home.run("hello");
+    assert!(turn.ok && home.model.system(-1).contains("Shipping."), "{}", turn.printed);
+    assert_has(&turn.printed, "broken/SKILL.md:2: this skill is left out");
 }

@@ -37,7 +37,7 @@ pub struct Core {
     pub schedules: Vec<Schedule>,
     /// The MCP servers, enabled or not, but for a package's that lack consent.
     pub mcp_servers: Vec<McpServer>,
-    /// Faults that fail a check but let the rest of the core run: a bad schedule, a grant without consent.
+    /// Faults that fail a check but let the rest of the core run: a bad schedule or skill, a grant without consent.
     pub problems: Vec<Fault>,
     /// What is probably a mistake, but fails nothing.
     pub warnings: Vec<Fault>,

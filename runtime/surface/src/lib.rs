@@ -44,7 +44,7 @@ pub use names::{ID_RULE, is_folder_name, is_valid_id};
 pub use schedule::{Schedule, ScheduleTarget};
 pub use scratch::scratch_dir;
 pub use seed::Templates;
-pub use skill::Skill;
+pub use skill::{Skill, SkillFile};
 pub use tool_result::ToolResult;
 pub use toolset::Toolset;
 pub use units::{Seconds, Secret, Size};

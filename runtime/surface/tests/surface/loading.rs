@@ -83,7 +83,7 @@ fn every_fault_of_a_core_is_reported_at_once() {
     agent/schedules/digest.yaml:1: a schedule needs a `prompt`
     agent/schedules/digest.yaml:2: unknown field `timezone`; schedules run in the runtime's zone, which is `runtime.timezone` in config.yaml
     agent/schedules/digest.yaml:4: there is no output slot `base_outpt`; did you mean `base_output`?
-    agent/skills/b/SKILL.md: the skill name `b` is taken by agent/skills/a.md; rename one of the two
+    agent/skills/b/SKILL.md: this skill is left out: the name `b` is taken by agent/skills/a.md; rename one of the two
     agent/tools/read_file/tool.yaml: tool name collision: the authored tool agent/tools/read_file and the builtin tool `read_file` of the toolset `coding`; rename the folder, or take `coding` out of `tools.toolsets` in agent.yaml
     agent/tools/read_file/tool.yaml:1: unknown field `history_policy`; use one of `entrypoint`, `description`, `input_schema`, `risk`, `capability`, `approval_policy`, `display_policy`, `model_output_policy`, `capabilities`, `timeout_seconds`
     agent.yaml:3: `max_model_steps` must be from 1 to 90
@@ -254,6 +254,48 @@ fn skills_are_files_or_folders_at_any_depth() {
         ["plain plain [general] Does a --- thing []", r#"release ship [ops] a --- b ["references/deep/list.md"]"#];
     assert_eq!(Vec::from_iter(summary), expected);
     assert_eq!(core.skill("ship").unwrap().body(), "Steps.");
+}
+
+#[test]
+fn loose_front_matter_is_read_as_it_was_meant() {
+    for (front, description) in [
+        ("---\nname: notes\ndescription: Tidies. Use when: long.\n---", "Tidies. Use when: long."),
+        ("\u{feff}\r\n\r\n--- \r\nname: notes\r\ndescription: Tidies.\r\n---", "Tidies."),
+        ("---\nName: notes\nDescription: Tidies.\n---", "Tidies."),
+        ("---\nname:notes\ndescription:Tidies.\n---", "Tidies."),
+        ("---\nname: [notes]\ndescription:\n- Tidies\n- sorts\ncategory: [general, office]\n---", "Tidies, sorts"),
+        ("---\nname: notes\ndescription:\n  Use when: long\n---", "Use when: long"),
+        ("---\nname: notes\ndescription: Tidies.\nUse it often.\n---", "Tidies. Use it often."),
+        ("---\nname: notes\ndescription: [Beta] Tidies `x`.\nargument-hint: [a] [b\n---", "[Beta] Tidies `x`."),
+        ("---\nname: notes\ndescription: \"Says \"hi\" twice\"\n---", "Says \"hi\" twice"),
+        ("---\nname: notes\ndescription: >-\n  Tidies:\n  all.\nmetadata:\n\tname: other\n---", "Tidies: all."),
+        ("---\n  name: notes\n  description: *Tidies*: all\n  name: notes\n---", "*Tidies*: all"),
+        ("---\nname: notes\ndescription: Tidies.\n", "Tidies."),
+    ] {
+        let skill = demiurge_surface::Skill::parse("id", "x".as_ref(), &format!("{front}\nSteps.")).expect(front);
+        let read = [&skill.name, &skill.description, &skill.category, skill.body()];
+        assert_eq!(read, ["notes", description, "general", "Steps."], "{front}");
+    }
+}
+
+#[test]
+fn a_skill_that_does_not_load_is_named_and_stops_no_other() {
+    let scratch = Scratch::new();
+    scratch.write("agent/skills/.curated/good/SKILL.md", "Good.");
+    scratch.write("agent/skills/latin/SKILL.md", b"caf\xe9");
+    scratch.write("agent/skills/open/SKILL.md", "\n---\nname: [\n---\n");
+    scratch.write("agent/skills/same/SKILL.md", "---\nname: good\n---\n");
+    scratch.write("agent/skills/twice/SKILL.md", "---\nname: a\nname: b\n---\n");
+    std::os::unix::fs::symlink(scratch.folder.path(), scratch.path("agent/skills/away")).unwrap();
+    let core = scratch.core();
+    assert_eq!(Vec::from_iter(core.skills.iter().map(|s| (&*s.name, &*s.category))), [("good", "curated")]);
+    assert_snapshot!(scratch.faults(), @r"
+    agent/skills/away: this skill is left out: this is a link that leads out of the core's authored files; put a copy in its place
+    agent/skills/latin/SKILL.md:1: this skill is left out: the file is not UTF-8 text; save it with the UTF-8 encoding
+    agent/skills/open/SKILL.md:3: this skill is left out: `name` opens a quotation or a list and never closes it; put the value in quotes
+    agent/skills/same/SKILL.md: this skill is left out: the name `good` is taken by agent/skills/.curated/good/SKILL.md; rename one of the two
+    agent/skills/twice/SKILL.md:3: this skill is left out: `name` is given twice; remove one of the two
+    ");
 }
 
 #[test]

@@ -164,7 +164,7 @@ impl Site {
         Ok(folder.join(path))
     }
 
-    /// A skill that does not load would stop the whole core from loading.
+    /// A skill that does not load would be left out, and the model would not learn why.
     fn check(&self, core: &Core, text: &str) -> Result<(), ToolError> {
         if text.len() > demiurge_surface::files::MANIFEST_LIMIT {
             return Err(ToolError::invalid("A skill holds at most 1 MiB. Move its bulk to a file under references/."));

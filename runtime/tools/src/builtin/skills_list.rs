@@ -36,7 +36,13 @@ impl Tool for SkillsList {
         let skills: Vec<Value> = cx.core.skills.iter().filter(wanted).map(describe).collect();
         let categories: BTreeSet<&str> = cx.core.skills.iter().map(|skill| skill.category.as_str()).collect();
         let result = json!({"success": true, "count": skills.len(), "skills": skills, "categories": categories});
-        Ok(Prepared::answer(Needs::new("List the skills"), ToolResult::json(result)))
+        // A folder of public skills holds hundreds of files, which `skill_view` lists a skill at a time.
+        let mut brief = result.clone();
+        for skill in brief["skills"].as_array_mut().into_iter().flatten().filter_map(Value::as_object_mut) {
+            skill.remove("linked_files");
+        }
+        let result = ToolResult::json(result).with_model_output(brief.to_string());
+        Ok(Prepared::answer(Needs::new("List the skills"), result))
     }
 }
 

@@ -94,8 +94,14 @@ fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, Ru
         [&confinement.workspace, scratch].into_iter().chain(confinement.settings.write.iter().map(PathBuf::as_path));
     // A device node made in the workspace would open the disk itself to a program run by root.
     let write = everything & !(AccessFs::MakeBlock | AccessFs::MakeChar);
+    // A rule for each file, since one for the folder would also open an `.env` in it. A link may have replaced a file
+    // since the core was loaded, and its rule would open whatever it leads to.
+    let is_file = |path: &&PathBuf| path.symlink_metadata().is_ok_and(|found| found.is_file());
+    let skill_files = confinement.skill_files.iter().filter(is_file);
     ruleset
         .create()?
+        .add_rules(path_beneath_rules(skill_files, AccessFs::ReadFile | AccessFs::Execute))?
+        .add_rules(path_beneath_rules(&confinement.skill_folders, AccessFs::ReadDir))?
         .add_rules(path_beneath_rules(readable.flat_map(|path| around(host, path)), AccessFs::from_read(RIGHTS)))?
         .add_rules(path_beneath_rules(writable.flat_map(|path| around(host, path)), write))?
         .add_rules(path_beneath_rules(DEVICES, everything))

@@ -11,7 +11,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
-use demiurge_surface::{Config, Home};
+use demiurge_surface::{Config, Core, Home};
 pub use process::Process;
 use tokio::process::Command;
 
@@ -29,6 +29,9 @@ pub struct Confinement {
     workspace: PathBuf,
     host: HostFolders,
     settings: demiurge_surface::config::Confinement,
+    /// The only things in the runtime home that a program may read.
+    skill_files: Vec<PathBuf>,
+    skill_folders: Vec<PathBuf>,
 }
 
 impl Confinement {
@@ -43,7 +46,22 @@ impl Confinement {
                 workspace.display()
             )));
         }
-        Ok(Self { workspace, host, settings: config.confinement.clone() })
+        Ok(Self {
+            workspace,
+            host,
+            settings: config.confinement.clone(),
+            skill_files: Vec::new(),
+            skill_folders: Vec::new(),
+        })
+    }
+
+    /// Also lets programs read and run the files that `skill_view` shows, and list the folders of those skills.
+    pub(crate) fn with_skills(mut self, core: &Core) -> Self {
+        for skill in core.skills.iter().filter(|skill| !skill.files.is_empty()) {
+            self.skill_folders.extend(skill.folder.iter().map(|folder| core.root.join(folder)));
+            self.skill_files.extend(skill.files.iter().map(|file| core.root.join(&file.path)));
+        }
+        self
     }
 
     /// What this system leaves unenforced, in words for an approval prompt or `doctor`.

@@ -105,7 +105,7 @@ impl Tool for Terminal {
         if !cwd.path.is_dir() {
             return Err(ToolError::Invalid(format!("cwd: {} is not a folder.", cwd.name)));
         }
-        let confinement = Confinement::new(cx.home, cx.config, cx.workspace)
+        let mut confinement = Confinement::new(cx.home, cx.config, cx.workspace)
             .map_err(|error| ToolError::Blocked(error.to_string()))?;
 
         let is_open = |path: &str| {
@@ -126,6 +126,7 @@ impl Tool for Terminal {
                 needs = needs.harmless();
             }
             verdict => {
+                confinement = confinement.with_skills(cx.core);
                 command.args(["-c", "--", &args.command]);
                 needs = needs.always_ask(match verdict {
                     Verdict::Prompt(reason) => format!("This needs approval because {reason}."),

@@ -100,7 +100,7 @@ impl Finished {
             }
         }
         if self.end != End::Exited(0) && self.stderr.contains("Permission denied") {
-            report += "\n[Commands are confined to the workspace, $TMPDIR and the system's folders. \
+            report += "\n[Commands are confined to the workspace, $TMPDIR, and reading the system's folders and the skills' files. \
                 The operator can open others with confinement.read or confinement.write in config.yaml.]";
         }
         report

@@ -1,10 +1,11 @@
 //! A skill: instructions in Markdown that enter the prompt on demand.
 
+mod front_matter;
+
 use std::path::Path;
 
-use serde::Deserialize;
-
-use crate::{Faults, files, yaml};
+use self::front_matter::FrontMatter;
+use crate::{Faults, files};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Skill {
@@ -20,24 +21,25 @@ pub struct Skill {
     pub path: String,
     /// The folder that holds its `SKILL.md`, from the core's folder. A single-file skill has none.
     pub folder: Option<String>,
-    /// The files in its `references`, `templates`, `scripts` and `assets` folders, from its own folder.
+    /// The files in its folder that the model and its commands may read.
+    pub files: Vec<SkillFile>,
+    /// The names of those files, but for its `SKILL.md`.
     pub linked_files: Vec<String>,
     /// The whole file.
     pub content: String,
     body_start: usize,
 }
 
-/// Other fields are allowed, since skills are shared between many programs.
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct FrontMatter {
-    name: String,
-    description: String,
-    category: String,
+#[derive(Debug, Clone, PartialEq)]
+pub struct SkillFile {
+    /// From the skill's folder.
+    pub name: String,
+    /// Where it really lies, from the core's folder, with no link on the way.
+    pub path: String,
 }
 
 impl Skill {
-    /// The folders of a skill whose files are listed with it.
+    /// The folders in which a skill usually keeps its other files.
     pub const LINKED_FOLDERS: [&str; 4] = ["references", "templates", "scripts", "assets"];
 
     /// Parses the text of the skill `id`. What depends on its place in a core is left for the loader.
@@ -47,8 +49,7 @@ impl Skill {
 
     pub(crate) fn in_category(id: &str, category: &str, path: &Path, text: &str) -> Result<Self, Faults> {
         let content = files::plain(text);
-        let (front_end, body_start) = front_matter(&content).unwrap_or((0, 0));
-        let front: FrontMatter = yaml::parse(path, &content[..front_end])?;
+        let (front, body_start) = FrontMatter::read(path, &content)?;
         let lines = content[body_start..].lines().map(|line| line.trim().trim_start_matches('#').trim());
         let first_line = lines.into_iter().find(|line| !matches!(*line, "" | "---")).unwrap_or_default();
         let or = |set: &str, default: &str| if set.trim().is_empty() { default } else { set.trim() }.to_owned();
@@ -59,6 +60,7 @@ impl Skill {
             category: or(&front.category, category),
             path: path.display().to_string(),
             folder: None,
+            files: Vec::new(),
             linked_files: Vec::new(),
             content,
             body_start,
@@ -69,17 +71,4 @@ impl Skill {
     pub fn body(&self) -> &str {
         self.content.get(self.body_start..).unwrap_or_default().trim()
     }
-}
-
-/// Where the front matter ends and the body starts. Its first `---` is kept, so that its lines are the file's.
-fn front_matter(content: &str) -> Option<(usize, usize)> {
-    let mut lines = content.split_inclusive('\n');
-    let mut end = lines.next().filter(|first| first.trim_end() == "---")?.len();
-    for line in lines {
-        if line.trim_end() == "---" {
-            return Some((end, end + line.len()));
-        }
-        end += line.len();
-    }
-    None
 }
