@@ -10,6 +10,8 @@ pub struct Mail {
     pub mailbox: Vec<(String, bool)>,
     /// The envelope's recipients and the data of each mail that was sent.
     pub sent: Vec<(Vec<String>, String)>,
+    /// An IMAP command, and the line that answers it in place of the usual ones. `TAG` stands for its tag.
+    pub answer: Option<(&'static str, &'static str)>,
 }
 
 pub struct MailServer {
@@ -33,10 +35,20 @@ impl MailServer {
 
 fn imap(mut stream: &TcpStream, mail: &Mutex<Mail>) -> std::io::Result<()> {
     stream.write_all(b"* OK ready\r\n")?;
+    let mut is_identified = false;
     for line in BufReader::new(stream).lines() {
-        let (line, mailbox) = (line?, &mut mail.lock().unwrap().mailbox);
+        let (line, mut mail) = (line?, mail.lock().unwrap());
         let words: Vec<_> = line.split(' ').collect();
+        is_identified |= words[1] == "ID";
+        // As NetEase's servers do.
+        let refusal = (!is_identified).then_some(("SELECT", "TAG NO Unsafe Login"));
+        if let Some((_, answer)) = mail.answer.into_iter().chain(refusal).find(|(command, _)| line.contains(command)) {
+            stream.write_all(format!("{}\r\n", answer.replace("TAG", words[0])).as_bytes())?;
+            continue;
+        }
+        let mailbox = &mut mail.mailbox;
         let untagged = match words[1..] {
+            ["CAPABILITY"] => "* CAPABILITY IMAP4rev1 ID\r\n".to_owned(),
             ["SELECT", _] => "* OK [UIDVALIDITY 1] valid\r\n".to_owned(),
             ["UID", "SEARCH", ..] => {
                 let unseen = mailbox.iter().zip(1..).filter(|((_, seen), _)| !seen);

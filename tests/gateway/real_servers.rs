@@ -156,7 +156,22 @@ fn email_converses_over_tls_and_ignores_a_forged_sender() {
     let mut gateway = start(&home);
     gateway.wait_until("more replies", |_| maildir("ann").len() == 3);
     assert!(maildir("ann").iter().any(|mail| mail.contains("Z290IGNvbnRlbnQ")));
-    assert_eq!((home.model.count(), &*home.model.dialogue(-1)[0]), (2, "user: one"));
+    let first = &home.model.dialogue(-1)[0];
+    assert!(home.model.count() == 2 && first.contains("hello") && first.contains("one"), "{first}");
+}
+
+#[test]
+#[ignore = "needs Dovecot"]
+fn email_says_why_it_cannot_connect() {
+    for (field, value, said) in [
+        ("mailbox", "Nowhere", "the server said: Mailbox doesn't exist"),
+        ("imap_host", "127.0.0.1", "certificate is for another host name"),
+        ("imap_password", "wrong", "Authentication failed."),
+    ] {
+        let home = mail_home();
+        home.edit("agent.yaml", |manifest| manifest["channels"]["email"][field] = value.into());
+        assert!(!start_until(&home, said).terminate().printed().contains("Some("));
+    }
 }
 
 #[test]

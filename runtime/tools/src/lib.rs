@@ -6,6 +6,7 @@ mod builtin;
 mod files;
 mod guard;
 mod host;
+pub mod html;
 pub mod mcp;
 pub mod native;
 mod result;

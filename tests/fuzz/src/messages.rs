@@ -18,11 +18,13 @@ pub fn command(bytes: &[u8]) {
 
 pub fn mail(bytes: &[u8]) {
     let text = text(bytes);
-    if vouches_for("a.test", "mx.test", text.split('\n')) {
+    let header =
+        |line| str::strip_prefix(line, "Received:").map_or(("Authentication-Results", line), |hop| ("Received", hop));
+    if vouches_for("a.test", "mx.test", &Vec::from_iter(text.split('\n').map(header))) {
         assert!(text.to_ascii_lowercase().contains('='));
     }
     if let Some(mail) = mail_parser::MessageParser::new().parse(bytes) {
-        read_mail(&mail, "sender@a.test".into());
+        read_mail(&mail, "sender@a.test".into(), Some("hi"));
     }
 }
 

@@ -1,5 +1,7 @@
 //! `channels.email`.
 
+use std::net::IpAddr;
+
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -16,6 +18,7 @@ pub struct EmailSettings {
     pub smtp_host: Option<String>,
     /// Port 465 speaks TLS from the start.
     pub smtp_port: u16,
+    /// May be turned off only for a server on this machine, or on port 465.
     pub smtp_starttls: bool,
     pub smtp_username_env: Option<String>,
     pub smtp_password_env: Option<String>,
@@ -34,7 +37,7 @@ pub struct EmailSettings {
     pub from_address: Option<String>,
     pub allowed_senders: Vec<String>,
     pub allowed_recipients: Vec<String>,
-    /// The name with which your mail server opens its `Authentication-Results` header.
+    /// The name with which your mail server opens its `Authentication-Results` header, or `*.DOMAIN`.
     pub authserv_id: Option<String>,
     /// Believe `From` with no proof. Anyone can forge it.
     pub trust_from_headers: bool,
@@ -71,6 +74,22 @@ impl Default for EmailSettings {
             poll_interval: 30,
         }
     }
+}
+
+impl EmailSettings {
+    /// The SMTP port that speaks TLS from the start.
+    pub const IMPLICIT_TLS_PORT: u16 = 465;
+}
+
+fn is_remote(host: &str) -> bool {
+    let host = host.trim();
+    !host.eq_ignore_ascii_case("localhost") && !host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+}
+
+fn is_server_name(authserv_id: &str) -> bool {
+    let name = authserv_id.trim();
+    let name = name.strip_prefix("*.").unwrap_or(name);
+    !name.is_empty() && !name.contains(|c: char| c.is_whitespace() || "=;*()\"".contains(c))
 }
 
 /// The address in `Name <a@b>` or `a@b`, in the form in which addresses are compared.
@@ -110,9 +129,24 @@ impl ChannelRules for EmailSettings {
 
     fn missing(&self) -> Vec<String> {
         let unproven = !self.allowed_senders.is_empty() && self.authserv_id.is_none() && !self.trust_from_headers;
+        let smtp_tls = self.smtp_starttls || self.smtp_port == Self::IMPLICIT_TLS_PORT;
         [
             (self.smtp_host.is_none(), "`smtp_host` is missing"),
             (self.imap_host.is_none(), "`imap_host` is missing"),
+            (
+                !self.imap_tls && self.imap_host.as_deref().is_some_and(is_remote),
+                "`imap_tls: false` would send the password in the clear, so it is only for this machine",
+            ),
+            (
+                !smtp_tls && self.smtp_host.as_deref().is_some_and(is_remote),
+                "`smtp_starttls: false` would send the password in the clear, so it is only for this machine; \
+                 for TLS from the start, set `smtp_port: 465`",
+            ),
+            (
+                !self.authserv_id.as_deref().is_none_or(is_server_name),
+                "`authserv_id` must be a server's name alone, such as `mx.example.org`; a header that opens with a \
+                 verdict such as `spf=pass`, as Exchange's does, names no server, so give the agent a mailbox elsewhere",
+            ),
             (
                 unproven,
                 "anyone can forge `From`, so `allowed_senders` needs `authserv_id` or `trust_from_headers: true`",

@@ -1,6 +1,5 @@
 //! `web_extract`: the text of a web page, fetched under the egress policy.
 
-use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
@@ -11,15 +10,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use crate::{Needs, Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments, text};
+use crate::{
+    Needs, Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments, html, text,
+};
 
 const PAGE_BYTES: usize = 8 << 20;
 const MOST_CHARS: usize = 40_000;
 const MOST_SECONDS: u64 = 60;
-/// Browsers stop nesting at the same depth.
-const DEEPEST_ELEMENT: usize = 512;
-/// Wide enough that a paragraph is seldom broken.
-const COLUMNS: usize = 2000;
 
 pub(super) struct WebExtract(ToolSpec);
 
@@ -83,8 +80,9 @@ async fn extract(cx: &ToolContext<'_>, url: Url, args: Args) -> Result<ToolResul
     }
     let mut page = response.into_text().await;
     if kind.contains("html") {
-        let reading = tokio::task::spawn_blocking(move || readable(&page, Instant::now() + timeout));
-        page = reading.await.map_err(|_| ToolError::failed("The page's HTML could not be read."))??;
+        let reading = tokio::task::spawn_blocking(move || html::with_footnotes(&page, Instant::now() + timeout));
+        let read = reading.await.map_err(|_| ToolError::failed("The page's HTML could not be read."))?;
+        page = read.map_err(|error| ToolError::failed(format!("The page's HTML {error}.")))?;
     }
 
     let rest = &page[text::head(&page, args.offset).len()..];
@@ -96,32 +94,4 @@ async fn extract(cx: &ToolContext<'_>, url: Url, args: Args) -> Result<ToolResul
         if truncated { format!("\n[The page goes on: use offset {}.]", args.offset + limit) } else { String::new() };
     let data = json!({"url": url, "status": status, "content_type": content_type, "truncated": truncated});
     Ok(ToolResult { is_error: status >= 400, ..ToolResult::text(format!("{heading}{shown}{note}")).with_data(data) })
-}
-
-fn readable(html: &str, deadline: Instant) -> Result<String, ToolError> {
-    let unreadable =
-        |error: html2text::Error| ToolError::failed(format!("The page's HTML could not be read: {error}."));
-    let config = html2text::config::plain().raw_mode(true).allow_width_overflow().no_link_wrapping();
-    let dom = config.parse_html(Until { bytes: html.as_bytes(), deadline }).map_err(unreadable)?;
-    // The renderer recurses, so a page could otherwise overflow the host's stack.
-    let mut unvisited = vec![(dom.document.clone(), 0)];
-    while let Some((node, depth)) = unvisited.pop() {
-        if depth > DEEPEST_ELEMENT {
-            return Err(ToolError::failed(format!("The page nests elements past the limit of {DEEPEST_ELEMENT}.")));
-        }
-        unvisited.extend(node.children.borrow().iter().map(|child| (child.clone(), depth + 1)));
-    }
-    config.dom_to_render_tree(&dom).and_then(|tree| config.render_to_string(tree, COLUMNS)).map_err(unreadable)
-}
-
-/// Parsing HTML is quadratic in its depth, and a thread cannot be stopped from outside, so its input runs dry instead.
-struct Until<'a> {
-    bytes: &'a [u8],
-    deadline: Instant,
-}
-
-impl Read for Until<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if Instant::now() > self.deadline { Err(io::ErrorKind::TimedOut.into()) } else { self.bytes.read(buffer) }
-    }
 }

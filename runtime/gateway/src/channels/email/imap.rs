@@ -1,8 +1,10 @@
 //! Watching a mailbox over one lasting IMAP connection.
 
+use std::error::Error;
 use std::fmt::Debug;
 use std::time::Duration;
 
+use async_imap::error::Error as ImapError;
 use async_imap::types::Fetch;
 use demiurge_surface::channels::EmailSettings;
 use futures::TryStreamExt;
@@ -12,12 +14,11 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::rustls::pki_types::ServerName;
 
-use super::letter::{self, Screen};
-use super::{Login, is_loopback};
+use super::{Email, Login, failure, letter};
 use crate::channel::ChannelError;
 use crate::channels::Surroundings;
+use crate::context::Incoming;
 use crate::inbox::Inbox;
-use crate::message::Inbound;
 use crate::records::Cursor;
 
 const LARGEST_MAIL: u32 = 32 << 20;
@@ -39,12 +40,12 @@ pub struct Imap {
 }
 
 /// One step of the protocol, which a server that hangs cannot hold for ever.
-async fn step<T, E: ToString>(what: &str, work: impl Future<Output = Result<T, E>>) -> Result<T, ChannelError> {
+async fn step<T, E: Error + 'static>(what: &str, work: impl Future<Output = Result<T, E>>) -> Result<T, ChannelError> {
     let outcome = match tokio::time::timeout(TIMEOUT, work).await {
-        Ok(outcome) => outcome.map_err(|error| error.to_string().chars().take(200).collect()),
+        Ok(outcome) => outcome.map_err(|error| failure::cause(&error)),
         Err(_) => Err(format!("no answer in {} s", TIMEOUT.as_secs())),
     };
-    outcome.map_err(|cause| ChannelError::Failed(format!("IMAP {what} failed: {}", cause.escape_debug())))
+    outcome.map_err(|cause| ChannelError::Failed(format!("IMAP {what} failed: {cause}")))
 }
 
 async fn fetch(session: &mut Session, uid: u32, items: &str) -> Result<Option<Fetch>, ChannelError> {
@@ -53,12 +54,22 @@ async fn fetch(session: &mut Session, uid: u32, items: &str) -> Result<Option<Fe
     Ok(step("fetch", all).await?.into_iter().find(|mail| mail.uid == Some(uid) && mail.size.is_some()))
 }
 
+/// Names this program (RFC 2971), without which NetEase's servers open no mailbox. Others may refuse the command.
+async fn identify(session: &mut Session) -> Result<(), ImapError> {
+    let offered = session.capabilities().await?;
+    if !offered.is_empty() && !offered.has_str("ID") {
+        return Ok(());
+    }
+    let command = concat!(r#"ID ("name" "Demiurge" "version" ""#, env!("CARGO_PKG_VERSION"), r#"")"#);
+    match session.run_command_and_check_ok(command).await {
+        Err(ImapError::No(_) | ImapError::Bad(_)) => Ok(()),
+        outcome => outcome,
+    }
+}
+
 impl Imap {
     pub(super) fn new(settings: &EmailSettings, login: Login, around: &Surroundings) -> Result<Self, String> {
         let host = settings.imap_host.as_deref().ok_or("`imap_host` is missing")?.trim().to_owned();
-        if !settings.imap_tls && !is_loopback(&host) {
-            return Err("`imap_tls: false` would send the password in the clear, so it is only for this machine".into());
-        }
         Ok(Self {
             host,
             port: settings.imap_port,
@@ -81,11 +92,13 @@ impl Imap {
         let mut client = async_imap::Client::new(stream);
         step("greeting", client.read_response()).await?;
         let login = client.login(self.login.user.expose(), self.login.password.expose());
-        step("login", async { login.await.map_err(|(error, _)| error) }).await
+        let mut session = step("login", async { login.await.map_err(|(error, _)| error) }).await?;
+        step("ID", identify(&mut session)).await?;
+        Ok(session)
     }
 
     /// A mail is marked as read once it is stored. One that is not for the agent is left unread, behind the cursor.
-    pub async fn watch(&self, screen: &Screen, inbox: &Inbox) -> Result<(), ChannelError> {
+    pub async fn watch(&self, channel: &Email, inbox: &Inbox) -> Result<(), ChannelError> {
         let mut session = self.connect().await?;
         let validity = step("select", session.select(&self.mailbox)).await?.uid_validity.unwrap_or_default();
         let scope = format!("{} {} {} {validity}", self.host, self.login.user.expose(), self.mailbox);
@@ -97,10 +110,13 @@ impl Imap {
             uids.sort_unstable();
             inbox.connected(&format!("watching {} on {}", self.mailbox, self.host));
             for uid in uids {
-                let message = read(&mut session, uid, screen, inbox).await?;
+                let message = read(&mut session, uid, channel, inbox).await?;
                 let is_taken = message.is_some();
                 inbox
-                    .accept(Vec::from_iter(message), Some(Cursor { scope: scope.clone(), position: uid.to_string() }))
+                    .accept_in_context(
+                        Vec::from_iter(message),
+                        Some(Cursor { scope: scope.clone(), position: uid.to_string() }),
+                    )
                     .await?;
                 last = uid;
                 if is_taken {
@@ -119,18 +135,30 @@ impl Imap {
 async fn read(
     session: &mut Session,
     uid: u32,
-    screen: &Screen,
+    channel: &Email,
     inbox: &Inbox,
-) -> Result<Option<Inbound>, ChannelError> {
-    let Some(head) = fetch(session, uid, "(UID RFC822.SIZE BODY.PEEK[HEADER])").await? else { return Ok(None) };
-    let parser = MessageParser::default();
-    let Some(headers) = head.header().and_then(|raw| parser.parse_headers(raw)) else { return Ok(None) };
-    let Ok(sender) = screen.sender(&headers).inspect_err(|who| inbox.turned_away(who)) else { return Ok(None) };
-    if head.size > Some(LARGEST_MAIL) {
-        let refusal = format!("Your mail was not read: it is past the limit of {} MiB.", LARGEST_MAIL >> 20);
-        inbox.tell(&letter::route(&headers, &sender), refusal);
+) -> Result<Option<Incoming>, ChannelError> {
+    let head = fetch(session, uid, "(UID RFC822.SIZE BODY.PEEK[HEADER])").await?;
+    let Some(headers) = head.as_ref().and_then(|head| MessageParser::default().parse_headers(head.header()?)) else {
+        inbox.turned_away(&format!("the mail with the UID {uid}, whose headers could not be read"));
+        return Ok(None);
+    };
+    let Ok(sender) = channel.screen.sender(&headers).inspect_err(|who| inbox.turned_away(who)) else { return Ok(None) };
+    let route = letter::route(&headers, &sender);
+    let refuse = |cause: &str| inbox.tell(&route, format!("Your mail was not read: {cause}."));
+    if head.as_ref().and_then(|head| head.size) > Some(LARGEST_MAIL) {
+        refuse(&format!("it is past the limit of {} MiB", LARGEST_MAIL >> 20));
         return Ok(None);
     }
     let whole = fetch(session, uid, "(UID RFC822.SIZE BODY.PEEK[])").await?;
-    Ok(whole.as_ref().and_then(|whole| letter::inbound(&parser.parse(whole.body()?)?, sender)))
+    let last_answer = channel.last_answers.lock().get(&sender).cloned();
+    let reading = tokio::task::spawn_blocking(move || {
+        let mail = MessageParser::default().parse(whole.as_ref()?.body()?)?;
+        Some(letter::inbound(&mail, sender, last_answer.as_deref()))
+    });
+    let message = reading.await.ok().flatten();
+    if message.is_none() {
+        refuse("the mail server did not hand it over in a form that can be read. Please send it again");
+    }
+    Ok(message)
 }

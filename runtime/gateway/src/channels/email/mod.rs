@@ -1,18 +1,22 @@
 //! The email channel: unread mail is fetched by IMAP, and replies are sent by SMTP.
 
 pub(crate) mod authenticity;
+mod failure;
 mod imap;
 pub(crate) mod letter;
+mod quotation;
+mod screen;
 mod smtp;
 
-use std::net::IpAddr;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use demiurge_surface::channels::{ChannelRules, Credential, EmailSettings, mail_address};
+use parking_lot::Mutex;
 
 use self::imap::Imap;
-use self::letter::Screen;
+use self::screen::Screen;
 use self::smtp::Smtp;
 use super::Surroundings;
 use crate::channel::{Channel, ChannelError, Manner};
@@ -24,6 +28,8 @@ pub struct Email {
     imap: Imap,
     smtp: Smtp,
     screen: Screen,
+    /// What each sender was last told in their conversation, and so need not be read again when they quote it.
+    last_answers: Mutex<HashMap<String, String>>,
 }
 
 struct Login {
@@ -44,6 +50,7 @@ impl Email {
         let from = settings.from_address.clone().unwrap_or_else(|| writer.user.expose().to_owned());
         Ok(Self {
             settings: settings.clone(),
+            last_answers: Mutex::default(),
             imap: Imap::new(settings, reader, around)?,
             smtp: Smtp::new(settings, &writer, &from, around)?,
             screen: Screen {
@@ -56,8 +63,8 @@ impl Email {
     }
 }
 
-fn is_loopback(host: &str) -> bool {
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+fn one_line(text: &str) -> String {
+    text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(200).collect()
 }
 
 #[async_trait]
@@ -71,11 +78,16 @@ impl Channel for Email {
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {
-        self.imap.watch(&self.screen, &inbox).await
+        self.imap.watch(&self, &inbox).await
     }
 
     async fn send(&self, message: &Outbound) -> Result<(), ChannelError> {
         self.settings.check_target(&message.route.to).map_err(ChannelError::Refused)?;
+        // A schedule's run has a session of its own, and a request that answers no mail is about another's.
+        let Route { to, run, reply_to, .. } = &message.route;
+        if run.is_none() && reply_to.is_some() {
+            self.last_answers.lock().insert(to.clone(), message.text.clone());
+        }
         self.smtp.send(message).await
     }
 }

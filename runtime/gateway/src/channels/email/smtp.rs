@@ -9,13 +9,12 @@ use lettre::transport::smtp::authentication::Credentials;
 use lettre::transport::smtp::client::{Certificate, Tls, TlsParameters};
 use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 
-use super::Login;
+use super::{Login, failure, one_line};
 use crate::api;
 use crate::channel::{ChannelError, artifact_bytes};
 use crate::channels::Surroundings;
 use crate::message::Outbound;
 
-const IMPLICIT_TLS_PORT: u16 = 465;
 const TIMEOUT: Duration = Duration::from_secs(300);
 
 pub struct Smtp {
@@ -34,12 +33,14 @@ impl Smtp {
         let parameters = || {
             let mut parameters = TlsParameters::builder(host.to_owned());
             if let Some(pem) = around.extra_authorities()? {
-                parameters = parameters.add_root_certificate(Certificate::from_pem(&pem).map_err(|e| e.to_string())?);
+                let authority =
+                    Certificate::from_pem(&pem).map_err(|_| "`network.ca_file` holds no PEM certificate")?;
+                parameters = parameters.add_root_certificate(authority);
             }
-            parameters.build().map_err(|error| format!("cannot set up TLS for SMTP: {error}"))
+            parameters.build().map_err(|error| format!("cannot set up TLS for SMTP: {}", failure::cause(&error)))
         };
         let tls = match settings.smtp_port {
-            IMPLICIT_TLS_PORT => Tls::Wrapper(parameters()?),
+            EmailSettings::IMPLICIT_TLS_PORT => Tls::Wrapper(parameters()?),
             _ if settings.smtp_starttls => Tls::Required(parameters()?),
             _ => Tls::None,
         };
@@ -61,7 +62,7 @@ impl Smtp {
         };
         // The 53x codes are about logging in, which the operator can mend.
         let is_final = error.is_permanent() && error.status().is_some_and(|code| u16::from(code) / 10 != 53);
-        let said = format!("SMTP failed: {}", error.to_string().escape_debug());
+        let said = format!("SMTP failed: {}", failure::cause(&error));
         Err(if is_final { ChannelError::Refused(said) } else { ChannelError::Failed(said) })
     }
 
@@ -101,10 +102,6 @@ impl Smtp {
         }
         mail.multipart(parts).map_err(|error| unfit(&error))
     }
-}
-
-fn one_line(text: &str) -> String {
-    text.chars().map(|c| if c.is_control() { ' ' } else { c }).take(200).collect()
 }
 
 /// A message id from a sender's mail, if it is fit to be written in a header again.
