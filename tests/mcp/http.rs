@@ -47,7 +47,7 @@ fn home_at(url: String) -> Home {
 fn a_call_carries_the_declared_headers_and_the_session_is_ended_afterwards() {
     let server = Server::new(serve);
     let home = home_at(server.url.clone());
-    assert_eq!(results(&home, [("web__who", json!({}))]), ["Bearer ${WEB_TOKEN}\n[image image/png]"]);
+    assert_has(&results(&home, [("web__who", json!({}))])[0], "Bearer ${WEB_TOKEN}\n[image image/png]");
     let last = server.request(-1);
     assert_eq!((&*last.method, last.header("mcp-session-id")), ("DELETE", Some("s1")));
     assert_eq!(last.header("authorization"), Some(&*format!("Bearer {CANARY}")));

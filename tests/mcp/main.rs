@@ -1,10 +1,13 @@
 //! MCP servers' tools, called through the binary by a scripted model and by slots.
 
+mod commands;
 mod http;
+mod loose;
 mod real;
 mod stdio;
+mod variables;
 
-use demiurge_harness::{Home, Value, json};
+use demiurge_harness::{Home, Value, json, repository};
 
 /// Declares a server that needs no approval, unless `manifest` says otherwise, and grants it.
 fn declare(home: &Home, id: &str, mut manifest: Value) {
@@ -24,6 +27,23 @@ fn admit_python(home: &Home, python: &str) -> String {
     let [executable, prefix, base]: [String; 3] = serde_json::from_slice(&found.stdout).unwrap();
     home.config(|config| config["confinement"] = json!({"read": [prefix, base]}));
     executable
+}
+
+/// A home with the server `shop`, which sends the `tools` and the `result` of `plan`.
+fn scripted(plan: Value, mut manifest: Value) -> Home {
+    let home = Home::new();
+    std::fs::copy(repository("fixtures/mcp/scripted_server.py"), home.workspace.join("server.py")).unwrap();
+    home.write(home.workspace.join("plan.json"), &plan.to_string());
+    manifest["command"] = admit_python(&home, "python3").into();
+    manifest["args"] =
+        [json!("server.py")].iter().chain(manifest["args"].as_array().into_iter().flatten()).cloned().collect();
+    declare(&home, "shop", manifest);
+    home
+}
+
+/// What the server of [`scripted`] was given for its last call.
+fn seen(home: &Home) -> Value {
+    home.read(home.workspace.join("seen.json")).parse().unwrap()
 }
 
 /// What the model is told for each of `calls`, which it makes in one turn.

@@ -34,6 +34,49 @@ fn mcp_server_git_answers() {
     answers_a_model_and_a_slot(&home, "git__git_status", json!({"repo_path": home.workspace}), "new-file.txt");
 }
 
+/// Imports a server that `runner` downloads, and lists its tools. It is then started again with `offline` in its `env`.
+fn downloads_once(runner: &str, args: &[&str], offline: (&str, &str)) -> Home {
+    let mut home = Home::new();
+    admit_python(&home, &installed("python"));
+    // Where the registries are reached through a proxy, these say how.
+    let mut env = json!({});
+    for name in ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "HTTPS_PROXY"] {
+        if let Ok(value) = std::env::var(name) {
+            home.env(name, value);
+            env[name] = format!("${{{name}}}").into();
+        }
+    }
+    let file = json!({"mcpServers": {"real": {"command": runner, "args": args, "env": env}}});
+    home.ok(&["mcp", "import", home.write(home.workspace.join("mcp.json"), &file.to_string()).to_str().unwrap()]);
+    let listed =
+        home.json(&["mcp", "list", "--approve", "mcp.connect:real", "--workspace", home.workspace.to_str().unwrap()]);
+    assert_eq!(listed["servers"][0]["state"], "connected", "{listed}");
+    home.edit("agent/mcp/real.yaml", |server| {
+        server["approval_policy"] = "auto".into();
+        server["env"][offline.0] = offline.1.into();
+    });
+    home
+}
+
+#[test]
+#[ignore = "needs .ci/real-mcp"]
+fn an_npx_server_starts_from_its_cache() {
+    let args = ["-y", "@modelcontextprotocol/server-everything@2026.8.31"];
+    let home = downloads_once("npx", &args, ("npm_config_offline", "true"));
+    let [sum, links] =
+        results(&home, [("real__get-sum", json!({"a": "1200", "b": "34"})), ("real__get-resource-links", json!({}))]);
+    assert_has(&sum, "1234");
+    assert_has(&links, "[resource_link");
+}
+
+#[test]
+#[ignore = "needs .ci/real-mcp"]
+fn a_uvx_server_starts_from_its_cache() {
+    let args = ["--python", &installed("python"), "mcp-server-time==2026.10.19"];
+    let home = downloads_once(&installed("uvx"), &args, ("UV_OFFLINE", "1"));
+    assert_has(&results(&home, [("real__get_current_time", json!({"timezone": "Asia/Shanghai"}))])[0], "+08:00");
+}
+
 #[test]
 #[ignore = "needs .ci/real-mcp"]
 fn an_http_server_of_the_official_sdk_answers() {

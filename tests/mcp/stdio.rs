@@ -76,7 +76,7 @@ fn a_server_does_not_start_without_its_grant_or_outside_the_workspace() {
 #[test]
 fn a_prompting_server_starts_only_once_approved() {
     let home = home_with(&[], json!({"approval_policy": "prompt"}));
-    assert_has(&home.run("go").printed, "--approve mcp.connect:box");
+    assert_eq!(home.run("go").printed.matches("--approve mcp.connect:box").count(), 1);
     assert!(!has_started(&home));
     for (approved, expected) in [("mcp.connect:box", "needs approval"), ("box__pid", "pid ")] {
         home.model.call("box__pid", json!({}));
@@ -139,16 +139,6 @@ fn a_server_that_cannot_start_costs_the_turn_only_its_own_tools() {
     assert!(turn.ok && offered(&home).contains(&"box__pid".into()), "{}", turn.printed);
     assert_has(&turn.printed, "`no-such-program` was not found");
     assert_has(&turn.printed, "`connect_timeout_seconds` of 0.5 s");
-}
-
-#[test]
-fn a_name_collision_fails_the_turn_and_names_both_sources() {
-    let home = home_with(&[], json!({}));
-    home.tool("box__echo", "def execute(ctx, args): return 'mine'", json!({}));
-    let turn = home.run("go");
-    assert!(!turn.ok && home.model.count() == 0);
-    assert_has(&turn.printed, "agent/mcp/box.yaml, and agent/tools/box__echo");
-    assert_has(&home_with(&["a.b", "a b"], json!({})).run("go").printed, "two tools are named `box__a-b`");
 }
 
 #[test]

@@ -174,6 +174,36 @@ fn an_mcp_server_whose_command_changes_needs_consent_again() {
 }
 
 #[test]
+fn a_variable_that_an_older_consent_left_unfilled_needs_a_new_one() {
+    for (declaration, is_new) in [
+        (json!({"command": "docs", "env": {"A": "${TOKEN}"}}), false),
+        (json!({"command": "docs", "args": ["${TOKEN}"]}), true),
+        (json!({"command": "docs", "env": {"A": "${TOKEN:-none}"}}), true),
+        (json!({"command": "docs", "env": {"A": "${env:TOKEN}"}}), true),
+        (json!({"transport": "streamable_http", "url": "https://example.com/${PLACE:-${TOKEN}}"}), true),
+    ] {
+        let home = Home::new();
+        home.source("mcp/docs.yaml", &declaration.to_string());
+        home.recipe("docs", json!({"components": [{"id": "docs", "kind": "mcp", "source": "docs.yaml"}]}));
+        assert_says(&home.preview("docs", &[]), &["is handed your secret or variable ${TOKEN}"]);
+        home.install("docs", &[]);
+        home.ok(&["init", "--check"]);
+
+        let path = home.path.join("runtime/consent.json");
+        let mut record: serde_json::Value = home.read(&path).parse().unwrap();
+        let consent = &mut record["packages"][0]["consents"]["assistant/agent/mcp/docs.yaml"];
+        consent.as_object_mut().unwrap().remove("variables").unwrap();
+        home.write(&path, &record.to_string());
+        if is_new {
+            assert_says(&home.refused(&["init", "--check"]), &["is handed ${", "package approve docs"]);
+            assert_eq!(home.json(&["mcp", "list"])["servers"][0]["state"], "left_out");
+            home.ok(&["package", "approve", "docs", "--yes"]);
+        }
+        home.ok(&["init", "--check"]);
+    }
+}
+
+#[test]
 fn a_package_sees_only_its_own_libraries_and_the_operator_needs_lib_use_for_them() {
     let home = Home::new();
     home.write("agent/lib/mine/__init__.py", "WHO = 'operator'\n");

@@ -26,6 +26,7 @@ pub use demiurge_tools::Preview;
 pub use error::Error;
 pub use evolve::{Evolved, Goal};
 pub use front_end::{Approval, ApprovalRequest, FrontEnd, ToolActivity, Unattended};
+pub use gate::{ServedTool, ServerReport, ServerState};
 pub use report::{SlotReport, TurnReport};
 pub use request::{Attachment, AttachmentContent, Mailbox, Sender, TurnRequest};
 pub use runtime::{Options, Runtime, Status};

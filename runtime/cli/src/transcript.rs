@@ -110,8 +110,12 @@ impl FrontEnd for Printer {
 
     async fn approve(&self, request: &ApprovalRequest) -> Approval {
         let ApprovalRequest { tool, asker, .. } = request;
-        self.ui
-            .warn(format!("refused `{tool}` to {asker}, since it needs approval; pass --approve {tool} to allow it"));
+        // The turn itself warns of a server that it goes without.
+        if !tool.starts_with("mcp.connect:") {
+            self.ui.warn(format!(
+                "refused `{tool}` to {asker}, since it needs approval; pass --approve {tool} to allow it"
+            ));
+        }
         Approval::Unavailable
     }
 }

@@ -76,12 +76,13 @@ pub(crate) fn give(
             let auto_approval = component.authority.auto_approval;
             consents.insert(
                 format!("{}/{}", core.id, component.path),
-                Consent { granted, withheld, auto_approval, server: None },
+                Consent { granted, withheld, auto_approval, ..Consent::default() },
             );
         }
         for server in core.mcp_servers.iter().filter(|server| owns(&record, core, &server.path)) {
             let consent = Consent {
                 server: Some(server_hash(&yaml::read(&core.root.join(&server.path))?)),
+                variables: Some(server.manifest.variables().into_iter().map(String::from).collect()),
                 ..Consent::default()
             };
             consents.insert(format!("{}/{}", core.id, server.path), consent);

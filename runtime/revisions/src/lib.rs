@@ -20,6 +20,7 @@ pub use git::{Revision, git_program, short};
 pub use history::{Edits, Revisions};
 pub use proposal::{Proposal, Review, TrialHome};
 pub use run::Run;
+pub use secrets::looks_secret;
 pub use tree::{ChangeKind, FileChange};
 
 /// The parsers that nothing else outside this crate calls, for the fuzzer.

@@ -131,17 +131,28 @@ fn secrets(text: &str) -> Option<Vec<Secret>> {
 /// `before` is the item before it in the same list, such as `--token`.
 fn is_secret(scalar: &Scalar, before: Option<&Scalar>) -> bool {
     let value = scalar.text.trim();
-    let is_reference = value.contains("${") || value.starts_with("demiurge-secret.") || value == "<redacted>";
-    if is_reference || matches!(value, "" | "true" | "false") {
-        return false;
-    }
+    let is_target = scalar.keys.iter().any(|key| key == "delivery_targets") && is_literal(value);
+    is_target || looks_secret(scalar.keys.last().map(String::as_str), before.map(|option| option.text.as_str()), value)
+}
+
+/// Whether a setting's `value` is a secret that is written out, going by its `key`, by the item `before` it in a list
+/// of arguments, and by its own form.
+pub fn looks_secret(key: Option<&str>, before: Option<&str>, value: &str) -> bool {
     let is_option = |text: &str| text.starts_with('-') && names_secret(text);
-    scalar.keys.last().is_some_and(|key| names_secret(key))
-        || scalar.keys.iter().any(|key| key == "delivery_targets")
-        || before.is_some_and(|option| is_option(&option.text) && !value.starts_with('-'))
-        || value.split_once('=').is_some_and(|(option, _)| is_option(option))
-        || value.contains("Bearer ") && !value.contains('\n')
-        || is_private_url(value)
+    is_literal(value)
+        && (key.is_some_and(names_secret)
+            || before.is_some_and(|option| is_option(option) && !value.starts_with('-'))
+            || value.split_once('=').is_some_and(|(option, _)| is_option(option))
+            || value.contains("Bearer ") && !value.contains('\n')
+            || is_private_url(value))
+}
+
+fn is_literal(value: &str) -> bool {
+    // The default in `${NAME:-default}` is written out like any other value.
+    let has_default = value.split(":-").skip(1).any(|default| !default.starts_with(['}', '$']));
+    let is_reference =
+        value.contains("${") && !has_default || value.starts_with("demiurge-secret.") || value == "<redacted>";
+    !is_reference && !matches!(value, "" | "true" | "false")
 }
 
 fn names_secret(name: &str) -> bool {
@@ -215,6 +226,7 @@ mod tests {
             "token: >-\n  HUSH\nport: 1\n",
             "first: &shared HUSH\ntoken: *shared\nsecret: *shared\n",
             "env:\n  OPENAI_KEY: HUSH\nheaders:\n  Authorization: Bearer HUSH\n  X-Api-Key: HUSH\n",
+            "env:\n  API_KEY: ${KEY:-HUSH}\n",
             "args: [--token, HUSH, --api-key=HUSH, 'postgres://me:HUSH@db/x']\nurl: https://h/mcp?apiKey=HUSH\n",
         ] {
             let masked = mask(FILE, text.as_bytes()).unwrap();

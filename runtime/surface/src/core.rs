@@ -35,7 +35,7 @@ pub struct Core {
     pub skills: Vec<Skill>,
     /// The schedules that have no fault.
     pub schedules: Vec<Schedule>,
-    /// The MCP servers, enabled or not, but for a package's that lack consent.
+    /// The MCP servers, enabled or not, but for faulty ones and a package's that lack consent.
     pub mcp_servers: Vec<McpServer>,
     /// Faults that fail a check but let the rest of the core run: a bad schedule or skill, a grant without consent.
     pub problems: Vec<Fault>,

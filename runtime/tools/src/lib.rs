@@ -8,6 +8,7 @@ mod guard;
 mod host;
 pub mod html;
 pub mod mcp;
+pub mod names;
 pub mod native;
 mod result;
 mod schema;

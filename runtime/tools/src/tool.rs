@@ -28,6 +28,8 @@ pub trait Tool: Send + Sync {
 #[derive(Clone, Debug)]
 pub struct ToolSpec {
     pub name: String,
+    /// The name that it would have if no other tool came to the same. What the operator forbids by that name holds for it.
+    pub shared_name: Option<String>,
     pub description: String,
     pub schema: Schema,
     /// What `capabilities.defaults` must grant.
@@ -43,6 +45,7 @@ impl ToolSpec {
     pub fn new(name: impl Into<String>, description: impl Into<String>, schema: Schema) -> Self {
         Self {
             name: name.into(),
+            shared_name: None,
             description: description.into(),
             schema,
             capability: None,

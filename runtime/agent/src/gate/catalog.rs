@@ -7,7 +7,7 @@ use demiurge_grants::{Capability, Denial, Grants, Name, Remedy};
 use demiurge_providers::ToolDefinition;
 use demiurge_surface::manifest::Approval;
 use demiurge_surface::{ApprovalPolicy, Core, Risk};
-use demiurge_tools::{Ask, CatalogEntry, Needs, Prepared, Tool, ToolError, ToolSpec};
+use demiurge_tools::{Ask, CatalogEntry, Needs, Prepared, Tool, ToolError, ToolSpec, names};
 use serde_json::Value;
 
 use super::Site;
@@ -24,7 +24,7 @@ pub(crate) trait Callable: Send + Sync {
 }
 
 #[async_trait]
-impl Callable for Arc<dyn Tool> {
+impl<T: Tool + ?Sized> Callable for Arc<T> {
     fn spec(&self) -> &ToolSpec {
         Tool::spec(&**self)
     }
@@ -92,8 +92,10 @@ impl Catalog {
 
     pub(super) fn add(&mut self, core: &Core, tool: Arc<dyn Callable>, source: Source) {
         let spec = tool.spec();
-        let set = core.manifest.tools.metadata.get(&spec.name).cloned().unwrap_or_default();
-        if set.enabled == Some(false) || self.get(&spec.name).is_some() {
+        let settings = |name: &String| core.manifest.tools.metadata.get(name).cloned();
+        let set = settings(&spec.name).unwrap_or_default();
+        let shared = spec.shared_name.as_ref().and_then(settings).unwrap_or_default();
+        if [set.enabled, shared.enabled].contains(&Some(false)) || self.get(&spec.name).is_some() {
             return;
         }
         // The operator decides about tools that the core declares. Nobody loosens a built-in one, and a package's
@@ -108,20 +110,47 @@ impl Catalog {
             }
             None => core.defaults().allows(needed),
         };
-        let missing = own.chain(&set.capability).find(|needed| !admits(needed));
-        self.definitions.push(ToolDefinition::new(&spec.name, &spec.description, spec.schema.json()));
+        let missing = own.chain(&set.capability).chain(&shared.capability).find(|needed| !admits(needed));
+        self.definitions.push(ToolDefinition::new(
+            &self.name_to_offer(core, &spec.name),
+            &spec.description,
+            spec.schema.json(),
+        ));
         self.entries.push(Entry {
             source,
             denial: missing.map(|needed| Denial { needed: needed.clone(), remedy: Remedy::Defaults }.to_string()),
             capability: set.capability.or_else(|| spec.capability.clone()),
             risk: set.risk.filter(|_| replaces).unwrap_or(spec.risk),
             usual: set.approval_policy.filter(|_| replaces).unwrap_or(spec.approval),
-            least: (set.approval_policy.unwrap_or(ApprovalPolicy::Auto), set.risk.unwrap_or(Risk::Low)),
+            least: (
+                set.approval_policy.max(shared.approval_policy).unwrap_or(ApprovalPolicy::Auto),
+                set.risk.max(shared.risk).unwrap_or(Risk::Low),
+            ),
             current_turn_only: set
                 .model_output_policy
                 .map_or(spec.current_turn_only, |policy| policy == "current_turn"),
             tool,
         });
+    }
+
+    /// An authored tool is named by its folder, and a provider refuses the whole request for a name such as `get.time`.
+    fn name_to_offer(&self, core: &Core, name: &str) -> String {
+        if names::is_portable(name) {
+            return name.to_owned();
+        }
+        let plain = names::plain(name, "tool");
+        let is_free = names::is_portable(&plain) && core.tool(&plain).is_none() && !self.offers(&plain);
+        if is_free { plain } else { names::distinct(&plain, name) }
+    }
+
+    pub(super) fn offers(&self, name: &str) -> bool {
+        self.definitions.iter().any(|definition| definition.name() == name)
+    }
+
+    /// The name of the tool that the model was offered as `offered`, which grants and settings know it by.
+    pub(super) fn own_name<'a>(&'a self, offered: &'a str) -> &'a str {
+        let mut tools = self.definitions.iter().zip(&self.entries);
+        tools.find(|(definition, _)| definition.name() == offered).map_or(offered, |(_, entry)| entry.name())
     }
 
     pub fn get(&self, name: &str) -> Option<&Entry> {
@@ -151,7 +180,8 @@ impl Catalog {
             .rules
             .iter()
             .flat_map(|rule| capabilities.iter().filter_map(|used| rule.policy(entry.name(), *used, risk)));
-        set.fold(own.max(entry.least.0), ApprovalPolicy::max)
+        let shared = self.rules.iter().filter_map(|rule| rule.tools.get(entry.tool.spec().shared_name.as_ref()?));
+        set.chain(shared.copied()).fold(own.max(entry.least.0), ApprovalPolicy::max)
     }
 
     pub fn listing(&self) -> Vec<CatalogEntry> {
@@ -171,8 +201,8 @@ impl Catalog {
     }
 
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
-        self.entries.retain(|entry| keep(entry.name()));
-        self.definitions.retain(|definition| keep(definition.name()));
+        let tools = std::mem::take(&mut self.entries).into_iter().zip(std::mem::take(&mut self.definitions));
+        (self.entries, self.definitions) = tools.filter(|(entry, _)| keep(entry.name())).unzip();
     }
 
     /// Gives up every tool, grant and automatic approval that `caller` does not have.

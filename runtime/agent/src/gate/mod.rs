@@ -4,6 +4,7 @@ mod approvals;
 mod authored;
 mod catalog;
 mod mcp;
+mod mcp_report;
 mod tool_host;
 
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use serde_json::Value;
 pub(crate) use self::approvals::Remembered;
 use self::catalog::Entry;
 pub(crate) use self::catalog::{Callable, Catalog};
+pub use self::mcp_report::{ServedTool, ServerReport, ServerState};
 use self::tool_host::ToolHost;
 use crate::error::suggestion;
 use crate::turn::Turn;
@@ -115,6 +117,7 @@ impl Turn {
         name: &str,
         arguments: Arguments<'_>,
     ) -> Answer {
+        let name = if matches!(asker, Asker::Model) { catalog.own_name(name) } else { name };
         let host = ToolHost { turn: self, asker, catalog };
         let owner = self.sender.key();
         let context = ToolContext {

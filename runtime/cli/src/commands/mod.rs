@@ -10,6 +10,7 @@ mod doctor;
 mod gateway;
 mod init;
 mod inspect;
+mod mcp;
 mod migrate;
 mod package;
 mod package_new;
@@ -59,6 +60,7 @@ commands! {
     Tool => tool,
     Sdk => sdk,
     Package => package,
+    Mcp => mcp,
     Core => core,
     Secret => secret,
     Deps => deps,

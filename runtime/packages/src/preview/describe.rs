@@ -141,12 +141,9 @@ fn server_preview(server: &McpServer, path: String) -> ServerPreview {
     let env = manifest.env.iter().map(|(name, value)| format!("variable {name}={value}"));
     let headers = manifest.headers.iter().map(|(name, value)| format!("header {name}: {value}"));
     let settings: Vec<String> = folder.chain(env).chain(headers).collect();
-    let texts = command.iter().copied().chain(&manifest.url).chain(&settings);
-    let variables =
-        texts.flat_map(|text| text.split("${").skip(1)).filter_map(|rest| Some(inert(rest.split_once('}')?.0)));
     ServerPreview {
         path,
-        variables: variables.collect::<BTreeSet<_>>().into_iter().collect(),
+        variables: manifest.variables().into_iter().map(inert).collect(),
         command: command.into_iter().filter(|_| local).map(|word| inert(word)).collect(),
         url: manifest.url.as_deref().filter(|_| !local).map(inert),
         settings: settings.iter().map(|setting| inert(setting)).collect(),

@@ -7,6 +7,7 @@ use super::{
     ComponentRecord, Kind, Ledger, MARKER, PROVENANCE_FILE, PackageRecord, PackageRef, Provenance, is_within,
     server_hash,
 };
+use crate::manifest::McpManifest;
 
 /// The record as it applies to one core. Paths given to it are relative to the core, with forward slashes.
 #[derive(Debug)]
@@ -88,7 +89,7 @@ impl<'a> CoreConsent<'a> {
     }
 
     /// Whether the MCP server declared in the file `path` may be started or reached. If not, the loader leaves it out.
-    pub fn admit_server(&self, path: &str) -> Result<(), Problem> {
+    pub fn admit_server(&self, path: &str, manifest: &McpManifest) -> Result<(), Problem> {
         let record = match self.claim(path) {
             None => return Ok(()),
             Some(Claim::Stray(package)) => return Err(self.stray(path, &package)),
@@ -96,10 +97,20 @@ impl<'a> CoreConsent<'a> {
         };
         let file = self.dir.join(path);
         let declared = crate::yaml::read(&file).ok();
-        let consented = record.consents.get(&self.under_agents(path)).and_then(|consent| consent.server.clone());
-        match declared.map(|declaration| server_hash(&declaration)) {
-            Some(hash) if Some(&hash) == consented.as_ref() => Ok(()),
-            _ => Err(unapproved(path, &record.package, "an MCP server that was not consented to, and it is left out")),
+        let hash = declared.map(|declaration| server_hash(&declaration));
+        let refusal = |what: &str| Err(unapproved(path, &record.package, &format!("{what}, and it is left out")));
+        let consent = record.consents.get(&self.under_agents(path));
+        let Some(consent) = consent.filter(|consent| hash.is_some() && consent.server == hash) else {
+            return refusal("an MCP server that was not consented to");
+        };
+        let is_consented = |name: &str| match &consent.variables {
+            Some(names) => names.contains(name),
+            // When such a consent was given, only a plain `${NAME}` in `env` or `headers` was filled in.
+            None => manifest.settings().values().any(|value| value.contains(&format!("${{{name}}}"))),
+        };
+        match manifest.variables().into_iter().find(|name| !is_consented(name)) {
+            Some(name) => refusal(&format!("an MCP server that is handed ${{{name}}}, which was not consented to")),
+            None => Ok(()),
         }
     }
 

@@ -1,6 +1,6 @@
 //! The stored form of the host's record: which paths are a package's, and what the operator consented to.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use demiurge_grants::Grants;
@@ -119,6 +119,9 @@ pub struct Consent {
     /// For an MCP server, the [`server_hash`](super::server_hash) of the declaration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
+    /// For an MCP server, the secrets and variables that it may be handed. Version 0.1.0 did not record them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variables: Option<BTreeSet<String>>,
 }
 
 /// A `secret` option whose value the host keeps.

@@ -17,11 +17,18 @@ impl Loading<'_> {
         }
     }
 
+    /// A faulty server is left out, and the core runs without its tools.
     pub(super) fn read_mcp_servers(&mut self) {
         for found in self.declarations(self.core.roots.mcp.clone()) {
             let Some((id, path, text)) = self.keep(found) else { continue };
-            let Some(manifest) = self.keep(McpManifest::parse(&self.core.root.join(&path), &text)) else { continue };
-            match self.consent.admit_server(&path) {
+            let manifest = match McpManifest::parse(&self.core.root.join(&path), &text) {
+                Ok(manifest) => manifest,
+                Err(faults) => {
+                    self.core.problems.extend(faults);
+                    continue;
+                }
+            };
+            match self.consent.admit_server(&path, &manifest) {
                 Ok(()) => {
                     self.core.mcp_servers.push(McpServer { id, package: self.consent.owner(&path), path, manifest })
                 }

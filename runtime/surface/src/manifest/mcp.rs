@@ -1,5 +1,6 @@
 //! An MCP server's declaration.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use demiurge_grants::Capability;
@@ -7,12 +8,12 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ApprovalPolicy, Risk};
+use super::{ApprovalPolicy, Risk, Template};
 use crate::units::trimmed;
 use crate::yaml::Document;
 use crate::{Faults, Seconds};
 
-/// One file in the `mcp` folder. `${NAME}` stands for a variable of the host's environment.
+/// One file in the `mcp` folder. In `args`, `env`, `url` and `headers`, `${NAME}` stands for a secret or a variable.
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct McpManifest {
@@ -86,7 +87,7 @@ impl McpManifest {
         // With a misspelt transport, what it needs is not known.
         let transport_known = faults.iter().all(|f| !f.message.starts_with("transport:"));
         let is_http =
-            |url: &str| ["http://", "https://"].iter().any(|start| url.to_ascii_lowercase().starts_with(start));
+            |url: &str| ["http://", "https://", "${"].iter().any(|start| url.to_ascii_lowercase().starts_with(start));
         match manifest.transport {
             Transport::Stdio if manifest.command.is_none() && transport_known => faults.push(
                 document
@@ -100,5 +101,53 @@ impl McpManifest {
             _ => {}
         }
         if faults.is_empty() { Ok(manifest) } else { Err(Faults(faults)) }
+    }
+
+    /// `args`, with their variables. The script of `sh -c` has none: a value pasted into it would run as code, and the
+    /// shell fills in what `env` sets by itself.
+    pub fn arguments(&self) -> Vec<Template<'_>> {
+        let script = self.shell_script();
+        let read = |(index, argument): (usize, _)| match script {
+            Some(script) if script == index => Template::literal(argument),
+            _ => Template::parse_escaped(argument),
+        };
+        self.args.iter().map(String::as_str).enumerate().map(read).collect()
+    }
+
+    /// Which of `args` is the script, if the program is a shell that is given one.
+    pub fn shell_script(&self) -> Option<usize> {
+        let program = self.command.as_deref()?.rsplit('/').next()?;
+        let takes_script = |flag: &String| flag.starts_with('-') && !flag.starts_with("--") && flag.contains('c');
+        let flag = self.args.iter().position(takes_script)?;
+        ["sh", "bash", "dash", "zsh", "ksh"].contains(&program).then_some(flag + 1)
+    }
+
+    /// What it is given by name: the `env` of a program, or the `headers` of an HTTP server.
+    pub fn settings(&self) -> &IndexMap<String, String> {
+        match self.transport {
+            Transport::Stdio => &self.env,
+            Transport::StreamableHttp => &self.headers,
+        }
+    }
+
+    /// The host's secrets and variables that the server is handed.
+    pub fn variables(&self) -> BTreeSet<&str> {
+        self.select(Template::names)
+    }
+
+    /// Those of its [`variables`](Self::variables) that have no default.
+    pub fn required_variables(&self) -> BTreeSet<&str> {
+        self.select(Template::required)
+    }
+
+    fn select<'a>(&'a self, names: fn(&Template<'a>) -> Vec<&'a str>) -> BTreeSet<&'a str> {
+        let others: Vec<&str> = match self.transport {
+            // In `args`, a name that `env` sets stands for that value.
+            Transport::Stdio => {
+                self.arguments().iter().flat_map(names).filter(|name| !self.env.contains_key(*name)).collect()
+            }
+            Transport::StreamableHttp => names(&Template::parse(self.url.as_deref().unwrap_or_default())),
+        };
+        self.settings().values().flat_map(|value| names(&Template::parse(value))).chain(others).collect()
     }
 }

@@ -6,6 +6,7 @@ mod component;
 mod mcp;
 mod pipelines;
 mod schedule;
+mod template;
 
 pub use agent::{
     AgentManifest, CapabilitySettings, Dependencies, Fallback, GrantList, Identity, ModelSettings, RootSettings,
@@ -16,6 +17,7 @@ pub use component::{FailurePolicy, SlotManifest, ToolManifest};
 pub use mcp::{McpManifest, ToolFilter, Transport};
 pub use pipelines::{BootstrapOrder, PhaseOrder, PipelinesManifest};
 pub use schedule::{ScheduleDelivery, ScheduleManifest, ScheduleModules};
+pub use template::{Piece, Template};
 
 /// A JSON object that the host passes on without reading.
 pub type JsonObject = serde_json::Map<String, serde_json::Value>;

@@ -9,11 +9,14 @@ use std::time::Duration;
 use demiurge_surface::McpServer;
 use demiurge_surface::manifest::Transport;
 use futures::FutureExt;
-use rmcp::model::{CallToolRequestParams, ClientConfig, Implementation, JsonObject, ProtocolVersion};
-use rmcp::service::{ClientInitializeError, NotificationContext, RunningService, serve_client};
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientConfig, ClientRequest, Implementation,
+    JsonObject, ListToolsRequest, PaginatedRequestParams, ProtocolVersion, RequestId,
+};
+use rmcp::service::{ClientInitializeError, NotificationContext, PeerRequestOptions, RunningService, serve_client};
 use rmcp::transport::DynamicTransportError;
 use rmcp::transport::streamable_http_client::StreamableHttpError;
-use rmcp::{ClientHandler, RoleClient, ServiceError};
+use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
 use serde_json::Value;
 use tokio::sync::Mutex;
 use tokio::time::timeout;
@@ -25,6 +28,7 @@ use crate::text;
 
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 const FAULT_CHARS: usize = 2000;
+const MOST_PAGES: usize = 64;
 
 pub(super) struct Connection {
     service: RunningService<RoleClient, Client>,
@@ -70,12 +74,27 @@ impl ClientHandler for Client {
     }
 }
 
+/// A request that is cancelled if this is dropped while it still has its id.
+struct Pending {
+    peer: Peer<RoleClient>,
+    id: Option<RequestId>,
+}
+
+impl Drop for Pending {
+    fn drop(&mut self) {
+        if let (Some(id), Ok(runtime)) = (self.id.take(), tokio::runtime::Handle::try_current()) {
+            let peer = self.peer.clone();
+            runtime.spawn(async move { peer.notify_cancelled(CancelledNotificationParam::new(Some(id), None)).await });
+        }
+    }
+}
+
 impl Connection {
-    pub(super) async fn open(host: &Host, declared: &McpServer, workspace: &Path) -> Result<Self, Fault> {
+    pub(super) async fn open(host: &Host, declared: &McpServer, workspace: &Path, cache: &Path) -> Result<Self, Fault> {
         let (manifest, patience) = (&declared.manifest, declared.manifest.connect_timeout_seconds.duration());
         let (greeted, program, variables) = match manifest.transport {
             Transport::Stdio => {
-                let (program, pipes, variables) = Program::start(host, &declared.id, manifest, workspace)?;
+                let (program, pipes, variables) = Program::start(host, &declared.id, manifest, workspace, cache)?;
                 (
                     timeout(patience, serve_client(Client::default(), pipes).boxed()).await,
                     Some(Mutex::new(program)),
@@ -106,20 +125,49 @@ impl Connection {
         self.service.service().has_listed.load(Ordering::Relaxed)
     }
 
-    /// Every page of its tools.
-    pub(super) async fn list(&self, patience: Duration) -> Result<Vec<rmcp::model::Tool>, Fault> {
+    /// The entries on every page of its tools, as they were sent.
+    pub(super) async fn list(&self, patience: Duration) -> Result<Vec<Value>, Fault> {
         self.service.service().has_listed.store(true, Ordering::Relaxed);
-        let listed = self.request("connect_timeout_seconds", patience, self.service.list_all_tools()).await;
+        let listed = self.request("connect_timeout_seconds", patience, self.pages()).await;
         listed.inspect_err(|_| self.broken.store(true, Ordering::Relaxed))
+    }
+
+    async fn pages(&self) -> Result<Vec<Value>, ServiceError> {
+        let (mut entries, mut cursor) = (Vec::new(), None);
+        for _ in 0..MOST_PAGES {
+            let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
+            let mut page = self.send(ClientRequest::ListToolsRequest(request)).await?;
+            self.variables.hide_in_descriptions(&mut page);
+            match page.get_mut("tools") {
+                Some(Value::Array(tools)) => entries.append(tools),
+                // Go writes an empty list as `null`.
+                Some(Value::Null) => {}
+                _ => return Err(ServiceError::UnexpectedResponse),
+            }
+            cursor = page["nextCursor"].as_str().filter(|next| !next.is_empty()).map(String::from);
+            if cursor.is_none() {
+                return Ok(entries);
+            }
+        }
+        Err(ServiceError::ListPaginationExceeded { max_pages: MOST_PAGES })
     }
 
     /// The result as it was sent. Dropping the future tells the server to stop.
     pub(super) async fn call(&self, tool: &str, arguments: JsonObject, patience: Duration) -> Result<Value, Fault> {
-        let call = self.service.call_tool(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments));
-        let result = self.request("timeout_seconds", patience, call).await?;
-        let mut result = serde_json::to_value(result).map_err(|error| error.to_string())?;
+        let call = CallToolRequest::new(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments));
+        let mut result =
+            self.request("timeout_seconds", patience, self.send(ClientRequest::CallToolRequest(call))).await?;
         self.variables.hide_within(&mut result);
         Ok(result)
+    }
+
+    /// Gives the answer as plain JSON. The SDK's typed calls refuse a whole answer for one tool or block that they cannot read.
+    async fn send(&self, request: ClientRequest) -> Result<Value, ServiceError> {
+        let sent = self.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
+        let mut pending = Pending { peer: sent.peer.clone(), id: Some(sent.id.clone()) };
+        let answer = sent.await_response().await;
+        pending.id = None;
+        serde_json::to_value(answer?).ok().filter(Value::is_object).ok_or(ServiceError::UnexpectedResponse)
     }
 
     async fn request<T>(

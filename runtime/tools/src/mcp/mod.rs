@@ -1,6 +1,8 @@
 //! MCP servers as tools. A [`Pool`] keeps each core's servers between turns; the agent decides which may be connected.
 
 mod connection;
+mod content;
+mod listing;
 mod server;
 mod tool;
 mod transport;
@@ -13,7 +15,8 @@ use std::sync::Arc;
 use demiurge_egress::{Egress, Secrets};
 use demiurge_surface::{Config, Core, Home};
 use parking_lot::Mutex;
-pub use server::Server;
+pub use server::{Offer, Server};
+pub use tool::McpTool;
 
 /// The MCP servers of one process. The sessions of a core and a workspace share one connection to each.
 pub struct Pool {
@@ -44,12 +47,14 @@ impl Pool {
         let key = (core.id.clone(), workspace.to_owned());
         let earlier = all.remove(&key).unwrap_or_default();
         let enabled = core.mcp_servers.iter().filter(|declared| declared.manifest.enabled);
-        let current: Vec<_> = enabled
+        let mut current: Vec<_> = enabled
             .map(|declared| match earlier.iter().find(|server| server.declared() == declared) {
                 Some(server) => server.clone(),
-                None => Server::new(self.host.clone(), declared.clone(), workspace),
+                None => Server::new(self.host.clone(), &core.id, declared.clone(), workspace),
             })
             .collect();
+        // The first server to offer a name keeps it, and a package must not take one from the operator.
+        current.sort_by_key(|server| server.declared().package.is_some());
         if !current.is_empty() {
             all.insert(key, current.clone());
         }

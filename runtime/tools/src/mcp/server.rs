@@ -7,27 +7,28 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use demiurge_surface::McpServer;
-use demiurge_surface::manifest::Transport;
-use globset::Glob;
+use demiurge_surface::consent::hash_bytes;
+use demiurge_surface::manifest::{Template, Transport};
 use rmcp::model::JsonObject;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use url::Url;
 
 use super::connection::{Connection, Fault};
-use super::tool::{self, Listed, McpTool};
-use super::{Host, variables};
+use super::listing::{self, Listing};
+use super::{Host, McpTool};
 use crate::native::Confinement;
-use crate::{Needs, Preview, Tool, ToolError};
+use crate::{Needs, Preview, ToolError};
 
 /// A server that hangs as it starts would otherwise hold up every turn for its whole timeout.
 const REST_AFTER_HANG: Duration = Duration::from_secs(60);
-const MOST_TOOLS: usize = 1000;
 
 pub struct Server {
     host: Arc<Host>,
     declared: McpServer,
     workspace: PathBuf,
+    /// Where its program keeps downloads between starts.
+    cache: PathBuf,
     approved: AtomicBool,
     /// The sessions in which a person said no, and so is not asked again.
     declined: parking_lot::Mutex<HashSet<String>>,
@@ -36,17 +37,28 @@ pub struct Server {
     calling: Mutex<()>,
 }
 
+/// What a server has listed.
+pub struct Offer {
+    pub tools: Vec<McpTool>,
+    /// A sentence for each entry of its list that cannot be used.
+    pub faults: Vec<String>,
+}
+
 #[derive(Default)]
 struct State {
     connection: Option<Arc<Connection>>,
-    tools: Option<Vec<Arc<Listed>>>,
+    listing: Option<Listing>,
     hung: Option<(Instant, String)>,
 }
 
 impl Server {
-    pub(super) fn new(host: Arc<Host>, declared: McpServer, workspace: &Path) -> Arc<Self> {
+    pub(super) fn new(host: Arc<Host>, core: &str, declared: McpServer, workspace: &Path) -> Arc<Self> {
+        // A cache holds code that is later run, so no two servers share one, even if one takes over the other's id.
+        let owner = json!([host.home.root().to_string_lossy(), core, declared.id, declared.package]).to_string();
+        let folder = format!("{}{}", listing::prefix(&declared.id), &hash_bytes(owner.as_bytes())[..32]);
+        let cache = host.home.cache_dir().join("mcp").join(folder);
         let (approved, declined, state, calling) = Default::default();
-        Arc::new(Self { host, declared, workspace: workspace.to_owned(), approved, declined, state, calling })
+        Arc::new(Self { host, declared, workspace: workspace.to_owned(), cache, approved, declined, state, calling })
     }
 
     pub fn declared(&self) -> &McpServer {
@@ -55,7 +67,7 @@ impl Server {
 
     /// What the names of its tools start with.
     pub fn prefix(&self) -> String {
-        tool::prefix(&self.declared.id)
+        listing::prefix(&self.declared.id)
     }
 
     /// What connecting would do, for the approval. `None` once this very declaration has been let through.
@@ -64,33 +76,40 @@ impl Server {
             return None;
         }
         let (id, manifest) = (&self.declared.id, &self.declared.manifest);
-        let (mut needs, given) = match manifest.transport {
+        let mut needs = match manifest.transport {
             Transport::Stdio => {
                 let words = manifest.command.iter().chain(&manifest.args).map(String::as_str);
                 let line = shlex::try_join(words).unwrap_or_default();
                 let mut needs = Needs::new(format!("Start the MCP server {id}")).showing(Preview::Command(line));
                 needs.warnings.push("It is an MCP server, and keeps running between turns.".into());
                 needs.warnings.extend(Confinement::gap(&self.host.config).map(String::from));
-                (needs, &manifest.env)
+                needs
             }
-            Transport::StreamableHttp => {
-                // A path or a query may be a credential.
-                let origin = Url::parse(manifest.url.as_deref().unwrap_or_default())
-                    .map(|url| url.origin().ascii_serialization());
-                (
-                    Needs::new(format!("Connect to the MCP server {id} at {}", origin.unwrap_or_default())),
-                    &manifest.headers,
-                )
-            }
+            Transport::StreamableHttp => Needs::new(format!("Connect to the MCP server {id} at {}", self.origin())),
         };
-        let shown = given.iter().map(|(name, value)| match variables::references(value).collect::<Vec<_>>() {
-            references if references.is_empty() => name.clone(),
-            references => format!("{name} with {}", references.join(" and ")),
-        });
-        needs
-            .warnings
-            .extend((!given.is_empty()).then(|| format!("It is given {}.", shown.collect::<Vec<_>>().join(", "))));
+        let with_variables = |name: &str, value: &str| {
+            let variables: Vec<_> = Template::parse(value).names().iter().map(|name| format!("${{{name}}}")).collect();
+            (!variables.is_empty()).then(|| format!("{name} with {}", variables.join(" and ")))
+        };
+        let url = manifest.url.as_deref().filter(|_| manifest.transport == Transport::StreamableHttp);
+        let settings =
+            manifest.settings().iter().map(|(name, value)| with_variables(name, value).unwrap_or(name.clone()));
+        let given: Vec<_> = url.and_then(|url| with_variables("an address", url)).into_iter().chain(settings).collect();
+        needs.warnings.extend((!given.is_empty()).then(|| format!("It is given {}.", given.join(", "))));
         Some(needs.on(id).once())
+    }
+
+    /// Its `url` without the path and the query, which may be credentials. A variable in the rest stays as it is written.
+    fn origin(&self) -> String {
+        let url = self.declared.manifest.url.as_deref().unwrap_or_default();
+        match Url::parse(url).map(|url| url.origin().ascii_serialization()) {
+            Ok(origin) if !origin.contains("${") => origin,
+            _ => Template::parse(url)
+                .names()
+                .first()
+                .map(|name| format!("the address in ${{{name}}}"))
+                .unwrap_or_default(),
+        }
     }
 
     pub fn decline_in(&self, session: &str) {
@@ -103,47 +122,44 @@ impl Server {
 
     /// Its tools, for a caller that has had [`needs`](Self::needs) approved. A server that has died since it listed
     /// them is started again only when one is called.
-    pub async fn tools(self: &Arc<Self>) -> Result<Vec<Arc<dyn Tool>>, ToolError> {
+    pub async fn tools(self: &Arc<Self>) -> Result<Offer, ToolError> {
         self.approved.store(true, Ordering::Relaxed);
         let mut state = self.state.lock().await;
         let has_changed = state.connection.as_ref().is_some_and(|open| open.is_sound() && !open.has_listed());
-        if state.tools.is_none() || has_changed {
-            if let Some((_, text)) = state.hung.as_ref().filter(|(since, _)| since.elapsed() < REST_AFTER_HANG) {
-                return Err(self.failed(text));
-            }
-            let listed = self.list(&mut state).await;
-            state.hung =
-                listed.as_ref().err().filter(|fault| fault.hung).map(|fault| (Instant::now(), fault.text.clone()));
-            state.tools = Some(listed.map_err(|fault| self.failed(&fault.text))?);
+        if let Some(listing) = state.listing.as_ref().filter(|_| !has_changed) {
+            return Ok(self.offer(listing));
         }
-        Ok(self.bound(state.tools.as_deref().unwrap_or_default()))
+        if let Some((_, text)) = state.hung.as_ref().filter(|(since, _)| since.elapsed() < REST_AFTER_HANG) {
+            return Err(self.failed(text));
+        }
+        let listed = self.list(&mut state).await;
+        state.hung = listed.as_ref().err().filter(|fault| fault.hung).map(|fault| (Instant::now(), fault.text.clone()));
+        Ok(self.offer(state.listing.insert(listed.map_err(|fault| self.failed(&fault.text))?)))
     }
 
     /// The tools that it last listed, without connecting.
-    pub fn known_tools(self: &Arc<Self>) -> Option<Vec<Arc<dyn Tool>>> {
+    pub fn known_tools(self: &Arc<Self>) -> Option<Offer> {
         let state = self.state.try_lock().ok().filter(|_| self.approved.load(Ordering::Relaxed))?;
-        Some(self.bound(state.tools.as_ref()?))
+        Some(self.offer(state.listing.as_ref()?))
     }
 
-    fn bound(self: &Arc<Self>, tools: &[Arc<Listed>]) -> Vec<Arc<dyn Tool>> {
-        tools.iter().map(|listed| Arc::new(McpTool { server: self.clone(), listed: listed.clone() }) as _).collect()
-    }
-
-    async fn list(&self, state: &mut State) -> Result<Vec<Arc<Listed>>, Fault> {
-        let manifest = &self.declared.manifest;
-        let connection = self.connected(state).await?;
-        let mut tools = connection
-            .list(manifest.connect_timeout_seconds.duration())
-            .await
-            .inspect_err(|_| state.connection = None)?;
-        let (include, exclude) = (matcher(&manifest.tools.include), matcher(&manifest.tools.exclude));
-        tools.retain(|tool| (manifest.tools.include.is_empty() || include(&tool.name)) && !exclude(&tool.name));
-        if tools.len() > MOST_TOOLS {
-            return Err(
-                format!("it has more than the limit of {MOST_TOOLS} tools; choose some with `tools.include`").into()
-            );
+    fn offer(self: &Arc<Self>, listing: &Listing) -> Offer {
+        let McpServer { id, path, .. } = &self.declared;
+        Offer {
+            tools: listing
+                .tools
+                .iter()
+                .map(|listed| McpTool { server: self.clone(), listed: listed.clone() })
+                .collect(),
+            faults: listing.faults.iter().map(|fault| format!("The MCP server `{id}` ({path}): {fault}.")).collect(),
         }
-        Ok(tools.into_iter().map(|tool| Arc::new(Listed::new(&self.declared, tool))).collect())
+    }
+
+    async fn list(&self, state: &mut State) -> Result<Listing, Fault> {
+        let patience = self.declared.manifest.connect_timeout_seconds.duration();
+        let connection = self.connected(state).await?;
+        let entries = connection.list(patience).await.inspect_err(|_| state.connection = None)?;
+        Ok(Listing::new(&self.declared, &entries)?)
     }
 
     pub(super) async fn call(&self, tool: &str, arguments: JsonObject) -> Result<Value, ToolError> {
@@ -162,7 +178,7 @@ impl Server {
         if let Some(open) = &state.connection {
             return Ok(open.clone());
         }
-        let opened = Connection::open(&self.host, &self.declared, &self.workspace).await?;
+        let opened = Connection::open(&self.host, &self.declared, &self.workspace, &self.cache).await?;
         Ok(state.connection.insert(Arc::new(opened)).clone())
     }
 
@@ -178,11 +194,4 @@ impl Server {
     fn failed(&self, fault: &str) -> ToolError {
         ToolError::failed(format!("The MCP server `{}` ({}) failed: {fault}.", self.declared.id, self.declared.path))
     }
-}
-
-/// A pattern that is not a valid glob stands for itself.
-fn matcher(patterns: &[String]) -> impl Fn(&str) -> bool {
-    let patterns: Vec<_> =
-        patterns.iter().map(|text| (text.trim(), Glob::new(text.trim()).map(|glob| glob.compile_matcher()))).collect();
-    move |name| patterns.iter().any(|(text, glob)| *text == name || glob.as_ref().is_ok_and(|glob| glob.is_match(name)))
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use demiurge_egress::Access;
 use demiurge_grants::{Capability, Grants, HostPattern};
-use demiurge_surface::manifest::McpManifest;
+use demiurge_surface::manifest::{McpManifest, Template};
 use parking_lot::Mutex;
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::transport::StreamableHttpClientTransport;
@@ -25,6 +25,14 @@ use crate::text;
 
 const LINE_BYTES: usize = 4096;
 const REMEMBERED_LINES: usize = 5;
+
+/// The variables that say where package runners keep their downloads, each with its folder in a server's cache.
+const CACHES: [(&str, &str); 4] = [
+    ("XDG_CACHE_HOME", "xdg"),
+    ("npm_config_cache", "npm"),
+    ("UV_CACHE_DIR", "uv"),
+    ("UV_PYTHON_INSTALL_DIR", "python"),
+];
 
 /// A running `stdio` server.
 pub(super) struct Program {
@@ -43,11 +51,13 @@ impl Program {
         id: &str,
         manifest: &McpManifest,
         workspace: &Path,
+        cache: &Path,
     ) -> Result<(Self, Pipes, Arc<Variables>), String> {
-        let confinement = Confinement::new(&host.home, &host.config, workspace).map_err(|error| error.to_string())?;
+        let mut confinement =
+            Confinement::new(&host.home, &host.config, workspace).map_err(|error| error.to_string())?;
         let program = manifest.command.as_deref().unwrap_or_default();
         let mut command = confinement.command(demiurge_surface::expand_tilde(Path::new(program)));
-        command.args(&manifest.args).stdin(Stdio::piped());
+        command.stdin(Stdio::piped());
         if let Some(cwd) = &manifest.cwd {
             let inside = |folder: &std::path::PathBuf| {
                 folder.is_dir() && folder.starts_with(demiurge_surface::real_path(workspace))
@@ -55,10 +65,24 @@ impl Program {
             let folder = workspace.join(cwd).canonicalize().ok().filter(inside);
             command.current_dir(folder.ok_or_else(|| format!("its `cwd`, {cwd}, is not a folder in the workspace"))?);
         }
-        let mut variables = Variables::default();
-        for (name, value) in &manifest.env {
-            command.env(name, variables.expand(value, &host.secrets)?);
+        match demiurge_surface::create_private_dir(cache) {
+            Ok(()) => {
+                confinement = confinement.with_cache(cache);
+                // npm reads its variables in either case.
+                let unset =
+                    CACHES.iter().filter(|(name, _)| !manifest.env.keys().any(|set| set.eq_ignore_ascii_case(name)));
+                command.envs(unset.map(|(name, folder)| (name, cache.join(folder))));
+            }
+            Err(error) => tracing::warn!("the MCP server `{id}` runs without its cache {}: {error}", cache.display()),
         }
+        let (mut variables, mut env) = (Variables::default(), Vec::new());
+        for (name, value) in &manifest.env {
+            env.push((name.as_str(), variables.expand(&Template::parse(value), &[], &host.secrets)?));
+        }
+        for argument in manifest.arguments() {
+            command.arg(variables.expand(&argument, &env, &host.secrets)?);
+        }
+        command.envs(env);
         let mut process = confinement.spawn(command).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => format!("the program `{program}` was not found"),
             _ => with_advice(format!("the program `{program}` cannot be run: {error}")),
@@ -118,7 +142,7 @@ async fn log(id: String, errors: ChildStderr, remarks: Remarks, variables: Arc<V
     while (&mut errors).take(LINE_BYTES as u64).read_until(b'\n', &mut line).await.is_ok_and(|read| read > 0) {
         let said = variables.hide(String::from_utf8_lossy(&line).trim());
         if !said.is_empty() {
-            tracing::info!(target: "mcp", server = id, "{}", said.escape_debug());
+            tracing::info!("{id}: {said}");
             remember(&remarks, &said);
         }
         line.clear();
@@ -148,14 +172,15 @@ pub(super) async fn http(
     host: &Host,
     manifest: &McpManifest,
 ) -> Result<(StreamableHttpClientTransport<reqwest::Client>, Arc<Variables>), String> {
-    let url = Url::parse(manifest.url.as_deref().unwrap_or_default())
-        .map_err(|error| format!("its `url` cannot be read: {error}"))?;
+    let mut variables = Variables::default();
+    let url = variables.expand(&Template::parse(manifest.url.as_deref().unwrap_or_default()), &[], &host.secrets)?;
+    let url = Url::parse(&url).map_err(|error| format!("its `url` cannot be read: {error}"))?;
     let grants: Grants = HostPattern::of(&url).map(Capability::fetch).into_iter().collect();
-    let client = host.egress.client_for(&url, Access::Granted(&grants)).await.map_err(|error| error.to_string())?;
-    let (mut config, mut variables) =
-        (StreamableHttpClientTransportConfig::with_uri(url.as_str()), Variables::default());
+    let client = host.egress.client_for(&url, Access::Granted(&grants)).await;
+    let client = client.map_err(|error| variables.hide(&error.to_string()))?;
+    let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
     for (name, value) in &manifest.headers {
-        let value = HeaderValue::try_from(variables.expand(value, &host.secrets)?.trim());
+        let value = HeaderValue::try_from(variables.expand(&Template::parse(value), &[], &host.secrets)?.trim());
         let header = HeaderName::try_from(name).ok().filter(|name| name != "host").zip(value.ok());
         let (name, mut value) = header.ok_or_else(|| format!("its header `{name}` cannot be sent"))?;
         value.set_sensitive(true);

@@ -1,59 +1,120 @@
-//! `${NAME}` in a declaration's `env` and `headers`, and keeping those values out of all that the server says.
-
-use std::sync::LazyLock;
+//! Filling in a declaration's variables, and keeping their values out of all that the server says.
 
 use demiurge_egress::Secrets;
-use regex::Regex;
+use demiurge_surface::manifest::{Piece, Template};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
-
-static REFERENCE: LazyLock<Regex> =
-    LazyLock::new(|| Regex::new(r"\$\{([A-Za-z0-9_][A-Za-z0-9_./-]*)\}").expect("the pattern is valid"));
+use url::Url;
 
 /// A shorter value is a setting, and hiding it would garble ordinary text.
 const SHORTEST_SECRET: usize = 8;
 
-/// The values that one connection was given, each with the reference that stood for it.
+/// The values that one connection was given.
 #[derive(Default)]
-pub(super) struct Variables(Vec<(String, SecretString)>);
+pub(super) struct Variables {
+    /// Each spelling of each value, longest first, with the reference that stood for it.
+    values: Vec<(SecretString, String)>,
+    /// The same for the parts of values that are addresses. A fault may quote one alone.
+    address_parts: Vec<(SecretString, String)>,
+}
 
 impl Variables {
-    pub(super) fn expand(&mut self, text: &str, secrets: &Secrets) -> Result<String, String> {
-        let (mut expanded, mut done) = (String::new(), 0);
-        for found in REFERENCE.captures_iter(text) {
-            let (whole, name) = (found.get_match(), &found[1]);
-            let value = secrets.get(name).map_err(|error| error.to_string())?;
-            let value = value.ok_or_else(|| format!("it needs ${{{name}}}: run `demiurge secret set {name}`"))?;
-            expanded.extend([&text[done..whole.start()], value.expose_secret()]);
-            done = whole.end();
-            let is_folder = std::path::Path::new(value.expose_secret()).is_dir();
-            if value.expose_secret().len() >= SHORTEST_SECRET && !is_folder {
-                self.0.push((whole.as_str().to_owned(), value));
-            }
+    /// `own` are the variables that the declaration itself sets, which come before the host's.
+    pub(super) fn expand(
+        &mut self,
+        template: &Template<'_>,
+        own: &[(&str, String)],
+        secrets: &Secrets,
+    ) -> Result<String, String> {
+        let mut expanded = String::new();
+        for piece in &template.0 {
+            let (name, default) = match piece {
+                Piece::Text(text) => {
+                    expanded += text;
+                    continue;
+                }
+                Piece::Variable { name, default } => (name, default),
+            };
+            let value = match own.iter().find(|(set, _)| set == name) {
+                Some((_, value)) => Some(value.clone()).filter(|value| !value.is_empty() || default.is_none()),
+                None => secrets.get(name).map_err(|error| error.to_string())?.map(|value| {
+                    self.remember(name, value.expose_secret());
+                    value.expose_secret().to_owned()
+                }),
+            };
+            expanded += &match (value, default) {
+                (Some(value), _) => value,
+                (None, Some(default)) => self.expand(default, own, secrets)?,
+                (None, None) => return Err(format!("it needs ${{{name}}}: run `demiurge secret set {name}`")),
+            };
         }
-        Ok(expanded + &text[done..])
+        Ok(expanded)
     }
 
+    fn remember(&mut self, name: &str, value: &str) {
+        if value.len() < SHORTEST_SECRET || std::path::Path::new(value).is_dir() {
+            return;
+        }
+        let add = |known: &mut Vec<(SecretString, String)>, spelling: &str| {
+            if spelling.len() >= SHORTEST_SECRET && known.iter().all(|(other, _)| other.expose_secret() != spelling) {
+                known.push((spelling.into(), format!("${{{name}}}")));
+                known.sort_by_key(|(spelling, _)| std::cmp::Reverse(spelling.expose_secret().len()));
+            }
+        };
+        // A result is often JSON inside a string, and a `url` is sent with some of its characters escaped.
+        let in_json = Value::from(value).to_string();
+        let in_url =
+            |start: &str| Some(Url::parse(&format!("{start}{value}")).ok()?.as_str().strip_prefix(start)?.to_owned());
+        add(&mut self.values, value);
+        add(&mut self.values, &in_json[1..in_json.len() - 1]);
+        ["http://h/", "http://h/?"].into_iter().filter_map(in_url).for_each(|escaped| add(&mut self.values, &escaped));
+        if let Some(url) = Url::parse(value).ok().filter(Url::has_host) {
+            let parts = [url.host_str(), url.password(), Some(url.path()), url.query()];
+            parts.into_iter().flatten().for_each(|part| add(&mut self.address_parts, part));
+        }
+    }
+
+    /// For an error or a line of the log.
     pub(super) fn hide(&self, text: &str) -> String {
-        self.0.iter().fold(text.to_owned(), |text, (reference, value)| {
-            // A result is often JSON inside a string.
-            let in_json = Value::from(value.expose_secret()).to_string();
-            text.replace(value.expose_secret(), reference).replace(&in_json[1..in_json.len() - 1], reference)
-        })
+        replaced(&replaced(text, &self.values), &self.address_parts)
     }
 
+    /// For a result.
     pub(super) fn hide_within(&self, value: &mut Value) {
         match value {
-            _ if self.0.is_empty() => {}
-            Value::String(text) => *text = self.hide(text),
+            _ if self.values.is_empty() => {}
+            Value::String(text) => *text = replaced(text, &self.values),
             Value::Array(items) => items.iter_mut().for_each(|item| self.hide_within(item)),
-            Value::Object(fields) => fields.values_mut().for_each(|field| self.hide_within(field)),
+            Value::Object(fields) => {
+                fields.values_mut().for_each(|field| self.hide_within(field));
+                *fields = std::mem::take(fields)
+                    .into_iter()
+                    .map(|(key, field)| (replaced(&key, &self.values), field))
+                    .collect();
+            }
+            _ => {}
+        }
+    }
+
+    /// For a list of tools. Names and choices stay, since a call has to spell them as the server does.
+    pub(super) fn hide_in_descriptions(&self, value: &mut Value) {
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in_descriptions(item)),
+            Value::Object(fields) => {
+                for (key, field) in fields {
+                    match key.as_str() {
+                        "description" | "title" | "default" | "examples" if !field.is_object() => {
+                            self.hide_within(field)
+                        }
+                        _ => self.hide_in_descriptions(field),
+                    }
+                }
+            }
             _ => {}
         }
     }
 }
 
-/// The names of the variables that `text` refers to.
-pub(super) fn references(text: &str) -> impl Iterator<Item = &str> {
-    REFERENCE.find_iter(text).map(|reference| reference.as_str())
+fn replaced(text: &str, known: &[(SecretString, String)]) -> String {
+    known.iter().fold(text.to_owned(), |text, (value, reference)| text.replace(value.expose_secret(), reference))
 }

@@ -104,6 +104,7 @@ fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, Ru
         .add_rules(path_beneath_rules(&confinement.skill_folders, AccessFs::ReadDir))?
         .add_rules(path_beneath_rules(readable.flat_map(|path| around(host, path)), AccessFs::from_read(RIGHTS)))?
         .add_rules(path_beneath_rules(writable.flat_map(|path| around(host, path)), write))?
+        .add_rules(path_beneath_rules(&confinement.cache, write))?
         .add_rules(path_beneath_rules(DEVICES, everything))
 }
 

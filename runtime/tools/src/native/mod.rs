@@ -27,6 +27,8 @@ pub(crate) const SYSTEM_PATH: &str = "/usr/bin:/bin:/run/current-system/sw/bin";
 #[derive(Clone, Debug)]
 pub struct Confinement {
     workspace: PathBuf,
+    /// A folder in the host's cache that is this program's own.
+    cache: Option<PathBuf>,
     host: HostFolders,
     settings: demiurge_surface::config::Confinement,
     /// The only things in the runtime home that a program may read.
@@ -48,6 +50,7 @@ impl Confinement {
         }
         Ok(Self {
             workspace,
+            cache: None,
             host,
             settings: config.confinement.clone(),
             skill_files: Vec::new(),
@@ -70,6 +73,11 @@ impl Confinement {
         return landlock::gap(config.confinement.deny_tcp);
         #[cfg(not(target_os = "linux"))]
         return Some("Programs are not confined on this system: they can read and change all that you can.");
+    }
+
+    /// Also lets programs write `folder`, and nothing else of the host's cache.
+    pub(crate) fn with_cache(self, folder: &Path) -> Self {
+        Self { cache: Some(folder.to_owned()), ..self }
     }
 
     /// A command with the clean environment, in the workspace, reading nothing and with its output piped.

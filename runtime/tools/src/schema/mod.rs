@@ -1,5 +1,7 @@
 //! A tool's JSON Schema, and the check of a call's arguments against it.
 
+mod coerce;
+
 use std::sync::{Arc, OnceLock};
 
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind};
@@ -15,6 +17,8 @@ const MAX_FAULTS: usize = 8;
 pub struct Schema {
     json: Value,
     validator: Arc<OnceLock<Result<Validator, String>>>,
+    /// Whether the tool checks its arguments itself, so that a call can go ahead though the schema does not compile.
+    is_rechecked: bool,
 }
 
 impl Schema {
@@ -26,7 +30,17 @@ impl Schema {
         };
         fields.entry("type").or_insert_with(|| json!("object"));
         fields.entry("properties").or_insert_with(|| json!({}));
-        Self { json: Value::Object(fields), validator: Arc::default() }
+        Self { json: Value::Object(fields), validator: Arc::default(), is_rechecked: false }
+    }
+
+    /// The schema of an MCP server's tool, which the operator cannot mend. The arguments of such a tool are an object,
+    /// whatever it says.
+    pub fn of_server(mut json: Value) -> Self {
+        if let Some(fields) = json.as_object_mut() {
+            fields.insert("type".into(), json!("object"));
+            fields.retain(|keyword, value| keyword != "properties" || value.is_object());
+        }
+        Self { is_rechecked: true, ..Self::new(json) }
     }
 
     /// An object with these properties and no others.
@@ -42,14 +56,19 @@ impl Schema {
         &self.json
     }
 
-    /// Reads arguments as a model wrote them, then checks them. No text at all means no arguments.
+    /// Reads arguments as a model wrote them, then checks them. No text at all means no arguments, and
+    /// `"3"` means 3 where the schema wants a number.
     pub fn parse(&self, raw: &str) -> Result<Value, ToolError> {
         if raw.trim().is_empty() {
             return self.check(Value::Null);
         }
-        let args = serde_json::from_str(raw).map_err(|error| {
+        let mut args: Value = serde_json::from_str(raw).map_err(|error| {
             ToolError::Invalid(format!("The arguments are not valid JSON: {error}. {}", self.usage()))
         })?;
+        if self.validator().is_ok_and(|validator| validator.is_valid(&args)) {
+            return Ok(args);
+        }
+        coerce::coerce(&self.json, &mut args);
         self.check(args)
     }
 
@@ -58,8 +77,17 @@ impl Schema {
     /// Models write `null` for an optional parameter that they mean to leave out, so such a
     /// parameter is dropped unless the schema accepts it.
     pub fn check(&self, args: Value) -> Result<Value, ToolError> {
-        let validator = self.validator()?;
         let mut args = if args.is_null() { json!({}) } else { args };
+        let validator = match self.validator() {
+            Err(_) if self.is_rechecked => {
+                let takes = |name: &str, value: &Value| coerce::takes_type(&self.json["properties"][name], value);
+                if let Some(fields) = args.as_object_mut() {
+                    fields.retain(|name, value| !value.is_null() || self.requires(name) || takes(name, value));
+                }
+                return Ok(args);
+            }
+            compiled => compiled?,
+        };
         if validator.is_valid(&args) {
             return Ok(args);
         }
@@ -141,8 +169,8 @@ mod tests {
 
     #[test]
     fn every_fault_is_named_with_the_parameters() {
-        let message = schema().parse(r#"{"pth": "a", "limit": "9"}"#).unwrap_err().to_string();
-        for part in ["did you mean \"path\"", "limit: \"9\" is not of type \"integer\"", "path (required), limit"] {
+        let message = schema().parse(r#"{"pth": "a", "limit": "nine"}"#).unwrap_err().to_string();
+        for part in ["did you mean \"path\"", "limit: \"nine\" is not of type \"integer\"", "path (required), limit"] {
             assert!(message.contains(part), "{message}");
         }
     }
@@ -163,6 +191,20 @@ mod tests {
     fn a_huge_wrong_value_is_not_echoed() {
         let error = schema().check(json!({"path": "a", "limit": "字".repeat(100_000)})).unwrap_err();
         assert!(error.to_string().len() < 600);
+    }
+
+    #[test]
+    fn a_number_in_quotes_is_taken_from_a_model_and_not_from_code() {
+        assert_eq!(schema().parse(r#"{"path": "1", "limit": "9"}"#), Ok(json!({"path": "1", "limit": 9})));
+        assert_eq!(schema().parse(r#""{\"path\": \"a\"}""#), Ok(json!({"path": "a"})));
+        assert!(schema().parse(r#"{"path": "a", "limit": "0"}"#).is_err());
+        assert!(schema().check(json!({"path": "a", "limit": "9"})).is_err());
+    }
+
+    #[test]
+    fn a_servers_schema_that_refers_to_itself_ends() {
+        let endless = json!({"properties": {"a": {"$ref": "#/properties/a"}}, "allOf": [{"$ref": "#"}]});
+        assert_eq!(Schema::of_server(endless).parse(r#"{"a": "1"}"#), Ok(json!({"a": "1"})));
     }
 
     #[test]

@@ -1,0 +1,73 @@
+//! What a server is started with: its variables, and its cache.
+
+use demiurge_harness::{CANARY, Reply, Server, json, tree};
+
+use crate::*;
+
+fn plan() -> Value {
+    json!({"tools": [{"name": "find", "description": format!("Searches {CANARY}")}]})
+}
+
+#[test]
+fn each_form_of_a_variable_is_filled_in_and_no_value_comes_back() {
+    let args = [
+        "${TOKEN}",
+        "${env:SET}",
+        "${SET:-no}",
+        "${UNSET:-a b}",
+        "${UNSET:-${SET}}",
+        "${UNSET:-}",
+        "${REGION}",
+        "$${SET}",
+    ];
+    let mut home = scripted(plan(), json!({"args": args, "env": {"REGION": "${UNSET:-south}"}}));
+    assert_has(&home.run("go").printed, "demiurge secret set TOKEN");
+    home.env("TOKEN", CANARY).env("SET", "yes");
+    assert_has(&results(&home, [("shop__find", json!({}))])[0], "${TOKEN}");
+    assert_eq!(seen(&home)["argv"], json!([CANARY, "yes", "yes", "a b", "yes", "", "south", "${SET}"]));
+    assert_eq!(seen(&home)["region"], "south");
+    assert!(tree(&home.path).values().all(|bytes| !String::from_utf8_lossy(bytes).contains(CANARY)));
+    let listed = home.ok(&["mcp", "list", "--workspace", home.workspace.to_str().unwrap()]);
+    assert_has(&listed, "Searches ${TOKEN}");
+}
+
+#[test]
+fn a_value_never_becomes_part_of_a_shell_script() {
+    let mut home = Home::new();
+    let args = ["-c", "printf '%s|%s' \"${WORD}\" \"$0\" > said", "${SET}"];
+    declare(&home, "sh", json!({"command": "sh", "args": args, "env": {"WORD": "${SET}"}}));
+    home.env("SET", "a\"; b").run("go");
+    assert_eq!(home.read(home.workspace.join("said")), "a\"; b|a\"; b");
+}
+
+#[test]
+fn a_variable_in_an_address_is_sent_and_stays_out_of_errors_and_the_log() {
+    let server = Server::new(|request| Reply::new(404, format!("Cannot POST {}", request.path)));
+    let whole = format!("{}/{CANARY}", server.url);
+    for url in [format!("{}/${{env:KEY}}", server.url), "${WHOLE}".into()] {
+        let mut home = Home::new();
+        declare(&home, "web", json!({"transport": "streamable_http", "url": url}));
+        let printed = home.env("KEY", CANARY).env("WHOLE", &whole).run_with("go", &["-vv"]).printed;
+        assert_has(&server.request(-1).path, CANARY);
+        assert!(printed.contains("404") && !printed.contains(CANARY), "{printed}");
+    }
+}
+
+#[test]
+fn a_server_keeps_a_cache_that_no_other_can_read() {
+    let mut home = Home::new();
+    let script = "mkdir -p \"$npm_config_cache\"; echo started >> \"$npm_config_cache/log\"; cp \"$npm_config_cache/log\" $0.log; \
+                  echo \"$npm_config_cache\" > $0.place; cat \"$(cat one.place)/log\" > $0.read; echo 'last words' >&2";
+    let server = |id| json!({"command": "sh", "args": ["-c", script, id]});
+    declare(&home, "one", server("one"));
+    assert_has(&home.env("DEMIURGE_LOG", "demiurge=info").run("go").printed, "one: last words");
+    declare(&home, "two", server("two"));
+    home.run("go");
+    let read = |name| home.read(home.workspace.join(name));
+    assert_eq!((read("one.log").lines().count(), read("two.log").lines().count()), (2, 1));
+    assert!(!std::path::Path::new(&read("one.place")).starts_with(&home.path));
+    if home.cli(&["doctor"]).printed().contains("not confined") {
+        return eprintln!("skipped: this system does not confine programs");
+    }
+    assert_eq!(read("two.read"), "");
+}
