@@ -46,6 +46,46 @@ fn a_custom_provider_is_added_tested_chosen_and_removed() {
 }
 
 #[test]
+fn the_test_of_a_provider_has_its_model_call_a_tool() {
+    let home = Home::new();
+    let test = words("setup providers test mock --model m");
+    home.model.call("echo", json!({"word": "ok"})).say("It said ok.");
+    let report = home.json(&test);
+    assert_eq!((&report["tool_call"], &report["response"]), (&json!(true), &json!("It said ok.")));
+    assert_eq!(home.model.tool_result(), "ok");
+    assert!(home.cli(&test).printed().contains("did not call the tool"));
+
+    let refusal = json!({"error": {"message": "To use function tools, use /v1/responses"}});
+    home.model.then(Step::custom(|_| Reply::json(refusal).status(400)));
+    assert!(home.refused(&test).contains("`api_mode` to openai-responses"));
+}
+
+#[test]
+fn an_address_for_an_id_that_a_preset_has_since_taken_still_adds_a_custom_provider() {
+    let home = Home::new();
+    let kind = |line| home.json(&words(line))["profile"]["type"].clone();
+    assert_eq!(kind("setup providers add groq --base-url http://127.0.0.1:1/v1 --api-key-env MY_KEY"), "custom");
+    assert_eq!(kind("setup providers edit groq --api-mode openai-responses"), "custom");
+    assert_eq!(kind("setup providers add xai --preset xai --base-url http://127.0.0.1:1/v1"), "builtin");
+}
+
+#[test]
+fn the_servers_models_are_listed_and_offered_by_the_wizard() {
+    let home = Home::empty();
+    let server = Server::new(|_| Reply::json(json!({"data": [{"id": "small"}, {"id": "large"}]})));
+    let terminal = home.terminal(&["setup"]);
+    let address = format!("{}/v1\r", server.url);
+    let answers = [("Ollama", "kk\r"), ("Address", &address), ("Another model", "j\r"), ("test message", "n\r")];
+    for (question, answer) in answers {
+        terminal.wait_for(question);
+        terminal.press(answer);
+    }
+    let (code, screen) = terminal.finish();
+    assert!(code == 0 && screen.contains("uses small from ollama"), "{screen}");
+    assert_eq!(home.ok(&words("setup providers models ollama")), "large\nsmall\n");
+}
+
+#[test]
 fn an_edit_changes_only_what_it_names() {
     let home = Home::new();
     let profile = &home.json(&words("setup providers edit mock --api-mode anthropic-messages"))["profile"];

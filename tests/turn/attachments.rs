@@ -3,6 +3,8 @@
 use demiurge_harness::*;
 use serde_json::{Value, json};
 
+const GIF: &str = "GIF89a";
+
 fn file(home: &Home, name: &str, content: &str) -> String {
     let path = home.root.join(name);
     std::fs::write(&path, content).unwrap();
@@ -33,12 +35,12 @@ fn a_slot_reads_an_attachment_without_a_grant_and_the_model_hears_its_name() {
 }
 
 #[test]
-fn a_picture_is_sent_to_the_model_in_its_turn_and_the_next() {
+fn a_picture_is_sent_as_what_its_bytes_are_in_its_turn_and_the_next() {
     let home = Home::new();
-    let turn = home.run_with("what is this?", &["--attach", &file(&home, "cat.PNG", "meow")]);
-    assert_eq!(pictures(&home), ["data:image/png;base64,bWVvdw=="]);
+    let turn = home.run_with("what is this?", &["--attach", &file(&home, "cat.jpg", GIF)]);
+    assert_eq!(pictures(&home), ["data:image/gif;base64,R0lGODlh"]);
     home.run_with("and its colour?", &["--session", &turn.session_id]);
-    assert_eq!(pictures(&home), ["data:image/png;base64,bWVvdw=="]);
+    assert_eq!(pictures(&home), ["data:image/gif;base64,R0lGODlh"]);
 }
 
 #[test]
@@ -46,7 +48,7 @@ fn a_model_without_vision_still_answers() {
     let home = Home::new();
     home.model
         .then(Step::custom(|_| Reply::json(json!({"error": {"message": "image input is not supported"}})).status(400)));
-    let turn = home.run_with("what is this?", &["--attach", &file(&home, "cat.png", "meow")]);
+    let turn = home.run_with("what is this?", &["--attach", &file(&home, "cat.gif", GIF)]);
     assert_eq!((turn.code, home.model.count(), pictures(&home).len()), (0, 2, 0));
     assert!(turn.printed.contains("image input is not supported"), "{}", turn.printed);
 }
@@ -54,7 +56,7 @@ fn a_model_without_vision_still_answers() {
 #[test]
 fn a_message_may_be_an_attachment_alone() {
     let home = Home::new();
-    let turn = home.run_with("", &["--attach", &file(&home, "cat.png", "meow")]);
+    let turn = home.run_with("", &["--attach", &file(&home, "cat.gif", GIF)]);
     assert_eq!((turn.code, pictures(&home).len()), (0, 1), "{}", turn.printed);
 }
 
@@ -69,4 +71,12 @@ fn an_attachment_past_the_limit_is_refused_by_the_limits_name() {
         turn.printed
     );
     assert!(tree(home.path.join("runtime/session-files")).is_empty());
+}
+
+#[test]
+fn a_file_that_is_a_picture_only_by_its_name_is_named_to_the_model() {
+    let home = Home::new();
+    home.run_with("look", &["--attach", &file(&home, "page.png", "<html>"), "--attach", &file(&home, "cat", GIF)]);
+    assert_eq!(pictures(&home).len(), 1);
+    assert!(home.model.system(-1).contains(r#"["page.png"]"#));
 }

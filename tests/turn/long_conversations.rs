@@ -39,6 +39,31 @@ fn the_oldest_whole_turns_are_left_out_to_fit_the_budget() {
 }
 
 #[test]
+fn the_models_context_window_bounds_the_request_too() {
+    let home = Home::new();
+    without_tools(&home);
+    let server = Server::new(|request| match &*request.method {
+        "GET" => Reply::json(json!({"data": [{"id": "m", "max_model_len": 12_000}]})),
+        _ => Step::text("ok").reply(request),
+    });
+    home.config(|config| config["providers"]["custom"]["mock"]["base_url"] = json!(server.url));
+    let sent = || server.request(-1).json()["messages"].as_array().unwrap().len();
+    chat(&home, &numbered(6, 3000));
+    assert_eq!(sent(), 6);
+    home.edit("agent.yaml", |core| core["model"]["context_window"] = json!(8500));
+    chat(&home, &numbered(1, 3000));
+    assert_eq!(sent(), 4);
+}
+
+#[test]
+fn a_system_message_that_leaves_no_room_for_the_history_is_reported() {
+    let home = Home::new();
+    assert!(!home.run("hello").printed.contains("no room"));
+    home.write("agent/SOUL.md", &"Be kind. ".repeat(40_000));
+    assert!(home.run("hello").printed.contains("no room for the conversation within limits.context_tokens"));
+}
+
+#[test]
 fn a_request_holds_a_bounded_number_of_turns_however_short() {
     let home = Home::new();
     home.config(|config| config["limits"]["context_turns"] = json!(2));

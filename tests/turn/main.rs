@@ -7,3 +7,5 @@ mod history;
 mod lanes;
 mod long_conversations;
 mod prompt;
+mod replies;
+mod sdks;

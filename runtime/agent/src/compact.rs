@@ -7,7 +7,7 @@ use demiurge_store::{Message as Stored, Summary, Usage};
 use demiurge_surface::Core;
 use demiurge_tools::text::excerpt;
 
-use crate::history::tokens;
+use crate::history::{input_tokens, tokens};
 use crate::spending::spent;
 use crate::{Error, Runtime};
 
@@ -43,7 +43,8 @@ impl Runtime {
         turns.truncate(turns.len().saturating_sub(KEPT_TURNS));
 
         // A long history is read in parts, and each part's summary is stored, so that a failure loses no work.
-        let mut room = self.config().limits.context_tokens.get() / 2;
+        let (limit, window) = (self.config().limits.context_tokens.get(), model.context_window(true).await);
+        let mut room = input_tokens(limit, &window, &core.model.model_options) / 2;
         let (mut rest, mut covered) = (&turns[..], 0);
         while !rest.is_empty() {
             let (transcript, taken) = transcript(rest, room);

@@ -25,6 +25,8 @@ pub enum Error {
          wait until tomorrow, or raise limits.daily_tokens in config.yaml"
     )]
     Ceiling { spent: u64, ceiling: u64 },
+    #[error("the model, or its provider's content filter, declined to answer; put the message another way")]
+    Declined,
     #[error("the child agent `{core}` failed: {cause}")]
     Child { core: String, cause: String },
     #[error("no child agent was started: child agents {0}")]

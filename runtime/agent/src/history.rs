@@ -1,16 +1,19 @@
-//! The messages of a request: stored history made valid for a provider, and fitted to a budget by whole turns.
+//! The messages of a request: stored history, fitted to a budget by whole turns.
 
 use std::path::Path;
 
-use demiurge_providers::{Image, Message, Request, ToolCall, ToolDefinition};
+use demiurge_providers::{ContextWindow, Image, Message, Reasoning, Request, ToolCall, ToolDefinition};
 use demiurge_store::{Artifact, Message as Stored, OpenTurn, Role};
+use serde_json::{Map, Value};
 
 use crate::Error;
 
-/// The smaller of the two protocols' limits on one picture, which they count in base64.
-const LARGEST_IMAGE: u64 = (5 << 20) / 4 * 3;
+/// Anthropic's limit on one picture, which is the lowest, and is counted in base64.
+pub(crate) const LARGEST_IMAGE: u64 = (5 << 20) / 4 * 3;
 /// Pictures are read from disk for each request that holds them, so only the latest are sent again.
 const EARLIER_IMAGES: usize = 4;
+/// The pictures from tools that one request holds. A browser returns one at every step.
+pub(crate) const RESULT_IMAGES: usize = 8;
 const IMAGE_TOKENS: usize = 1600;
 const MESSAGE_TOKENS: usize = 4;
 
@@ -20,10 +23,21 @@ const BYTES_PER_TOKEN: usize = 3;
 const SHORTEST_RESULT: usize = 1000;
 
 const NOT_KEPT: &str = "[This result was not kept. Call the tool again if you need it.]";
+const IMAGE_LEFT_OUT: &str = "\n[A picture that was here is left out to fit the request.]";
 const CUT: &str = "\n[The rest was cut to fit the context. Ask for less at a time.]";
 
 pub(crate) fn tokens(bytes: usize) -> usize {
     bytes.div_ceil(BYTES_PER_TOKEN)
+}
+
+/// The tokens that a request may have: the operator's `limit`, or the model's window less the room for its reply.
+pub(crate) fn input_tokens(limit: usize, window: &ContextWindow, options: &Map<String, Value>) -> usize {
+    let Some((window, _)) = window.known else { return limit };
+    let asked = ["max_tokens", "max_completion_tokens", "max_output_tokens"]
+        .iter()
+        .find_map(|name| options.get(*name)?.as_u64());
+    let reply = asked.map_or(window / 8, |asked| usize::try_from(asked).unwrap_or(usize::MAX).min(window / 2));
+    limit.min(window - reply)
 }
 
 pub(crate) fn request_tokens(request: &Request<'_>) -> usize {
@@ -34,8 +48,9 @@ pub(crate) fn request_tokens(request: &Request<'_>) -> usize {
 fn cost(message: &Message) -> usize {
     let (bytes, images) = match message {
         Message::User { text, images } | Message::Tool { text, images, .. } => (text.len(), images.len()),
-        Message::Assistant { text, tool_calls, .. } => {
-            (text.len() + tool_calls.iter().map(|call| call.name.len() + call.arguments.len()).sum::<usize>(), 0)
+        Message::Assistant { text, tool_calls, reasoning } => {
+            let calls: usize = tool_calls.iter().map(|call| call.name.len() + call.arguments.len()).sum();
+            (text.len() + calls + reasoning.as_ref().map_or(0, Reasoning::size), 0)
         }
     };
     MESSAGE_TOKENS + tokens(bytes) + images * IMAGE_TOKENS
@@ -65,7 +80,10 @@ impl Window {
                 _ if turns > most_turns => usize::MAX,
                 // `fit` can make room in the latest turn by leaving out its results.
                 1 if message.role == Role::Tool => MESSAGE_TOKENS,
-                _ => MESSAGE_TOKENS + tokens(message.text.len() + calls),
+                _ => {
+                    MESSAGE_TOKENS
+                        + tokens(message.text.len() + calls + message.provider_data.as_ref().map_or(0, String::len))
+                }
             }
         })?;
         let mut stored = tail.messages;
@@ -93,6 +111,9 @@ impl Window {
 
     pub fn push(&mut self, message: Message) {
         self.messages.push(message);
+        let results = self.messages.iter().filter(|message| matches!(message, Message::Tool { .. }));
+        let excess = results.map(|result| result.images().len()).sum::<usize>().saturating_sub(RESULT_IMAGES);
+        drop_images(self.messages.iter_mut().filter(|message| matches!(message, Message::Tool { .. })), excess);
     }
 
     pub fn tokens(&self) -> usize {
@@ -126,10 +147,14 @@ impl Window {
 
     /// Among the first `count` messages, oldest first.
     fn drop_results(&mut self, count: usize, excess: &mut usize) {
-        for text in results(&mut self.messages[..count]).filter(|text| text.len() > NOT_KEPT.len()) {
-            if *excess > 0 {
-                *excess = excess.saturating_sub(tokens(text.len()) - tokens(NOT_KEPT.len()));
-                *text = NOT_KEPT.into();
+        for message in &mut self.messages[..count] {
+            let before = cost(message);
+            if let Message::Tool { text, images, .. } = message
+                && *excess > 0
+                && (text.len() > NOT_KEPT.len() || !images.is_empty())
+            {
+                (*text, *images) = (NOT_KEPT.into(), Vec::new());
+                *excess = excess.saturating_sub(before.saturating_sub(cost(message)));
             }
         }
     }
@@ -145,15 +170,37 @@ impl Window {
         }
     }
 
-    /// Says whether there were any.
+    /// Gives up the older half of the pictures, and says whether there were any.
     pub fn drop_images(&mut self) -> bool {
-        let mut found = false;
-        for message in &mut self.messages {
-            if let Message::User { images, .. } = message {
-                found |= !std::mem::take(images).is_empty();
+        let count: usize = self.messages.iter().map(|message| message.images().len()).sum();
+        drop_images(self.messages.iter_mut(), count.div_ceil(2));
+        count > 0
+    }
+
+    /// Gives up the earlier turns that ended with no reply, and says whether there were any.
+    pub fn drop_unanswered_turns(&mut self) -> bool {
+        let (before, mut start) = (self.earlier.len(), 0);
+        self.earlier.retain(|&count| {
+            let is_answered = count == 0 || matches!(self.messages[start + count - 1], Message::Assistant { .. });
+            if is_answered {
+                start += count;
+            } else {
+                self.messages.drain(start..start + count);
             }
+            is_answered
+        });
+        self.earlier.len() < before
+    }
+}
+
+/// The first `count` pictures of these messages give way to a note.
+fn drop_images<'a>(messages: impl Iterator<Item = &'a mut Message>, mut count: usize) {
+    for message in messages {
+        if let Message::User { text, images } | Message::Tool { text, images, .. } = message {
+            let dropped = images.drain(..count.min(images.len())).count();
+            text.push_str(&IMAGE_LEFT_OUT.repeat(dropped));
+            count -= dropped;
         }
-        found
     }
 }
 
@@ -196,11 +243,14 @@ fn replay(turn: &mut [Stored], home: &Path, into: &mut Vec<Message>) {
                 });
                 for call in stored.tool_calls.drain(..) {
                     let mut step = later.iter_mut().take_while(|message| message.tool_calls.is_empty());
-                    let (text, is_error) = match step.find(|message| message.tool_call_id.as_ref() == Some(&call.id)) {
-                        Some(result) => (std::mem::take(&mut result.text), result.is_error),
-                        None => (NOT_KEPT.into(), false),
-                    };
-                    into.push(Message::Tool { call_id: call.id, name: call.name, text, is_error, images: Vec::new() });
+                    let (text, is_error, images) =
+                        match step.find(|message| message.tool_call_id.as_ref() == Some(&call.id)) {
+                            Some(result) => {
+                                (std::mem::take(&mut result.text), result.is_error, pictures(&result.attachments, home))
+                            }
+                            None => (NOT_KEPT.into(), false, Vec::new()),
+                        };
+                    into.push(Message::Tool { call_id: call.id, name: call.name, text, is_error, images });
                 }
             }
             Role::Tool => {}
@@ -208,22 +258,21 @@ fn replay(turn: &mut [Stored], home: &Path, into: &mut Vec<Message>) {
     }
 }
 
-/// Whether a model can be shown this attachment.
-pub(crate) fn is_picture(attachment: &Artifact) -> bool {
+/// Whether this attachment claims to be a picture that a model can be shown.
+fn is_picture(attachment: &Artifact) -> bool {
     attachment.media_type.as_deref().is_some_and(Image::is_supported)
         && attachment.bytes.is_some_and(|bytes| bytes <= LARGEST_IMAGE)
 }
 
-/// A slot may have changed or removed an attachment since it arrived; such a one is left out.
-pub(crate) fn pictures(attachments: &[Artifact], home: &Path) -> Vec<Image> {
-    let read = |attachment: &Artifact| {
-        let path = home.join(attachment.path.as_ref()?);
-        let unchanged =
-            path.symlink_metadata().is_ok_and(|file| file.is_file() && Some(file.len()) == attachment.bytes);
-        let bytes = unchanged.then(|| std::fs::read(path).ok()).flatten()?;
-        Some(Image { media_type: attachment.media_type.clone()?, bytes: bytes.into() })
-    };
-    attachments.iter().filter(|attachment| is_picture(attachment)).filter_map(read).collect()
+/// The attachment as a model is shown it. A slot may have changed or removed it since it arrived; then it is left out.
+pub(crate) fn picture(attachment: &Artifact, home: &Path) -> Option<Image> {
+    let path = home.join(attachment.path.as_ref().filter(|_| is_picture(attachment))?);
+    let unchanged = path.symlink_metadata().is_ok_and(|file| file.is_file() && Some(file.len()) == attachment.bytes);
+    Image::from_bytes(unchanged.then(|| std::fs::read(path).ok()).flatten()?)
+}
+
+fn pictures(attachments: &[Artifact], home: &Path) -> Vec<Image> {
+    attachments.iter().filter_map(|attachment| picture(attachment, home)).collect()
 }
 
 #[cfg(test)]

@@ -1,10 +1,11 @@
 //! What is sent to a model and what comes back, in no provider's dialect.
 
-use std::{collections::HashSet, ops::AddAssign, sync::Arc};
+use std::{borrow::Cow, collections::HashSet, ops::AddAssign, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json, value::RawValue};
+use serde_json::{Map, Value, value::RawValue};
+
+use crate::{Reasoning, ToolDefinition};
 
 /// One call to a model. It borrows everything, so that a step of a turn copies no history.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +30,21 @@ pub enum Message {
     Tool { call_id: String, name: String, text: String, is_error: bool, images: Vec<Image> },
 }
 
+impl<'a> Request<'a> {
+    /// A request with no system message, tools or cache key.
+    pub fn new(model: &'a str, messages: &'a [Message], options: &'a Map<String, Value>) -> Self {
+        Self { model, system: "", turn_system: "", messages, tools: &[], options, cache_key: "" }
+    }
+
+    /// The whole system message, for the protocols that take it in one piece.
+    pub(crate) fn whole_system(&self) -> Cow<'a, str> {
+        match (self.system, self.turn_system) {
+            (only, "") | ("", only) => only.into(),
+            (lasting, turn) => format!("{lasting}\n\n{turn}").into(),
+        }
+    }
+}
+
 impl Message {
     pub fn user(text: impl Into<String>) -> Self {
         Self::User { text: text.into(), images: Vec::new() }
@@ -36,6 +52,13 @@ impl Message {
 
     pub fn assistant(text: impl Into<String>) -> Self {
         Self::Assistant { text: text.into(), tool_calls: Vec::new(), reasoning: None }
+    }
+
+    pub fn images(&self) -> &[Image] {
+        match self {
+            Self::User { images, .. } | Self::Tool { images, .. } => images,
+            Self::Assistant { .. } => &[],
+        }
     }
 }
 
@@ -46,13 +69,33 @@ pub struct Image {
 }
 
 impl Image {
-    /// Whether both protocols take pictures of this type.
+    /// The picture that these bytes are, if they are one that a model can be shown. Names and declared types are
+    /// often wrong, and providers refuse a picture that is not of the type that it is sent as.
+    pub fn from_bytes(bytes: Vec<u8>) -> Option<Self> {
+        let media_type = Self::type_of(&bytes).filter(|found| Self::is_supported(found))?;
+        Some(Self { media_type: media_type.into(), bytes: bytes.into() })
+    }
+
+    /// The media type of the picture whose file starts with these bytes, whether or not a model can be shown it.
+    pub fn type_of(start: &[u8]) -> Option<&'static str> {
+        infer::get(start).filter(|kind| kind.matcher_type() == infer::MatcherType::Image).map(|kind| kind.mime_type())
+    }
+
+    /// Whether every protocol takes pictures of this type.
     pub fn is_supported(media_type: &str) -> bool {
         matches!(media_type, "image/png" | "image/jpeg" | "image/gif" | "image/webp")
     }
 
     pub(crate) fn base64(&self) -> String {
         BASE64_STANDARD.encode(&self.bytes)
+    }
+
+    pub(crate) fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.media_type, self.base64())
+    }
+
+    pub(crate) fn hash(&self) -> blake3::Hash {
+        blake3::hash(&self.bytes)
     }
 }
 
@@ -87,53 +130,11 @@ impl ToolCall {
     }
 }
 
-/// A thinking model's notes on the tool calls that it made. Providers refuse the next request unless these come back
-/// unchanged, so keep them with the assistant message. Notes from another provider are left out when sending.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Reasoning {
-    pub(crate) provider: String,
-    pub(crate) notes: Value,
-}
-
-impl Reasoning {
-    pub(crate) fn notes_for<'a>(reasoning: &'a Option<Self>, provider: &str) -> Option<&'a Value> {
-        reasoning.as_ref().filter(|reasoning| reasoning.provider == provider).map(|reasoning| &reasoning.notes)
-    }
-}
-
-/// A tool as the model sees it. It is serialised once and cheap to clone.
-#[derive(Clone, Debug)]
-pub struct ToolDefinition {
-    name: Arc<str>,
-    pub(crate) description: Arc<RawValue>,
-    pub(crate) schema: Arc<RawValue>,
-}
-
-impl ToolDefinition {
-    pub fn new(name: &str, description: &str, input_schema: &Value) -> Self {
-        // Both protocols want an object schema, and OpenAI's wants its `properties` even when there are none.
-        let mut schema = input_schema.as_object().cloned().unwrap_or_default();
-        schema.entry("type").or_insert_with(|| json!("object"));
-        schema.entry("properties").or_insert_with(|| json!({}));
-        let raw = |value: Value| Arc::from(serde_json::value::to_raw_value(&value).expect("a JSON value serialises"));
-        Self { name: name.into(), description: raw(description.into()), schema: raw(schema.into()) }
-    }
-
-    pub fn name(&self) -> &str {
-        &self.name
-    }
-
-    /// The bytes that it adds to a request, for fitting the history to a budget.
-    pub fn size(&self) -> usize {
-        self.name.len() + self.description.get().len() + self.schema.get().len()
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Reply {
     pub text: String,
     pub tool_calls: Vec<ToolCall>,
-    /// Present only beside tool calls.
+    /// What the provider wants back with this message.
     pub reasoning: Option<Reasoning>,
     /// `None` when the server reported none.
     pub usage: Option<Usage>,

@@ -2,6 +2,11 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use crate::Refusal;
+
+/// For how many timeouts in a row a server may send nothing but keep-alives.
+pub(crate) const KEEP_ALIVE_TIMEOUTS: u32 = 10;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("there is no provider `{id}`; {hint}")]
@@ -30,63 +35,53 @@ pub enum Error {
 }
 
 impl Error {
+    /// The server's answer, if it turned the request down.
+    pub fn refusal(&self) -> Option<&Refusal> {
+        match self {
+            Self::Call { failure: Failure::Refused(refusal), .. } => Some(refusal),
+            _ => None,
+        }
+    }
+
     /// Whether the request was refused for its length, so that a shorter history might succeed.
     pub fn is_context_too_long(&self) -> bool {
-        const SIGNS: [&str; 8] = [
-            "context length",
-            "context_length",
-            "context size",
-            "context window",
-            "prompt is too long",
-            "input is too long",
-            "exceeded model token limit",
-            "range of input length",
-        ];
-        let Self::Call { failure: Failure::Refused { status, reason, .. }, .. } = self else { return false };
-        let reason = reason.to_lowercase();
-        *status == 413 || SIGNS.iter().any(|sign| reason.contains(sign))
+        self.refusal().is_some_and(Refusal::is_overflow)
     }
 }
 
 /// How one attempt ended.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    #[error("refused the request (HTTP {status}): {reason}{}", advice(*status, *retry_after))]
-    Refused { status: u16, reason: String, retry_after: Option<Duration> },
+    #[error("{0}")]
+    Refused(Refusal),
     #[error("cannot be reached at {origin}: {cause}")]
     Unreachable { origin: String, cause: String },
     #[error("sent nothing for {} s; providers.timeout_seconds in config.yaml sets how long to wait", .0.as_secs_f64())]
     TimedOut(Duration),
+    #[error(
+        "sent only keep-alives for {} s, which is {KEEP_ALIVE_TIMEOUTS} times providers.timeout_seconds in config.yaml",
+        .0.as_secs_f64()
+    )]
+    Stalled(Duration),
     #[error("broke off its reply: {0}")]
     Interrupted(String),
     #[error("sent something that is not a reply ({0}); check its base_url and api_mode")]
     Malformed(String),
 }
 
-fn advice(status: u16, retry_after: Option<Duration>) -> String {
-    match (status, retry_after) {
-        (_, Some(wait)) if wait.as_secs() > 0 => format!("; it asks to wait {} s", wait.as_secs()),
-        (401, _) => "; `demiurge setup status` shows where the key comes from".into(),
-        (300..=399 | 404, _) => "; check its base_url and the model's name".into(),
-        _ => String::new(),
-    }
-}
-
 impl Failure {
     pub(crate) fn is_transient(&self) -> bool {
         match self {
-            // An empty account also answers 429, and waiting does not fill it.
-            Self::Refused { status: 429, reason, .. } => !reason.contains("insufficient_quota"),
-            Self::Refused { status, .. } => matches!(status, 408 | 409 | 500 | 502..),
+            Self::Refused(refusal) => refusal.is_transient(),
             Self::Unreachable { .. } | Self::Interrupted(_) => true,
-            Self::TimedOut(_) | Self::Malformed(_) => false,
+            Self::TimedOut(_) | Self::Stalled(_) | Self::Malformed(_) => false,
         }
     }
 
     /// Makes a server's words fit to show: one short line, without the key that some servers quote back.
     pub(crate) fn cleaned(mut self, key: Option<&str>) -> Self {
         const MOST_CHARACTERS: usize = 600;
-        if let Self::Refused { reason: text, .. }
+        if let Self::Refused(Refusal { reason: text, .. })
         | Self::Unreachable { cause: text, .. }
         | Self::Interrupted(text)
         | Self::Malformed(text) = &mut self

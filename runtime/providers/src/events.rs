@@ -1,8 +1,8 @@
 //! The JSON values in a response body, whether it came as server-sent events or in one piece.
 
-use std::io;
+use std::{io, time::Duration};
 
-use eventsource_stream::Eventsource;
+use eventsource_stream::{EventStreamError, Eventsource};
 use futures::{StreamExt, TryStreamExt, future::ready, stream, stream::BoxStream};
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt};
@@ -21,12 +21,23 @@ pub(crate) enum Event {
     Whole(Value),
 }
 
+impl Event {
+    /// Whether it only shows that the connection is open.
+    pub(crate) fn is_keep_alive(&self) -> bool {
+        let Self::Piece(piece) = self else { return false };
+        let is_blank = |(name, value): (&String, &Value)| name == "role" || value.is_null() || value == "";
+        matches!(piece["type"].as_str(), Some("ping" | "keepalive" | "response.in_progress"))
+            || piece["choices"][0]["delta"].as_object().is_some_and(|delta| delta.iter().all(is_blank))
+    }
+}
+
 pub(crate) type Body = BoxStream<'static, reqwest::Result<bytes::Bytes>>;
 pub(crate) type Events = BoxStream<'static, Result<Event, Failure>>;
 
-/// The body decides what it is, since servers ignore `stream` and mislabel their content type.
-pub(crate) async fn read(body: Body) -> Result<Events, Failure> {
-    let mut lines = lines(StreamReader::new(bounded(body))).boxed();
+/// The body decides what it is, since servers ignore `stream` and mislabel their content type. It fails
+/// when no byte has come for `patience`, so that comments and blank lines count as signs of life.
+pub(crate) async fn read(body: Body, patience: Duration) -> Result<Events, Failure> {
+    let mut lines = lines(StreamReader::new(bounded(body, patience))).boxed();
     let first = loop {
         match lines.try_next().await.map_err(broken)? {
             Some(line) if line.trim().is_empty() => {}
@@ -47,7 +58,11 @@ pub(crate) async fn read(body: Body) -> Result<Events, Failure> {
         None => line,
     });
     let events = lines.chain(stream::once(ready(Ok("\n\n".into())))).eventsource();
-    Ok(events.map_err(broken).map_ok(|event| stream::iter(values(&event.data))).try_flatten().boxed())
+    let events = events.map_err(|error| match error {
+        EventStreamError::Transport(error) => broken(error),
+        error => Failure::Interrupted(error.to_string()),
+    });
+    Ok(events.map_ok(|event| stream::iter(values(&event.data))).try_flatten().boxed())
 }
 
 /// An event normally holds one value, but holds several when the server put no blank line between them.
@@ -73,23 +88,21 @@ fn lines(body: impl AsyncBufRead + Unpin) -> impl futures::Stream<Item = io::Res
     })
 }
 
-fn bounded(body: Body) -> BoxStream<'static, io::Result<bytes::Bytes>> {
-    let mut total = 0;
-    let counted = body.map(move |chunk| {
-        let chunk = chunk.map_err(|error| io::Error::other(demiurge_egress::cause(&error)))?;
-        total += chunk.len();
-        if total > MOST_BYTES { Err(io::Error::other(too_large())) } else { Ok(chunk) }
+/// The line reader passes on only I/O errors, so a failure travels inside one.
+fn bounded(body: Body, patience: Duration) -> BoxStream<'static, io::Result<bytes::Bytes>> {
+    let chunks = stream::try_unfold((body, 0), move |(mut body, before)| async move {
+        let next = tokio::time::timeout(patience, body.try_next()).await.map_err(|_| Failure::TimedOut(patience))?;
+        let next = next.map_err(|error| Failure::Interrupted(demiurge_egress::cause(&error)))?;
+        let Some(chunk) = next else { return Ok(None) };
+        let total = before + chunk.len();
+        if total > MOST_BYTES {
+            return Err(Failure::Malformed(format!("it is over the limit of {} MiB", MOST_BYTES >> 20)));
+        }
+        Ok(Some((chunk, (body, total))))
     });
-    counted.boxed()
+    chunks.map_err(io::Error::other).fuse().boxed()
 }
 
-fn too_large() -> String {
-    format!("it is over the limit of {} MiB", MOST_BYTES >> 20)
-}
-
-fn broken(error: impl ToString) -> Failure {
-    match error.to_string() {
-        cause if cause.ends_with(&too_large()) => Failure::Malformed(too_large()),
-        cause => Failure::Interrupted(cause),
-    }
+fn broken(error: io::Error) -> Failure {
+    error.downcast().unwrap_or_else(|error| Failure::Interrupted(error.to_string()))
 }

@@ -1,6 +1,6 @@
 //! The providers that need no profile of their own: only a key.
 
-use demiurge_surface::config::ApiMode::{self, AnthropicMessages, OpenaiChat};
+use demiurge_surface::config::ApiMode::{self, AnthropicMessages, OpenaiChat, OpenaiResponses};
 
 #[derive(Debug)]
 pub struct Preset {
@@ -8,7 +8,7 @@ pub struct Preset {
     pub label: &'static str,
     pub api_mode: ApiMode,
     pub base_url: &'static str,
-    /// The first that is set holds the key.
+    /// The first that is set holds the key. A local server has none.
     pub key_variables: &'static [&'static str],
     /// The model of a core that names none.
     pub model: Option<&'static str>,
@@ -31,8 +31,8 @@ const fn preset(
     Preset { id, label, api_mode, base_url, key_variables, model, max_tokens: None }
 }
 
-pub static PRESETS: [Preset; 10] = [
-    preset(("openai", "OpenAI"), (OpenaiChat, "https://api.openai.com/v1"), &["OPENAI_API_KEY"], Some("gpt-5.5")),
+pub static PRESETS: [Preset; 15] = [
+    preset(("openai", "OpenAI"), (OpenaiResponses, "https://api.openai.com/v1"), &["OPENAI_API_KEY"], Some("gpt-5.5")),
     preset(
         ("anthropic", "Anthropic"),
         (AnthropicMessages, "https://api.anthropic.com/v1"),
@@ -90,4 +90,24 @@ pub static PRESETS: [Preset; 10] = [
         &["OPENROUTER_API_KEY"],
         Some("openai/gpt-5.5"),
     ),
+    preset(
+        ("gemini", "Google Gemini"),
+        (OpenaiChat, "https://generativelanguage.googleapis.com/v1beta/openai"),
+        &["GEMINI_API_KEY", "GOOGLE_API_KEY"],
+        Some("gemini-3.8-flash"),
+    ),
+    preset(
+        ("mistral", "Mistral"),
+        (OpenaiChat, "https://api.mistral.ai/v1"),
+        &["MISTRAL_API_KEY"],
+        Some("mistral-medium-latest"),
+    ),
+    preset(
+        ("groq", "Groq"),
+        (OpenaiChat, "https://api.groq.com/openai/v1"),
+        &["GROQ_API_KEY"],
+        Some("openai/gpt-oss-120b"),
+    ),
+    preset(("xai", "xAI (Grok)"), (OpenaiChat, "https://api.x.ai/v1"), &["XAI_API_KEY"], Some("grok-4.7")),
+    preset(("ollama", "Ollama"), (OpenaiChat, "http://localhost:11434/v1"), &[], None),
 ];

@@ -9,10 +9,8 @@ use secrecy::{ExposeSecret, SecretString};
 use url::Url;
 
 use crate::{
-    Error, PRESETS, Preset, Provider,
-    anthropic::Anthropic,
-    openai::OpenAi,
-    remote::{Connection, Remote},
+    Error, PRESETS, Preset, Provider, anthropic::Anthropic, connection::Connection, openai::OpenAi, remote::Remote,
+    responses::Responses,
 };
 
 /// The id of the fake provider.
@@ -44,11 +42,19 @@ pub struct Key {
 impl Profile {
     pub fn find(id: &str, config: &config::Providers, secrets: &Secrets) -> Result<Self, Error> {
         let id = normalize_id(id);
-        if let Some(preset) = Preset::find(&id) {
-            let changed_url = config.builtin.get(&id).and_then(|changes| changes.base_url.as_deref());
+        if let Some(preset) = Preset::find(&id).filter(|_| !config.custom.contains_key(&id)) {
+            let changes = config.builtin.get(&id);
+            let changed_url = changes.and_then(|changes| changes.base_url.as_deref());
+            // A proxy that stands in for OpenAI need not have its newer API.
+            let usual_mode = match preset.api_mode {
+                ApiMode::OpenaiResponses if changed_url.is_some_and(|url| url != preset.base_url) => {
+                    ApiMode::OpenaiChat
+                }
+                mode => mode,
+            };
             return Ok(Self {
                 preset: Some(preset),
-                api_mode: preset.api_mode,
+                api_mode: changes.and_then(|changes| changes.api_mode).unwrap_or(usual_mode),
                 base_url: changed_url.unwrap_or(preset.base_url).to_owned(),
                 key_variable: preset.key_variables.first().map(|&name| name.to_owned()),
                 key: first_key(preset.key_variables.iter().copied(), secrets)?,
@@ -76,36 +82,39 @@ impl Profile {
         let connection = Connection {
             provider: self.id.clone(),
             client: egress.client()?,
-            url: self.endpoint().ok_or_else(|| Error::BaseUrl { provider: self.id.clone() })?,
+            base_url: self.base().ok_or_else(|| Error::BaseUrl { provider: self.id.clone() })?,
+            route: route(self.api_mode),
             headers: self.headers()?,
             key: self.key.map(|key| key.value),
             timeout: config.timeout_seconds.duration(),
             max_retries: config.max_retries,
         };
-        let (provider, max_tokens) = (self.id, self.preset.and_then(|preset| preset.max_tokens));
-        Ok(match self.api_mode {
-            ApiMode::OpenaiChat => Arc::new(Remote::new(connection, OpenAi { provider, max_tokens })),
-            ApiMode::AnthropicMessages => Arc::new(Remote::new(connection, Anthropic { provider })),
+        let (provider, mode, max_tokens) = (self.id, self.api_mode, self.preset.and_then(|preset| preset.max_tokens));
+        Ok(match mode {
+            ApiMode::OpenaiChat => Arc::new(Remote::new(connection, mode, OpenAi { provider, max_tokens })),
+            ApiMode::OpenaiResponses => Arc::new(Remote::new(connection, mode, Responses { provider })),
+            ApiMode::AnthropicMessages => Arc::new(Remote::new(connection, mode, Anthropic)),
         })
     }
 
     /// People also paste the whole endpoint, or the base that Anthropic's SDKs take, which lacks the `/v1`.
-    fn endpoint(&self) -> Option<Url> {
+    fn base(&self) -> Option<Url> {
         let mut url = Url::parse(&self.base_url).ok()?;
-        let base = url.path().trim_end_matches('/');
-        let route = match self.api_mode {
-            ApiMode::OpenaiChat => "/chat/completions",
-            ApiMode::AnthropicMessages if base.is_empty() || base.ends_with("/anthropic") => "/v1/messages",
-            ApiMode::AnthropicMessages => "/messages",
+        let path = url.path().trim_end_matches('/');
+        let lacks_version = match self.api_mode {
+            ApiMode::AnthropicMessages => path.is_empty() || path.ends_with("/anthropic"),
+            // Ollama's own documents give its address without the `/v1`.
+            _ => path.is_empty() && self.preset.is_some_and(|preset| preset.id == "ollama"),
         };
-        url.set_path(&format!("{}{route}", base.strip_suffix(route).unwrap_or(base)));
+        let version = if lacks_version { "/v1" } else { "" };
+        url.set_path(&format!("{}{version}", path.strip_suffix(route(self.api_mode)).unwrap_or(path)));
         Some(url)
     }
 
     fn headers(&self) -> Result<HeaderMap, Error> {
         let mut headers = HeaderMap::new();
         let (name, scheme) = match self.api_mode {
-            ApiMode::OpenaiChat => ("authorization", "Bearer "),
+            ApiMode::OpenaiChat | ApiMode::OpenaiResponses => ("authorization", "Bearer "),
             ApiMode::AnthropicMessages => {
                 headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
                 ("x-api-key", "")
@@ -120,6 +129,14 @@ impl Profile {
             headers.insert(name, header);
         }
         Ok(headers)
+    }
+}
+
+fn route(api_mode: ApiMode) -> &'static str {
+    match api_mode {
+        ApiMode::OpenaiChat => "/chat/completions",
+        ApiMode::OpenaiResponses => "/responses",
+        ApiMode::AnthropicMessages => "/messages",
     }
 }
 

@@ -1,215 +1,238 @@
-//! A call to a model over HTTP, in either protocol: timeouts, refusals and retries.
+//! A call to a model over HTTP, in any protocol: timeouts, retries, and asking again in a form that the server takes.
 
-use std::{
-    sync::atomic::{AtomicBool, Ordering},
-    time::{Duration, SystemTime},
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use demiurge_surface::config::ApiMode;
 use futures::StreamExt;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, RETRY_AFTER};
-use secrecy::{ExposeSecret, SecretString};
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
-use tokio::time::timeout;
-use url::Url;
+use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
-    Error, Failure, Progress, Provider, Reply, Request, Watch,
-    events::{self, Event},
+    ContextWindow, Error, Failure, Finish, Image, Message, Progress, Provider, Reasoning, Refusal, Reply, Request,
+    Usage, Watch,
+    connection::Connection,
+    context_window::{self, Windows},
+    error::KEEP_ALIVE_TIMEOUTS,
+    protocol::{Draft, Prepared, Protocol, Stage},
+    quirks::{Quirks, Replay, Workaround, is_about_images},
+    think_tags::ThinkFilter,
 };
 
 /// How long to wait for the usage and the end of the stream once the model has stopped.
 const TRAILER_WAIT: Duration = Duration::from_secs(5);
-const REFUSAL_BYTES: usize = 64 * 1024;
-
-/// One wire protocol.
-pub(crate) trait Protocol: Send + Sync {
-    type Draft: Draft;
-
-    /// With `plain`, the body leaves out the optional field that `OPTIONAL_FIELD` names.
-    fn body(&self, request: Request<'_>, plain: bool) -> serde_json::Result<Vec<u8>>;
-
-    /// A field that we send unasked and that some compatible servers refuse by name.
-    const OPTIONAL_FIELD: &'static str;
-}
-
-/// A reply as it is put together from events.
-pub(crate) trait Draft: Default + Send {
-    fn add(&mut self, event: Event, watch: &Watch<'_>) -> Result<Stage, Failure>;
-    fn into_reply(self, provider: &str) -> Reply;
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Stage {
-    Writing,
-    /// The model has stopped, though its usage may still follow.
-    Stopped,
-    Ended,
-}
-
-pub(crate) struct Connection {
-    pub provider: String,
-    pub client: reqwest::Client,
-    pub url: Url,
-    pub headers: HeaderMap,
-    pub key: Option<SecretString>,
-    pub timeout: Duration,
-    pub max_retries: u32,
-}
+/// How often one call is changed and sent again. Several tools' schemas may each take two tries.
+const MOST_WORKAROUNDS: usize = 16;
+/// Past this many, the refused pictures are forgotten, and found again if they are still being sent.
+const MOST_REFUSED_IMAGES: usize = 1024;
 
 pub(crate) struct Remote<P> {
     connection: Connection,
+    api_mode: ApiMode,
     protocol: P,
-    plain: AtomicBool,
-}
-
-impl<P: Protocol> Remote<P> {
-    pub(crate) fn new(connection: Connection, protocol: P) -> Self {
-        Self { connection, protocol, plain: AtomicBool::new(false) }
-    }
-
-    async fn attempt(&self, request: Request<'_>, watch: &Watch<'_>) -> Result<Reply, Failure> {
-        let plain = self.plain.load(Ordering::Relaxed);
-        match self.exchange(request, plain, watch).await {
-            Err(Failure::Refused { status: 400 | 422, reason, .. }) if !plain && reason.contains(P::OPTIONAL_FIELD) => {
-                let reply = self.exchange(request, true, watch).await?;
-                self.plain.store(true, Ordering::Relaxed);
-                Ok(reply)
-            }
-            outcome => outcome,
-        }
-    }
-
-    async fn exchange(&self, request: Request<'_>, plain: bool, watch: &Watch<'_>) -> Result<Reply, Failure> {
-        let patience = self.connection.timeout;
-        let body = self.protocol.body(request, plain).expect("a request holds only text and JSON");
-        let opened = timeout(patience, self.connection.open(body.into())).await;
-        let mut events = opened.map_err(|_| Failure::TimedOut(patience))??;
-        let (mut draft, mut stage) = (P::Draft::default(), Stage::Writing);
-        while stage != Stage::Ended {
-            let wait = if stage == Stage::Stopped { TRAILER_WAIT.min(patience) } else { patience };
-            stage = match (timeout(wait, events.next()).await, stage) {
-                (Ok(Some(Ok(event))), _) => draft.add(event, watch)?,
-                (_, Stage::Stopped) => Stage::Ended,
-                (Ok(Some(Err(failure))), _) => return Err(failure),
-                (Ok(None), _) => return Err(Failure::Interrupted("the stream ended before the model did".into())),
-                (Err(_), _) => return Err(Failure::TimedOut(patience)),
-            };
-        }
-        // Only a connection whose body was read to its end can serve the next call.
-        tokio::spawn(timeout(TRAILER_WAIT, async move { while let Some(Ok(_)) = events.next().await {} }));
-        Ok(draft.into_reply(&self.connection.provider))
-    }
+    /// By model, with what its refusals have taught this process.
+    quirks: Mutex<HashMap<String, Arc<Quirks>>>,
+    windows: Windows,
 }
 
 #[async_trait::async_trait]
 impl<P: Protocol> Provider for Remote<P> {
     async fn complete(&self, request: Request<'_>, watch: &Watch<'_>) -> Result<Reply, Error> {
-        let Connection { provider, key, timeout, max_retries, .. } = &self.connection;
+        let Connection { provider, timeout, max_retries, .. } = &self.connection;
+        if let Some(warning) = self.protocol.unsent_options(request.options) {
+            watch(Progress::Warning(&warning));
+        }
         let mut attempts = 0;
         loop {
             attempts += 1;
             let failure = match self.attempt(request, watch).await {
                 Ok(reply) => return Ok(reply),
-                Err(failure) => failure.cleaned(key.as_ref().map(ExposeSecret::expose_secret)),
+                Err(failure) => self.connection.cleaned(failure),
             };
             let wait = match failure {
-                Failure::Refused { retry_after: Some(wait), .. } => wait,
+                Failure::Refused(Refusal { retry_after: Some(wait), .. }) => wait,
                 _ => backoff(attempts).min(*timeout),
             };
             if !failure.is_transient() || attempts > *max_retries || wait > *timeout {
-                return Err(Error::Call { provider: provider.clone(), failure, attempts });
+                return Err(self.connection.error(failure, attempts));
             }
             let reason = failure.to_string();
-            tracing::info!(provider, ?wait, "retrying: {reason}");
+            tracing::info!(provider, "retrying in {:.1} s: {reason}", wait.as_secs_f64());
             watch(Progress::Retrying { wait, reason: &reason });
             tokio::time::sleep(wait).await;
         }
     }
+
+    async fn models(&self) -> Result<Vec<String>, Error> {
+        context_window::model_names(&self.connection).await.map_err(|failure| self.connection.error(failure, 1))
+    }
+
+    async fn context_window(&self, model: &str, look_up: bool) -> ContextWindow {
+        self.windows.of(&self.connection, model, look_up).await
+    }
 }
 
-impl Connection {
-    async fn open(&self, body: Bytes) -> Result<events::Events, Failure> {
-        let request = self.client.post(self.url.clone()).header(CONTENT_TYPE, "application/json");
-        let mut response =
-            request.headers(self.headers.clone()).body(body).send().await.map_err(|error| Failure::Unreachable {
-                origin: self.url.origin().ascii_serialization(),
-                cause: demiurge_egress::cause(&error),
-            })?;
-        let status = response.status();
-        if status.is_success() {
-            return events::read(response.bytes_stream().boxed()).await;
-        }
-        let mut body = Vec::new();
-        while body.len() < REFUSAL_BYTES
-            && let Ok(Some(chunk)) = response.chunk().await
-        {
-            body.extend_from_slice(&chunk);
-        }
-        let reason = match serde_json::from_slice(&body) {
-            Ok(value) => reason(&value),
-            Err(_) if body.trim_ascii().is_empty() => status.canonical_reason().unwrap_or("no reason given").into(),
-            Err(_) => String::from_utf8_lossy(&body).into_owned(),
-        };
-        Err(Failure::Refused { status: status.as_u16(), reason, retry_after: retry_after(response.headers()) })
+impl<P: Protocol> Remote<P> {
+    pub(crate) fn new(connection: Connection, api_mode: ApiMode, protocol: P) -> Self {
+        Self { connection, api_mode, protocol, quirks: Mutex::default(), windows: Windows::default() }
     }
+
+    fn quirks(&self, model: &str) -> Arc<Quirks> {
+        let known = || Arc::new(Quirks::known(self.api_mode, &self.connection.provider, model));
+        self.quirks.lock().entry(model.into()).or_insert_with(known).clone()
+    }
+
+    /// Sends the request, and after each refusal that a change might answer, sends it again with that change. The
+    /// changes are remembered only if the server then replies.
+    async fn attempt(&self, request: Request<'_>, watch: &Watch<'_>) -> Result<Reply, Failure> {
+        let (mut quirks, mut probing) = (self.quirks(request.model), Usage::default());
+        let mut workarounds = 0;
+        let mut reply = loop {
+            let failure = match self.exchange(request, &quirks, watch).await {
+                Ok(reply) => break reply,
+                Err(failure) => self.connection.cleaned(failure),
+            };
+            workarounds += 1;
+            // Local servers answer 500 for what their model's template or projector refuses, and OpenRouter 404.
+            let refusal = match &failure {
+                Failure::Refused(refusal) if matches!(refusal.status, 400 | 404 | 415 | 422 | 500) => refusal,
+                _ => return Err(failure),
+            };
+            if workarounds > MOST_WORKAROUNDS {
+                return Err(failure);
+            }
+            let (provider, images) = (&self.connection.provider, suspected_images(refusal, &request, &quirks));
+            quirks = if let Some(Workaround { quirks, change }) = self.workaround(refusal, request, &quirks) {
+                watch(Progress::Adapting(&format!("provider `{provider}` {refusal}; it is sent again {change}")));
+                quirks.into()
+            } else if !images.is_empty() {
+                let refused = Box::pin(self.refused_images(&images, request.model, &quirks, &mut probing)).await;
+                let change = format!("without {} of its {} pictures", refused.len(), images.len());
+                watch(Progress::Warning(&format!("provider `{provider}` {refusal}; it is sent again {change}")));
+                let mut quirks = Quirks::clone(&quirks);
+                quirks.refused_images.extend(refused.iter().map(|image| image.hash()));
+                quirks.into()
+            } else {
+                return Err(failure);
+            };
+        };
+        if workarounds > 0 {
+            let mut learnt = Arc::unwrap_or_clone(quirks);
+            learnt.without_reasoning = false;
+            if learnt.refused_images.len() > MOST_REFUSED_IMAGES {
+                learnt.refused_images.clear();
+            }
+            self.quirks.lock().insert(request.model.into(), learnt.into());
+            reply.usage.iter_mut().for_each(|usage| *usage += probing);
+        }
+        Ok(reply)
+    }
+
+    fn workaround(&self, refusal: &Refusal, request: Request<'_>, quirks: &Quirks) -> Option<Workaround> {
+        let body = |quirks: &Quirks| self.body(&Prepared::new(&self.connection.provider, request, quirks));
+        let refused = body(quirks);
+        quirks.workarounds(refusal, &request).into_iter().find(|workaround| body(&workaround.quirks) != refused)
+    }
+
+    /// A refusal seldom says which picture it means, so each is tried alone. If each passes, there were too many, and
+    /// the older half goes.
+    async fn refused_images<'a>(
+        &self,
+        images: &[&'a Image],
+        model: &str,
+        quirks: &Quirks,
+        spent: &mut Usage,
+    ) -> Vec<&'a Image> {
+        let (mut refused, options) = (Vec::new(), Map::from_iter([("max_tokens".into(), Value::from(16))]));
+        for &image in images.iter().filter(|_| images.len() > 1) {
+            let messages = [Message::User { text: "Reply with ok.".into(), images: vec![image.clone()] }];
+            match self.exchange(Request::new(model, &messages, &options), quirks, &|_| ()).await {
+                Ok(reply) => *spent += reply.usage.unwrap_or_default(),
+                Err(Failure::Refused(refusal)) if may_be_images(&refusal) => refused.push(image),
+                Err(_) => {}
+            }
+        }
+        if refused.is_empty() { images[..images.len().div_ceil(2)].to_vec() } else { refused }
+    }
+
+    fn body(&self, call: &Prepared<'_>) -> Bytes {
+        self.protocol.body(call).expect("a request holds only text and JSON").into()
+    }
+
+    async fn exchange(&self, request: Request<'_>, quirks: &Quirks, watch: &Watch<'_>) -> Result<Reply, Failure> {
+        let (body, origin) = {
+            let call = Prepared::new(&self.connection.provider, request, quirks);
+            (self.body(&call), call.origin)
+        };
+        let filter = Mutex::new(ThinkFilter::default());
+        let watch = |progress: Progress<'_>| match progress {
+            Progress::Text(piece) => filter.lock().push(piece, |text| watch(Progress::Text(text))),
+            other => watch(other),
+        };
+        let mut reply = self.read(body, &watch).await?;
+
+        reply.text.drain(..reply.text.len() - ThinkFilter::answer(&reply.text).len());
+        if reply.finish == Finish::Filtered {
+            (reply.tool_calls, reply.reasoning) = (Vec::new(), None);
+        }
+        for call in &mut reply.tool_calls {
+            if let Some(tool) = request.tools.iter().find(|tool| tool.sent_name() == call.name) {
+                call.name = tool.name().into();
+            }
+        }
+        let is_wanted = quirks.reasoning != Replay::WithToolCalls || !reply.tool_calls.is_empty();
+        let notes = reply.reasoning.take().filter(|_| is_wanted).map(|reasoning| reasoning.notes);
+        // Even a reply with no reasoning records that the earlier was refused, so that it is not sent again.
+        let notes = notes.or(quirks.without_reasoning.then_some(Value::Null));
+        reply.reasoning = notes.map(|notes| Reasoning { origin, notes });
+        Ok(reply)
+    }
+
+    async fn read(&self, body: Bytes, watch: &Watch<'_>) -> Result<Reply, Failure> {
+        let longest = self.connection.timeout.saturating_mul(KEEP_ALIVE_TIMEOUTS);
+        let opened = timeout(longest, self.connection.ask_model(body)).await;
+        let mut events = opened.map_err(|_| Failure::Stalled(longest))??;
+        let (mut draft, mut stage, mut advanced) = (P::Draft::default(), Stage::Writing, Instant::now());
+        while stage != Stage::Ended {
+            let wait = if stage == Stage::Stopped { TRAILER_WAIT } else { longest };
+            let next = match advanced.checked_add(wait) {
+                Some(deadline) => timeout_at(deadline, events.next()).await,
+                None => Ok(events.next().await),
+            };
+            stage = match (next, stage) {
+                (Ok(Some(Ok(event))), _) => {
+                    let is_keep_alive = event.is_keep_alive();
+                    let reached = draft.add(event, watch)?;
+                    if !is_keep_alive || reached != stage {
+                        advanced = Instant::now();
+                    }
+                    reached
+                }
+                (_, Stage::Stopped) => Stage::Ended,
+                (Ok(Some(Err(failure))), _) => return Err(failure),
+                (Ok(None), _) => return Err(Failure::Interrupted("the stream ended before the model did".into())),
+                (Err(_), _) => return Err(Failure::Stalled(longest)),
+            };
+        }
+        // Only a connection whose body was read to its end can serve the next call.
+        tokio::spawn(timeout(TRAILER_WAIT, async move { while let Some(Ok(_)) = events.next().await {} }));
+        Ok(draft.into_reply())
+    }
+}
+
+/// The pictures that were sent, oldest first, if they may be what was refused.
+fn suspected_images<'a>(refusal: &Refusal, request: &Request<'a>, quirks: &Quirks) -> Vec<&'a Image> {
+    let sent = request.messages.iter().flat_map(Message::images).filter(|image| !quirks.refuses(image));
+    if may_be_images(refusal) { sent.collect() } else { Vec::new() }
+}
+
+/// A server without vision may only say that it expected a string.
+fn may_be_images(refusal: &Refusal) -> bool {
+    is_about_images(refusal) || refusal.is_about_content() && !refusal.is_overflow() && !refusal.is_about_tool_count()
 }
 
 /// Doubles from a quarter of a second, with jitter so that conversations which failed together do not return together.
 fn backoff(attempts: u32) -> Duration {
     Duration::from_millis(125 << attempts.min(8)).mul_f64(rand::random_range(1.0..1.25))
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
-    let seconds = |text: &str, scale: f64| Duration::try_from_secs_f64(text.parse::<f64>().ok()? * scale).ok();
-    text("retry-after-ms").and_then(|millis| seconds(millis, 0.001)).or_else(|| {
-        let value = text(RETRY_AFTER.as_str())?;
-        let date =
-            || Some(httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
-        seconds(value, 1.0).or_else(date)
-    })
-}
-
-/// The message and code of an error body, in the shapes that servers give it.
-fn reason(body: &Value) -> String {
-    let body = body.get(0).unwrap_or(body);
-    let error = body.get("error").filter(|error| error.is_object()).unwrap_or(body);
-    let text = |names: &[&str]| names.iter().find_map(|name| error[name].as_str().filter(|text| !text.is_empty()));
-    match (text(&["message", "error", "detail", "msg"]), text(&["code", "type"])) {
-        (Some(message), Some(code)) => format!("{message} [{code}]"),
-        (Some(message), None) => message.to_owned(),
-        (None, _) => error.to_string(),
-    }
-}
-
-/// The failure that an event reports although the response began with 200.
-pub(crate) fn reported_failure(event: &Value) -> Option<Failure> {
-    let error =
-        event.get("error").filter(|error| error.is_object() || error.as_str().is_some_and(|e| !e.is_empty()))?;
-    let status =
-        error["code"].as_u64().and_then(|code| u16::try_from(code).ok()).filter(|code| (400..600).contains(code));
-    let status = status.or(match error["type"].as_str() {
-        Some("invalid_request_error") => Some(400),
-        Some("authentication_error") => Some(401),
-        Some("permission_error") => Some(403),
-        _ => None,
-    });
-    Some(match status {
-        Some(status) => Failure::Refused { status, reason: reason(event), retry_after: None },
-        None => Failure::Interrupted(reason(event)),
-    })
-}
-
-/// Lays the core's `model_options` over a protocol's own fields. A null removes a field, and the fields that carry the
-/// conversation or ask for several answers cannot be set.
-pub(crate) fn with_options(mut fields: Map<String, Value>, options: &Map<String, Value>) -> Map<String, Value> {
-    for (name, value) in options {
-        if value.is_null() {
-            fields.shift_remove(name);
-        } else if !matches!(name.as_str(), "model" | "messages" | "system" | "tools" | "n") {
-            fields.insert(name.clone(), value.clone());
-        }
-    }
-    fields
 }

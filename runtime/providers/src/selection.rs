@@ -6,7 +6,7 @@ use demiurge_egress::{Egress, Secrets};
 use demiurge_surface::{config, manifest::ModelSettings};
 use parking_lot::Mutex;
 
-use crate::{Error, FAKE, Fake, Preset, Profile, Provider, normalize_id};
+use crate::{ContextWindow, Error, FAKE, Fake, Preset, Profile, Provider, WindowSource, normalize_id};
 
 const FAKE_MODEL: &str = "fake/demo";
 
@@ -24,6 +24,19 @@ pub struct Model {
     pub provider: Arc<dyn Provider>,
     pub provider_id: String,
     pub name: String,
+    /// `model.context_window`.
+    set_window: Option<usize>,
+}
+
+impl Model {
+    /// The setting, or else what [`Provider::context_window`] finds. A setting larger than a window that the server
+    /// truncates at keeps that server's warning.
+    pub async fn context_window(&self, look_up: bool) -> ContextWindow {
+        let found = self.provider.context_window(&self.name, look_up && self.set_window.is_none()).await;
+        let Some(set) = self.set_window else { return found };
+        let is_too_large = found.known.is_some_and(|(tokens, _)| tokens < set);
+        ContextWindow { known: Some((set, WindowSource::Setting)), warning: found.warning.filter(|_| is_too_large) }
+    }
 }
 
 /// The providers of one process. Each is made once, so that all cores share its connections, or its script.
@@ -47,7 +60,8 @@ impl Providers {
         let ids = [provider.as_deref(), scripted, settings.provider.as_deref(), self.config.default.as_deref()];
         let id = ids.into_iter().flatten().map(normalize_id).find(|id| !matches!(id.as_str(), "" | "auto"));
         let id = id.unwrap_or_else(|| FAKE.into());
-        let usual = if id == FAKE { Some(FAKE_MODEL) } else { Preset::find(&id).and_then(|preset| preset.model) };
+        let preset = Preset::find(&id).filter(|_| !self.config.custom.contains_key(&id));
+        let usual = if id == FAKE { Some(FAKE_MODEL) } else { preset.and_then(|preset| preset.model) };
         let names = [model.as_deref(), settings.model_name.as_deref(), usual];
         (id, names.into_iter().flatten().map(str::trim).find(|name| !name.is_empty()).map(str::to_owned))
     }
@@ -56,10 +70,10 @@ impl Providers {
         let (provider_id, name) = self.choice(settings);
         let provider = self.provider(&provider_id)?;
         let name = name.ok_or_else(|| Error::MissingModel { provider: provider_id.clone() })?;
-        Ok(Model { provider, provider_id, name })
+        Ok(Model { provider, provider_id, name, set_window: settings.context_window.map(usize::from) })
     }
 
-    fn provider(&self, id: &str) -> Result<Arc<dyn Provider>, Error> {
+    pub fn provider(&self, id: &str) -> Result<Arc<dyn Provider>, Error> {
         let mut made = self.made.lock();
         if let Some(provider) = made.get(id) {
             return Ok(provider.clone());

@@ -49,7 +49,7 @@ pub fn markdown(bytes: &[u8]) {
 }
 
 pub fn response(bytes: &[u8]) {
-    for reply in futures::executor::block_on(demiurge_providers::parsers::replies(bytes)).into_iter().flatten() {
+    for reply in demiurge_providers::parsers::replies(bytes).into_iter().flatten() {
         // A provider refuses a history in which results cannot be told apart.
         let ids: std::collections::HashSet<_> = reply.tool_calls.iter().map(|call| &call.id).collect();
         assert!(ids.len() == reply.tool_calls.len() && ids.iter().all(|id| !id.is_empty()));

@@ -92,7 +92,11 @@ impl Default for Model {
     fn default() -> Self {
         let script = Arc::new(Mutex::new(VecDeque::new()));
         let steps = script.clone();
-        let server = Server::new(move |request| {
+        let is_completion = |request: &Request| request.method == "POST";
+        let server = Server::recording(is_completion, move |request| {
+            if !is_completion(request) {
+                return Reply::new(404, "it lists no models");
+            }
             let step = steps.lock().pop_front();
             step.unwrap_or_else(|| Step::text("ok")).reply(request)
         });

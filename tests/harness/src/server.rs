@@ -112,6 +112,14 @@ impl Server {
 
     /// `answer` runs on a thread of its own for each request, so it may block.
     pub fn new(answer: impl Fn(&Request) -> Reply + Send + Sync + 'static) -> Self {
+        Self::recording(|_| true, answer)
+    }
+
+    /// Records only the requests that `is_wanted` picks.
+    pub fn recording(
+        is_wanted: fn(&Request) -> bool,
+        answer: impl Fn(&Request) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         let port = listener.local_addr().unwrap().port();
@@ -122,7 +130,7 @@ impl Server {
             let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default().into();
             let request =
                 Request { method: head.method.to_string(), path: head.uri.to_string(), headers: head.headers, body };
-            record.lock().push(request.clone());
+            record.lock().extend(is_wanted(&request).then(|| request.clone()));
             let reply = tokio::task::spawn_blocking(move || answer(&request)).await;
             reply.unwrap_or_else(|panic| Reply::new(500, panic.to_string())).into_response()
         });

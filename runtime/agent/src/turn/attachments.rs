@@ -1,17 +1,20 @@
-//! Files that arrive with a message: their copies in the session's folder, and how slots and the model hear of them.
+//! Files that come with a message or a tool's result: their copies in the session's folder, and how slots and the model hear of them.
 
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use demiurge_providers::Image;
 use demiurge_store::{Artifact, new_id};
 use demiurge_surface::{Home, Size, create_private_dir};
 use serde_json::{Value, json};
 
-use crate::history::is_picture;
+use crate::history::{LARGEST_IMAGE, RESULT_IMAGES, picture};
 use crate::{Attachment, AttachmentContent, Error, Runtime, Sender};
 
 const LONGEST_NAME_BYTES: usize = 120;
+/// Enough of a file's start to tell its type.
+const MAGIC_BYTES: u64 = 256;
 
 pub(super) async fn receive(
     runtime: &Runtime,
@@ -51,7 +54,10 @@ fn keep(attachment: Attachment, name: &str, folder: &Path, home: &Home, limit: S
     });
     let bytes = copied.inspect_err(|_| _ = std::fs::remove_file(&path))?;
 
-    let stated = attachment.media_type.and_then(|stated| stated.parse::<mime_guess::Mime>().ok());
+    let mut start = Vec::new();
+    File::open(&path)?.take(MAGIC_BYTES).read_to_end(&mut start)?;
+    let stated = Image::type_of(&start).map(str::to_owned).or(attachment.media_type);
+    let stated = stated.and_then(|stated| stated.parse::<mime_guess::Mime>().ok());
     let media_type = stated.unwrap_or_else(|| mime_guess::from_path(name).first_or_octet_stream());
     let kind = Some(media_type.type_().as_str()).filter(|kind| matches!(*kind, "image" | "audio" | "video"));
     Ok(Artifact {
@@ -94,16 +100,57 @@ pub(super) fn for_slots(file: &Artifact, home: &Home, sender: &Sender) -> Value 
     item
 }
 
-/// Names the files that the model is not shown, so that it does not answer as if there were none.
-pub(super) fn unseen_note(files: &[Artifact]) -> Option<String> {
-    let unseen: Vec<_> =
-        files.iter().filter(|file| !is_picture(file)).filter_map(|file| file.name.as_deref()).collect();
-    (!unseen.is_empty()).then(|| {
+/// The pictures that the model is shown, and a note that names the other files, so that it does not answer as if there
+/// were none.
+pub(super) fn for_model(files: &[Artifact], home: &Home) -> (Vec<Image>, Option<String>) {
+    let (mut images, mut unseen) = (Vec::new(), Vec::new());
+    for file in files {
+        match picture(file, home.root()) {
+            Some(image) => images.push(image),
+            None => unseen.extend(file.name.as_deref()),
+        }
+    }
+    let note = (!unseen.is_empty()).then(|| {
         format!(
             "The message came with these files, which you cannot open; you know only what this prompt says of them: {}",
             json!(unseen)
         )
-    })
+    });
+    (images, note)
+}
+
+/// Keeps the pictures of a tool's result with the session, and adds to its `text` why any cannot be shown.
+pub(super) async fn of_result(
+    runtime: &Runtime,
+    session: &str,
+    pictures: Vec<Vec<u8>>,
+    text: &mut String,
+) -> (Vec<Artifact>, Vec<Image>) {
+    let (mut files, mut images) = (Vec::new(), Vec::new());
+    let left_out = pictures.len().saturating_sub(RESULT_IMAGES);
+    for (index, bytes) in pictures.into_iter().take(RESULT_IMAGES).enumerate() {
+        let number = index + 1;
+        let image = match Image::from_bytes(bytes) {
+            Some(image) if image.bytes.len() as u64 <= LARGEST_IMAGE => image,
+            unusable => {
+                let cause = if unusable.is_some() { "too large" } else { "not a PNG, JPEG, GIF or WebP file" };
+                text.push_str(&format!("\n[Picture {number} cannot be shown: it is {cause}.]"));
+                continue;
+            }
+        };
+        let filename = format!("picture-{number}.{}", image.media_type.trim_start_matches("image/"));
+        let content = AttachmentContent::Bytes(image.bytes.to_vec());
+        let file = Attachment { filename, media_type: None, content, details: Default::default() };
+        match receive(runtime, session, vec![file]).await {
+            Ok(kept) => files.extend(kept),
+            Err(error) => text.push_str(&format!("\n[Picture {number} is shown in this turn only: {error}]")),
+        }
+        images.push(image);
+    }
+    if left_out > 0 {
+        text.push_str(&format!("\n[{left_out} more pictures are not shown: a result shows at most {RESULT_IMAGES}.]"));
+    }
+    (files, images)
 }
 
 #[cfg(test)]

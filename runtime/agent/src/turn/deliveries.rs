@@ -33,6 +33,8 @@ struct Queue {
     /// Until the input phase has succeeded, what it sends stays out of the history.
     history_is_open: bool,
     held: Vec<Message>,
+    /// The reasoning behind the model's final text, until an output slot puts a reply in the history.
+    reasoning: Option<String>,
 }
 
 /// The messages that one commit hands to the gateway's outbox.
@@ -48,6 +50,11 @@ impl Enqueue {
 impl Deliveries {
     pub fn visible(&self) -> Vec<Delivery> {
         visible(&self.queue.lock().sent).collect()
+    }
+
+    /// The model's final text reaches the history only as an output slot sends it, and its reasoning goes with that.
+    pub fn keep_with_next(&self, reasoning: Option<String>) {
+        self.queue.lock().reasoning = reasoning;
     }
 
     pub fn take(&self) -> Vec<(Delivery, Keeping)> {
@@ -75,10 +82,12 @@ impl Turn {
 
         let mut queue = self.deliveries.queue.lock();
         if keeping.policy != HistoryPolicy::Transient {
+            let model_visible = keeping.policy == HistoryPolicy::Persist;
             let message = Message {
                 attachments,
+                provider_data: queue.reasoning.take_if(|_| model_visible && !keeping.history_text.trim().is_empty()),
                 visible: keeping.visible,
-                model_visible: keeping.policy == HistoryPolicy::Persist,
+                model_visible,
                 ..Message::new(Role::Assistant, &keeping.history_text)
             };
             if queue.history_is_open { drop(self.record.push(message)) } else { queue.held.push(message) }

@@ -3,6 +3,7 @@
 mod attachments;
 mod deliveries;
 mod guest_host;
+mod model;
 mod opening;
 mod pipelines;
 mod prompt;

@@ -14,7 +14,6 @@ use tokio::task::JoinSet;
 
 use super::prompt::paragraphs;
 use super::{GuestHost, Turn, attachments};
-use crate::history::pictures;
 use crate::task_report::TaskReport;
 use crate::{Error, SlotReport};
 
@@ -50,6 +49,7 @@ impl Turn {
     pub(super) async fn input(self: &Arc<Self>, background: &mut Background) -> Result<Message, Error> {
         let asked = self.progress.lock().prompt.text.clone();
         self.lanes(&self.input, Phase::Input, background).await?;
+        let (images, unseen) = attachments::for_model(&self.attachments, self.runtime.home());
         {
             let mut progress = self.progress.lock();
             if progress.prompt.user_message().0.is_empty() {
@@ -58,7 +58,7 @@ impl Turn {
                 }
                 progress.prompt.add(Section::User, "(The message has attachments and no text.)".into(), true);
             }
-            if let Some(note) = attachments::unseen_note(&self.attachments) {
+            if let Some(note) = unseen {
                 progress.prompt.add(Section::System, note, false);
             }
         }
@@ -79,7 +79,7 @@ impl Turn {
         if let Some(told) = told {
             self.record.save_with(|tx| told.record(tx)).await?;
         }
-        Ok(Message::User { text, images: pictures(&self.attachments, self.runtime.home().root()) })
+        Ok(Message::User { text, images })
     }
 
     pub(super) async fn output(self: &Arc<Self>, response: String, background: &mut Background) -> Result<(), Error> {

@@ -5,15 +5,16 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use crate::{
-    Failure, Finish, Progress, Reasoning, Reply, ToolCall, Usage, Watch,
+    Failure, Finish, Progress, Reply, ToolCall, Usage, Watch,
     events::Event,
-    remote::{Draft, Stage, reported_failure},
+    protocol::{Draft, Stage},
+    reasoning::Layout,
+    refusal::reported_failure,
 };
 
 #[derive(Default)]
 pub(crate) struct Blocks {
-    text: String,
-    /// Every block but the text ones, by index.
+    /// By index.
     blocks: BTreeMap<u64, Block>,
     /// Fresh input, cache reads, cache writes and output. Later events give totals, not increments.
     tokens: [Option<u64>; 4],
@@ -21,6 +22,7 @@ pub(crate) struct Blocks {
 }
 
 enum Block {
+    Text(String),
     Call { call: ToolCall, streamed: String },
     Thinking { thinking: String, signature: String },
     Redacted(Value),
@@ -55,29 +57,27 @@ impl Draft for Blocks {
         Ok(if self.finish.is_some() { Stage::Stopped } else { Stage::Writing })
     }
 
-    fn into_reply(self, provider: &str) -> Reply {
-        let (mut calls, mut thoughts) = (Vec::new(), Vec::new());
-        for block in self.blocks.into_values() {
+    fn into_reply(self) -> Reply {
+        let mut layout = Layout::default();
+        // A reply that ends in a refusal is partial, and Anthropic says to discard it.
+        for block in self.blocks.into_values().filter(|_| self.finish != Some(Finish::Filtered)) {
             match block {
-                Block::Call { call, streamed } if streamed.is_empty() => calls.push(call),
-                Block::Call { call, streamed } => calls.push(ToolCall { arguments: streamed, ..call }),
+                Block::Text(text) => layout.text(&text, Value::Null),
+                Block::Call { call, streamed } if streamed.is_empty() => layout.call(call, Value::Null),
+                Block::Call { call, streamed } => layout.call(ToolCall { arguments: streamed, ..call }, Value::Null),
                 Block::Thinking { thinking, signature } => {
-                    thoughts.push(json!({"type": "thinking", "thinking": thinking, "signature": signature}));
+                    layout.thought(json!({"type": "thinking", "thinking": thinking, "signature": signature}));
                 }
-                Block::Redacted(block) => thoughts.push(block),
+                Block::Redacted(block) => layout.thought(block),
             }
         }
-        let reasoning = (!thoughts.is_empty() && !calls.is_empty())
-            .then(|| Reasoning { provider: provider.into(), notes: thoughts.into() });
         let [fresh, cache_read_tokens, cache_write_tokens, output_tokens] = self.tokens.map(Option::unwrap_or_default);
         let input_tokens = fresh.saturating_add(cache_read_tokens).saturating_add(cache_write_tokens);
         let usage = Usage { input_tokens, output_tokens, cache_read_tokens, cache_write_tokens };
         Reply {
-            text: self.text,
-            tool_calls: ToolCall::settled(calls),
-            reasoning,
             usage: self.tokens.iter().any(Option::is_some).then_some(usage),
             finish: self.finish.unwrap_or_default(),
+            ..layout.into_reply()
         }
     }
 }
@@ -86,7 +86,7 @@ impl Blocks {
     fn start(&mut self, index: u64, block: &Value, watch: &Watch<'_>) {
         let field = |name: &str| block[name].as_str().unwrap_or_default().to_owned();
         let block = match block["type"].as_str() {
-            Some("text") => return self.write(&field("text"), watch),
+            Some("text") => return self.write(index, &field("text"), watch),
             Some("tool_use") => {
                 let call = ToolCall { id: field("id"), name: field("name"), arguments: block["input"].to_string() };
                 Block::Call { call, streamed: String::new() }
@@ -95,7 +95,11 @@ impl Blocks {
             Some("redacted_thinking") => Block::Redacted(block.clone()),
             _ => return,
         };
-        self.blocks.insert(index, block);
+        // A server that gives two blocks one index must not lose the first.
+        let after_last = self.blocks.last_key_value().map_or(0, |(last, _)| last.saturating_add(1));
+        if let Some(earlier) = self.blocks.insert(index, block) {
+            self.blocks.insert(after_last, earlier);
+        }
     }
 
     fn extend(&mut self, index: u64, delta: &Value, watch: &Watch<'_>) {
@@ -106,16 +110,22 @@ impl Blocks {
                 thinking.push_str(field("thinking"));
                 signature.push_str(field("signature"));
             }
-            Some(Block::Redacted(_)) | None => {}
+            Some(Block::Text(_) | Block::Redacted(_)) | None => {}
         }
-        self.write(field("text"), watch);
+        self.write(index, field("text"), watch);
     }
 
-    fn write(&mut self, text: &str, watch: &Watch<'_>) {
-        if !text.is_empty() {
-            self.text.push_str(text);
-            watch(Progress::Text(text));
+    fn write(&mut self, index: u64, text: &str, watch: &Watch<'_>) {
+        if text.is_empty() {
+            return;
         }
+        // Text that comes under the index of another kind of block goes in the next text block.
+        let is_taken = |index: &u64| self.blocks.get(index).is_some_and(|block| !matches!(block, Block::Text(_)));
+        let Some(index) = (index..=u64::MAX).find(|index| !is_taken(index)) else { return };
+        if let Block::Text(written) = self.blocks.entry(index).or_insert(Block::Text(String::new())) {
+            written.push_str(text);
+        }
+        watch(Progress::Text(text));
     }
 
     fn conclude(&mut self, message: &Value, usage: &Value) {

@@ -3,9 +3,10 @@
 use serde_json::{Map, Value};
 
 use crate::{
-    Failure, Finish, Progress, Reasoning, Reply, ToolCall, Usage, Watch,
+    Failure, Finish, Progress, Reasoning, Refusal, Reply, ToolCall, Usage, Watch,
     events::Event,
-    remote::{Draft, Stage, reported_failure},
+    protocol::{Draft, Stage, items},
+    refusal::reported_failure,
 };
 
 /// Far more than a model makes, and few enough to search for the one that a chunk continues.
@@ -15,7 +16,7 @@ const MOST_CALLS: usize = 1024;
 pub(crate) struct Completion {
     text: String,
     calls: Vec<OpenCall>,
-    /// DeepSeek and Kimi want this back beside the tool calls.
+    /// DeepSeek and Kimi want this back.
     reasoning_content: Option<String>,
     /// OpenRouter's equivalent.
     reasoning_details: Vec<Value>,
@@ -58,8 +59,15 @@ impl Draft for Completion {
         }
         match choice["finish_reason"].as_str() {
             None | Some("" | "null") => {}
-            Some("length") => self.finish = Some(Finish::Length),
-            Some("content_filter" | "sensitive") => self.finish = Some(Finish::Filtered),
+            // Z.ai reports a prompt that is too long in this way.
+            Some(reason @ "model_context_window_exceeded") if self.text.is_empty() && self.calls.is_empty() => {
+                return Err(Failure::Refused(Refusal::new(400, reason.into())));
+            }
+            Some("length" | "model_length" | "model_context_window_exceeded") => self.finish = Some(Finish::Length),
+            // Gemini adds its own reason, as in `content_filter: SAFETY`.
+            Some(reason) if reason.starts_with("content_filter") || matches!(reason, "sensitive" | "refusal") => {
+                self.finish = Some(Finish::Filtered);
+            }
             Some(reason @ ("error" | "network_error" | "insufficient_system_resource")) => {
                 return Err(Failure::Interrupted(format!("it gave the reason `{reason}`")));
             }
@@ -72,7 +80,7 @@ impl Draft for Completion {
         })
     }
 
-    fn into_reply(mut self, provider: &str) -> Reply {
+    fn into_reply(mut self) -> Reply {
         self.calls.retain(|call| !call.name.is_empty() || !call.arguments.is_empty());
         let mut notes = Map::new();
         notes.extend(self.reasoning_content.map(|text| ("reasoning_content".into(), text.into())));
@@ -82,8 +90,7 @@ impl Draft for Completion {
         if self.calls.iter().any(|call| !call.extra_content.is_null()) {
             notes.insert("extra_content".into(), self.calls.iter_mut().map(|call| call.extra_content.take()).collect());
         }
-        let reasoning = (!notes.is_empty() && !self.calls.is_empty())
-            .then(|| Reasoning { provider: provider.into(), notes: notes.into() });
+        let reasoning = (!notes.is_empty()).then(|| Reasoning::new(notes.into()));
         let calls = self.calls.into_iter().map(|OpenCall { id, name, arguments, .. }| ToolCall { id, name, arguments });
         let (text, finish) = (self.text, self.finish.unwrap_or_default());
         Reply { text, tool_calls: ToolCall::settled(calls.collect()), reasoning, usage: self.usage, finish }
@@ -166,10 +173,6 @@ impl Completion {
             call.extra_content = extra.clone();
         }
     }
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
 }
 
 fn usage(usage: &Value) -> Option<Usage> {

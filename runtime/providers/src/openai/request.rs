@@ -6,9 +6,14 @@ use serde::Serialize;
 use serde_json::{Map, Value, json, value::RawValue};
 
 use crate::{
-    Image, Message, Reasoning, Request,
-    remote::{Protocol, with_options},
+    Image,
+    history::Entry,
+    protocol::{Prepared, Protocol, with_options},
+    quirks::Replay,
 };
+
+/// What Google says to send for a tool call that Gemini did not make.
+const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 
 pub(crate) struct OpenAi {
     pub provider: String,
@@ -17,20 +22,23 @@ pub(crate) struct OpenAi {
 
 impl Protocol for OpenAi {
     type Draft = super::reply::Completion;
-    const OPTIONAL_FIELD: &'static str = "stream_options";
 
-    fn body(&self, request: Request<'_>, plain: bool) -> serde_json::Result<Vec<u8>> {
-        let tools = request.tools.iter().map(|tool| Tool {
+    fn body(&self, call: &Prepared<'_>) -> serde_json::Result<Vec<u8>> {
+        let tools = call.tools.iter().map(|tool| Tool {
             r#type: "function",
-            function: Function { name: tool.name(), description: &tool.description, parameters: &tool.schema },
+            function: Function { name: tool.name, description: tool.description, parameters: tool.schema },
         });
-        let (messages, fields) = (self.messages(request), self.fields(request, plain));
-        serde_json::to_vec(&Body { model: request.model, messages, tools: tools.collect(), fields })
+        let system = Some(call.request.whole_system()).filter(|system| !system.is_empty());
+        let system = system.map(|system| Message::new("system", Some(Content::Text(system))));
+        let messages = system.into_iter().chain(call.history.iter().map(|entry| message(entry, call))).collect();
+        let fields = self.fields(call);
+        serde_json::to_vec(&Body { model: call.request.model, messages, tools: tools.collect(), fields })
     }
 }
 
 impl OpenAi {
-    fn fields(&self, request: Request<'_>, plain: bool) -> Map<String, Value> {
+    fn fields(&self, call: &Prepared<'_>) -> Map<String, Value> {
+        let request = call.request;
         let mut fields = Map::new();
         fields.insert("stream".into(), true.into());
         fields.insert("stream_options".into(), json!({"include_usage": true}));
@@ -47,12 +55,9 @@ impl OpenAi {
             }
             _ => {}
         }
-        let mut fields = with_options(fields, request.options);
-        if plain || fields.get("stream") != Some(&Value::Bool(true)) {
+        let mut fields = with_options(fields, request.options, call);
+        if fields.get("stream") != Some(&Value::Bool(true)) {
             fields.shift_remove("stream_options");
-        }
-        if request.tools.is_empty() {
-            fields.retain(|name, _| !matches!(name.as_str(), "tool_choice" | "parallel_tool_calls"));
         }
         // OpenAI's reasoning models refuse the older name, which is the only one that many other servers know.
         if self.provider == "openai"
@@ -62,70 +67,51 @@ impl OpenAi {
         }
         fields
     }
+}
 
-    fn messages<'a>(&self, request: Request<'a>) -> Vec<Entry<'a>> {
-        let mut entries = Vec::with_capacity(request.messages.len() + 1);
-        let system: Cow<str> = match (request.system, request.turn_system) {
-            (only, "") | ("", only) => only.into(),
-            (lasting, turn) => format!("{lasting}\n\n{turn}").into(),
-        };
-        if !system.is_empty() {
-            entries.push(Entry::new("system", Some(Content::Text(system))));
+fn message<'a>(entry: &'a Entry<'a>, call: &Prepared<'_>) -> Message<'a> {
+    let plain = |text: &'a str| Content::Text(text.into());
+    match entry {
+        Entry::User { text, images } if images.is_empty() => Message::new("user", Some(plain(text))),
+        Entry::User { text, images } => Message::new("user", Some(pictured(text, images))),
+        Entry::Tool { call_id, text, .. } => {
+            Message { tool_call_id: Some(call_id), ..Message::new("tool", Some(plain(text))) }
         }
-        let mut tool_images: Vec<&Image> = Vec::new();
-        for (index, message) in request.messages.iter().enumerate() {
-            entries.push(self.entry(message));
-            if let Message::Tool { images, .. } = message {
-                tool_images.extend(images);
-            }
-            // A tool message holds only text, and nothing may come between the results of one reply.
-            if !tool_images.is_empty() && !matches!(request.messages.get(index + 1), Some(Message::Tool { .. })) {
-                let content = pictured("Images from the tool results above.", tool_images.drain(..));
-                entries.push(Entry::new("user", Some(content)));
-            }
-        }
-        entries
-    }
-
-    fn entry<'a>(&self, message: &'a Message) -> Entry<'a> {
-        let plain = |text: &'a String| Content::Text(text.into());
-        match message {
-            Message::User { text, images } if images.is_empty() => Entry::new("user", Some(plain(text))),
-            Message::User { text, images } => Entry::new("user", Some(pictured(text, images.iter()))),
-            Message::Tool { call_id, text, .. } => {
-                Entry { tool_call_id: Some(call_id), ..Entry::new("tool", Some(plain(text))) }
-            }
-            Message::Assistant { text, tool_calls, reasoning } => {
-                let notes = Reasoning::notes_for(reasoning, &self.provider).unwrap_or(&Value::Null);
-                let calls = tool_calls.iter().enumerate().map(|(index, call)| Call {
-                    id: &call.id,
+        Entry::Assistant { text, calls, reasoning } => {
+            let notes = reasoning.map_or(&Value::Null, |reasoning| &reasoning.notes);
+            let sent = calls.iter().enumerate().map(|(index, made)| {
+                let signature = notes["extra_content"].get(index).filter(|extra| !extra.is_null()).cloned();
+                let is_wanted = index == 0 && call.quirks.thought_signatures;
+                Call {
+                    id: &made.id,
                     r#type: "function",
-                    function: Invocation { name: &call.name, arguments: call.replayed_arguments().get() },
-                    extra_content: notes["extra_content"].get(index).filter(|extra| !extra.is_null()),
-                });
-                Entry {
-                    tool_calls: calls.collect(),
-                    reasoning_content: notes.get("reasoning_content"),
-                    reasoning_details: notes.get("reasoning_details"),
-                    ..Entry::new("assistant", (!text.is_empty() || tool_calls.is_empty()).then(|| plain(text)))
+                    function: Invocation { name: &made.name, arguments: made.arguments.get() },
+                    extra_content: signature
+                        .or_else(|| is_wanted.then(|| json!({"google": {"thought_signature": NO_SIGNATURE}}))),
                 }
+            });
+            // A message that another model or a slot wrote has none, and DeepSeek still demands the field.
+            let padding = (call.quirks.reasoning == Replay::Required).then_some(" ");
+            Message {
+                tool_calls: sent.collect(),
+                reasoning_content: notes["reasoning_content"].as_str().or(padding),
+                reasoning_details: notes.get("reasoning_details"),
+                ..Message::new("assistant", (!text.is_empty()).then(|| plain(text)))
             }
         }
     }
 }
 
-fn pictured<'a>(text: &str, images: impl Iterator<Item = &'a Image>) -> Content<'static> {
+fn pictured(text: &str, images: &[&Image]) -> Content<'static> {
     let text = (!text.is_empty()).then(|| json!({"type": "text", "text": text}));
-    let images = images.map(|image| {
-        json!({"type": "image_url", "image_url": {"url": format!("data:{};base64,{}", image.media_type, image.base64())}})
-    });
+    let images = images.iter().map(|image| json!({"type": "image_url", "image_url": {"url": image.data_url()}}));
     Content::Parts(text.into_iter().chain(images).collect())
 }
 
 #[derive(Serialize)]
 struct Body<'a> {
     model: &'a str,
-    messages: Vec<Entry<'a>>,
+    messages: Vec<Message<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     #[serde(flatten)]
@@ -133,7 +119,7 @@ struct Body<'a> {
 }
 
 #[derive(Default, Serialize)]
-struct Entry<'a> {
+struct Message<'a> {
     role: &'a str,
     content: Option<Content<'a>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -141,12 +127,12 @@ struct Entry<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     tool_call_id: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reasoning_content: Option<&'a Value>,
+    reasoning_content: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reasoning_details: Option<&'a Value>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> Message<'a> {
     fn new(role: &'a str, content: Option<Content<'a>>) -> Self {
         Self { role, content, ..Self::default() }
     }
@@ -165,7 +151,7 @@ struct Call<'a> {
     r#type: &'a str,
     function: Invocation<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    extra_content: Option<&'a Value>,
+    extra_content: Option<Value>,
 }
 
 #[derive(Serialize)]

@@ -52,9 +52,10 @@ async fn a_conversation_is_sent_with_its_tools_images_options_and_cache_breakpoi
             ]},
             {"role": "user", "content": [
                 {"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "A"}], "is_error": false},
-                {"type": "tool_result", "tool_use_id": "b", "is_error": true},
-                {"type": "text", "text": "and?", "cache_control": cached},
+                {"type": "tool_result", "tool_use_id": "b", "content": [{"type": "text", "text": "(no output)"}], "is_error": true},
             ]},
+            {"role": "assistant", "content": [{"type": "text", "text": "(No reply is recorded here.)"}]},
+            {"role": "user", "content": [{"type": "text", "text": "and?", "cache_control": cached}]},
         ],
         "tools": [{"name": "look", "description": "Looks.", "input_schema": {"type": "object", "properties": {}}}],
         "stream": true,
@@ -113,16 +114,13 @@ async fn an_overload_is_retried_before_or_during_the_stream() {
 }
 
 #[tokio::test]
-async fn call_ids_from_another_provider_are_made_valid_and_distinct() {
-    let server = Server::playing([whole("ok")]).await;
-    let calling =
-        || Message::Assistant { text: String::new(), tool_calls: vec![call("fn.f:0", "f", "{}")], reasoning: None };
-    let messages = [Message::user("hi"), calling(), result("fn.f:0", "1"), calling(), result("fn.f:0", "2")];
-    server.anthropic().complete(request(&messages, &Map::new()), &|_| ()).await.unwrap();
-    let body = server.body(0);
-    let ids = [(1, "id"), (2, "tool_use_id"), (3, "id"), (4, "tool_use_id")]
-        .map(|(at, key)| &body["messages"][at]["content"][0][key]);
-    assert_eq!(ids, ["fn_f_0", "fn_f_0", "fn_f_0_1", "fn_f_0_1"]);
+async fn max_tokens_leaves_room_for_thinking_unless_the_server_refuses_that_much() {
+    let too_many = refusal(400, "max_tokens: 32000 > 8192, which is the maximum allowed number of output tokens");
+    let server = Server::playing([too_many, whole("ok"), whole("ok")]).await;
+    greet(&*server.anthropic()).await.unwrap();
+    let options = json!({"thinking": {"type": "enabled", "budget_tokens": 40_000}});
+    server.anthropic().complete(request(&[Message::user("hi")], options.as_object().unwrap()), &|_| ()).await.unwrap();
+    assert_eq!([0, 1, 2].map(|index| server.body(index)["max_tokens"].clone()), [32_000, 8192, 48_192]);
 }
 
 #[tokio::test]

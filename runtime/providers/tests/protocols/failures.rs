@@ -1,9 +1,11 @@
 //! Refusals, retries, silence and cancellation.
 
+use std::convert::Infallible;
 use std::time::{Duration, SystemTime};
 
-use axum::response::Response;
+use axum::{body::Body, response::Response};
 use demiurge_providers::{Message, Progress};
+use futures::{StreamExt, stream};
 use serde_json::{Map, json};
 use tokio::sync::{Notify, oneshot};
 
@@ -49,6 +51,44 @@ async fn a_reason_is_found_in_each_shape_of_error() {
         let said = complaint(body).await;
         assert!(said.contains("): No such model."), "{said}");
     }
+}
+
+#[tokio::test]
+async fn a_wrapped_error_shows_the_reason_inside_it() {
+    let inner = json!({"error": {"message": "prompt is too long"}});
+    let errors = [
+        json!({"message": "Provider returned error", "metadata": {"raw": inner.to_string(), "provider_name": "Acme"}}),
+        json!({"message": "Provider returned error", "metadata": {"raw": "prompt is too long"}}),
+        json!({"message": inner.to_string(), "status": "INVALID_ARGUMENT"}),
+        json!({"type": "request_fail", "upstream_error": inner}),
+    ];
+    for error in errors {
+        for status in [400, 502, 200] {
+            let server = Server::playing([answer(status, json!({"error": error}))]).await;
+            let error = greet(&*server.openai()).await.unwrap_err();
+            assert!(error.is_context_too_long() && error.to_string().contains(": prompt is too long"), "{error}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn keep_alives_count_as_life_but_not_for_ever() {
+    let ticking = |tick: &'static str, count: usize| {
+        let ticks = stream::repeat(tick.to_owned()).take(count).then(async |tick| {
+            tokio::time::sleep(Duration::from_millis(20)).await;
+            tick
+        });
+        let reply = data(&[delta(json!({"content": "ok"})), finish("stop")]);
+        Response::new(Body::from_stream(ticks.chain(stream::iter([reply])).map(Ok::<_, Infallible>)))
+    };
+    let outcomes = [": PROCESSING\n\n", "\n", "data: {\"type\": \"ping\"}\n\n"].map(async |tick| {
+        let server = Server::playing([ticking(tick, 75), ticking(tick, usize::MAX)]).await;
+        let provider = server.custom("openai-chat", json!({"timeout_seconds": 1}));
+        assert_eq!(greet(&*provider).await.unwrap().0.text, "ok");
+        let error = greet(&*provider).await.unwrap_err().to_string();
+        assert!(error.contains("only keep-alives for 10 s"), "{error}");
+    });
+    futures::future::join_all(outcomes).await;
 }
 
 #[tokio::test]
@@ -122,6 +162,14 @@ async fn a_prompt_that_is_too_long_is_told_from_other_refusals() {
         ("This model's maximum context length is 8192 tokens.", true),
         ("prompt is too long: 210000 tokens > 200000 maximum", true),
         ("the request exceeds the available context size", true),
+        ("Prompt exceeds max length", true),
+        ("tokens in request more than max tokens allowed", true),
+        ("The input token count (1196265) exceeds the maximum number of tokens allowed (1048575)", true),
+        ("This model's maximum prompt length is 131072 but the request contains 537812 tokens", true),
+        ("Please reduce the length of the messages or completion", true),
+        ("prompt token count of 9 exceeds the limit of 8", true),
+        ("Current length is 9000 while limit is 8192", true),
+        ("ThrottlingException: Too many tokens, please wait before trying again.", false),
         ("temperature is too high", false),
     ];
     for (message, expected) in reasons {

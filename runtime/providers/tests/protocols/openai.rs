@@ -44,6 +44,7 @@ async fn a_conversation_is_sent_with_its_tools_images_and_options() {
             {"role": "assistant", "content": null, "tool_calls": [called("a", r#"{"at": 1}"#), called("b", "{}")]},
             {"role": "tool", "content": "A", "tool_call_id": "a"},
             {"role": "tool", "content": "B", "tool_call_id": "b"},
+            {"role": "assistant", "content": "(The tools also returned pictures.)"},
             {"role": "user", "content": [{"type": "text", "text": "Images from the tool results above."}, image]},
         ],
         "tools": [{"type": "function", "function": {"name": "look", "description": "Looks.", "parameters": parameters}}],

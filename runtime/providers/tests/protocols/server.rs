@@ -9,7 +9,7 @@ use axum::{
     response::Response,
 };
 use demiurge_egress::{Egress, Secrets};
-use demiurge_providers::{Error, Message, Overrides, Progress, Provider, Providers, Reply, Request, ToolCall};
+use demiurge_providers::{Error, Message, Overrides, PRESETS, Progress, Provider, Providers, Reply, Request, ToolCall};
 use demiurge_surface::{Config, Env, manifest::ModelSettings};
 use futures::{StreamExt, stream};
 use parking_lot::Mutex;
@@ -32,13 +32,21 @@ pub struct Server {
 
 impl Server {
     pub async fn playing(answers: impl IntoIterator<Item = Response>) -> Self {
-        let answers = Arc::new(Mutex::new(answers.into_iter().collect::<VecDeque<_>>()));
+        let answers = Mutex::new(answers.into_iter().collect::<VecDeque<_>>());
+        Self::answering(move |_, _| answers.lock().pop_front().unwrap_or_else(|| answer(400, "no answer was prepared")))
+            .await
+    }
+
+    /// `respond` is given each request's path and body.
+    pub async fn answering(respond: impl Fn(&str, &Value) -> Response + Send + Sync + 'static) -> Self {
+        let respond = Arc::new(respond);
         let seen = Arc::<Mutex<Vec<Seen>>>::default();
         let record = seen.clone();
         let app = axum::Router::new().fallback(async move |ConnectInfo(peer), uri: Uri, headers, body: Bytes| {
-            let body = serde_json::from_slice(&body).unwrap();
+            let body = serde_json::from_slice(&body).unwrap_or_default();
+            let response = respond(uri.path(), &body);
             record.lock().push(Seen { path: uri.to_string(), headers, body, peer, at: Instant::now() });
-            answers.lock().pop_front().unwrap_or_else(|| answer(400, "no answer was prepared"))
+            response
         });
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -52,6 +60,14 @@ impl Server {
 
     pub fn anthropic(&self) -> Arc<dyn Provider> {
         self.custom("anthropic-messages", json!({}))
+    }
+
+    pub fn responses(&self) -> Arc<dyn Provider> {
+        self.custom("openai-responses", json!({}))
+    }
+
+    pub fn preset(&self, id: &str) -> Arc<dyn Provider> {
+        provider(id, json!({"builtin": {id: {"base_url": format!("{}/v1", self.url)}}}))
     }
 
     pub fn custom(&self, api_mode: &str, mut settings: Value) -> Arc<dyn Provider> {
@@ -71,10 +87,8 @@ impl Server {
 
 pub fn providers(settings: Value, overrides: Overrides) -> Providers {
     let config = Config::parse("config.yaml".as_ref(), &json!({"providers": settings}).to_string()).unwrap();
-    let env: Env = ["KEY", "OPENAI_API_KEY", "OPENROUTER_API_KEY", "MINIMAX_API_KEY"]
-        .map(|name| (name, KEY))
-        .into_iter()
-        .collect();
+    let variables = PRESETS.iter().filter(|preset| preset.id != "xai").flat_map(|preset| preset.key_variables);
+    let env: Env = variables.chain(&["KEY"]).map(|name| (*name, KEY)).collect();
     Providers::new(
         config.providers,
         Secrets::new(tempfile::tempdir().unwrap().path(), env),
@@ -90,6 +104,10 @@ pub fn provider(id: &str, settings: Value) -> Arc<dyn Provider> {
 
 pub fn answer(status: u16, body: impl ToString) -> Response {
     Response::builder().status(status).body(body.to_string().into()).unwrap()
+}
+
+pub fn refusal(status: u16, message: &str) -> Response {
+    answer(status, json!({"error": {"message": message}}))
 }
 
 /// Events as OpenAI frames them.
@@ -123,7 +141,11 @@ pub fn stalling(start: String, alive: impl Send + 'static) -> Response {
 }
 
 pub fn request<'a>(messages: &'a [Message], options: &'a Map<String, Value>) -> Request<'a> {
-    Request { model: "m", system: "", turn_system: "", messages, tools: &[], options, cache_key: "" }
+    Request::new("m", messages, options)
+}
+
+pub async fn send(provider: &dyn Provider, messages: &[Message]) {
+    provider.complete(request(messages, &Map::new()), &|_| ()).await.unwrap();
 }
 
 /// The reply to a greeting, and the draft that a chat would be showing at its end.
@@ -131,7 +153,8 @@ pub async fn greet(provider: &dyn Provider) -> Result<(Reply, String), Error> {
     let draft = Mutex::new(String::new());
     let watch = |progress: Progress| match progress {
         Progress::Text(text) => draft.lock().push_str(text),
-        Progress::Retrying { .. } => draft.lock().clear(),
+        Progress::Retrying { .. } | Progress::Adapting(_) => draft.lock().clear(),
+        Progress::Warning(_) => {}
     };
     let reply = provider.complete(request(&[Message::user("hi")], &Map::new()), &watch).await?;
     Ok((reply, draft.into_inner()))
@@ -139,6 +162,10 @@ pub async fn greet(provider: &dyn Provider) -> Result<(Reply, String), Error> {
 
 pub fn call(id: &str, name: &str, arguments: &str) -> ToolCall {
     ToolCall { id: id.into(), name: name.into(), arguments: arguments.into() }
+}
+
+pub fn calling(call: ToolCall) -> Message {
+    Message::Assistant { text: String::new(), tool_calls: vec![call], reasoning: None }
 }
 
 pub fn result(id: &str, text: &str) -> Message {

@@ -9,7 +9,7 @@ use crate::yaml::Document;
 use crate::{Fault, Seconds, Secret};
 
 /// The ids of the provider presets.
-pub const BUILTIN_PROVIDERS: [&str; 10] = [
+pub const BUILTIN_PROVIDERS: [&str; 15] = [
     "openai",
     "anthropic",
     "deepseek",
@@ -20,7 +20,18 @@ pub const BUILTIN_PROVIDERS: [&str; 10] = [
     "zai",
     "siliconflow",
     "openrouter",
+    "gemini",
+    "mistral",
+    "groq",
+    "xai",
+    "ollama",
 ];
+
+/// Whether a custom provider cannot have this id. Homes had custom providers before the last five presets existed, so
+/// those ids stay free, and a custom provider with one of them takes the preset's place.
+pub fn is_reserved_provider(id: &str) -> bool {
+    ["auto", "fake"].contains(&id) || BUILTIN_PROVIDERS[..10].contains(&id)
+}
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -51,6 +62,8 @@ pub struct BuiltinProvider {
     /// Replaces the preset's address.
     #[serde(deserialize_with = "trimmed")]
     pub base_url: Option<String>,
+    /// Replaces the preset's protocol.
+    pub api_mode: Option<ApiMode>,
 }
 
 #[derive(Debug, Clone, PartialEq, Deserialize, JsonSchema)]
@@ -75,6 +88,18 @@ pub enum ApiMode {
     #[default]
     OpenaiChat,
     AnthropicMessages,
+    OpenaiResponses,
+}
+
+impl ApiMode {
+    /// As they are written in `config.yaml`, in the order of the variants.
+    pub const NAMES: [&str; 3] = ["openai-chat", "anthropic-messages", "openai-responses"];
+}
+
+impl std::fmt::Display for ApiMode {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(Self::NAMES[*self as usize])
+    }
 }
 
 impl Providers {
@@ -88,9 +113,12 @@ impl Providers {
             let at = ["providers", "custom", id];
             let well_formed = id.starts_with(|c: char| c.is_ascii_lowercase())
                 && id.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-            if ["auto", "fake"].contains(&id.as_str()) || BUILTIN_PROVIDERS.contains(&id.as_str()) {
+            if is_reserved_provider(id) {
                 let fault = document.fault(&at, format!("the provider id `{id}` is taken by a built-in one"));
                 faults.push(fault.hint("choose another id; `providers.builtin` changes a preset's address"));
+            } else if self.builtin.contains_key(id) {
+                let fault = document.fault(&at, format!("`{id}` is both a custom provider and a changed preset"));
+                faults.push(fault.hint("keep one of the two entries"));
             } else if !well_formed {
                 let fault = document.fault(&at, format!("`{id}` cannot be a provider's id"));
                 faults.push(fault.hint("use small letters, digits and `-`, starting with a letter"));

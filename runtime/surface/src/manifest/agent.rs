@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::num::NonZeroUsize;
 
 use demiurge_grants::{Capability, Grants};
 use indexmap::IndexMap;
@@ -83,6 +84,8 @@ pub struct ModelSettings {
     pub model_name: Option<String>,
     /// Sent with each request, such as `temperature`.
     pub model_options: JsonObject,
+    /// How many tokens the model can read. Without it, the server is asked, or a table of known models.
+    pub context_window: Option<NonZeroUsize>,
 }
 
 impl ModelSettings {
@@ -93,6 +96,10 @@ impl ModelSettings {
             provider: providers.map(|id| id.to_lowercase().replace('_', "-")).find(|id| id != "auto"),
             model_name: self.model_name.clone().or_else(|| fallback.model_name.clone()),
             model_options: fallback.model_options.clone().into_iter().chain(self.model_options.clone()).collect(),
+            // The fallback's window is that of the fallback's model.
+            context_window: self.context_window.or(fallback.context_window.filter(|_| {
+                self.model_name.is_none() || fallback.model_name.is_none() || self.model_name == fallback.model_name
+            })),
         }
     }
 }

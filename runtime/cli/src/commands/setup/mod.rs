@@ -1,5 +1,6 @@
 //! `demiurge setup`: providers, a core's model and the time zone.
 
+mod probe;
 mod profiles;
 mod settings;
 mod status;

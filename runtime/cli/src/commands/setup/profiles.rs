@@ -1,14 +1,13 @@
 //! `demiurge setup providers`.
 
 use clap::builder::PossibleValuesParser;
-use demiurge_providers::{Message, Overrides, Preset, Profile, Request, normalize_id};
-use demiurge_surface::config::BUILTIN_PROVIDERS;
-use demiurge_surface::manifest::ModelSettings;
+use demiurge_providers::{Preset, Profile, normalize_id};
+use demiurge_surface::config::{ApiMode, BUILTIN_PROVIDERS, is_reserved_provider};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::settings::{Change, Settings};
-use super::status;
+use super::{probe, status};
 use crate::app::App;
 use crate::error::{CommandError, CommandResult};
 
@@ -28,7 +27,9 @@ pub enum Action {
     Remove(Named),
     /// Choose the provider of cores that name none
     SetDefault(Named),
-    /// Send a provider one short message
+    /// List the models that a provider's server offers
+    Models(Named),
+    /// Have a provider's model call a tool and answer
     Test {
         /// The provider's id
         id: String,
@@ -51,8 +52,8 @@ pub struct Edit {
     /// The preset, which must be the same as the id
     #[arg(long, value_name = "ID", value_parser = PossibleValuesParser::new(BUILTIN_PROVIDERS))]
     pub preset: Option<String>,
-    /// The protocol of a custom provider [default: openai-chat]
-    #[arg(long, value_name = "MODE", value_parser = ["openai-chat", "anthropic-messages"])]
+    /// The protocol [default: the preset's, else openai-chat]
+    #[arg(long, value_name = "MODE", value_parser = ApiMode::NAMES)]
     pub api_mode: Option<String>,
     /// The API's address, such as http://localhost:11434/v1
     #[arg(long, value_name = "URL")]
@@ -73,7 +74,7 @@ pub struct Edit {
 
 pub async fn run(app: &App, action: Option<Action>) -> CommandResult {
     let action = action.unwrap_or(Action::List);
-    let only_reads = matches!(action, Action::List | Action::Show(_) | Action::Test { .. });
+    let only_reads = matches!(action, Action::List | Action::Show(_) | Action::Models(_) | Action::Test { .. });
     let mut settings = Settings::read(if only_reads { app.home()? } else { app.ready_home()? })?;
     match action {
         Action::List => {
@@ -96,7 +97,16 @@ pub async fn run(app: &App, action: Option<Action>) -> CommandResult {
             let report = json!({"ok": true, "default_provider": id});
             app.ui.report(&report, |ui| ui.line(format!("The default provider is {id}.")))
         }
-        Action::Test { id, model } => test(app, &settings, &id, model).await,
+        Action::Models(Named { id }) => {
+            let id = settings.known_id(&id)?;
+            let models = probe::models(app, &settings, &id).await?;
+            if models.is_empty() {
+                app.ui.note(format!("{id} lists no models."));
+            }
+            let report = json!({"ok": true, "provider": id, "models": models});
+            app.ui.report(&report, |ui| ui.lines(models.iter().map(|name| name.as_str().into())))
+        }
+        Action::Test { id, model } => probe::test(app, &settings, &id, model).await,
     }
 }
 
@@ -109,7 +119,23 @@ fn show(app: &App, settings: &Settings, profile: Profile) -> CommandResult {
 /// Writes what the flags give, and leaves the rest of the profile as it is.
 pub fn save(app: &App, settings: &mut Settings, edit: Edit) -> CommandResult<Profile> {
     let id = normalize_id(&edit.id);
-    let (preset, existing) = (Preset::find(&id), settings.config.providers.custom.get(&id));
+    let providers = &settings.config.providers;
+    let existing = providers.custom.get(&id);
+    // Where the id is free for one, an address without `--preset` means a custom provider.
+    let is_new_custom = !is_reserved_provider(&id)
+        && edit.base_url.is_some()
+        && edit.preset.is_none()
+        && !providers.builtin.contains_key(&id);
+    let preset = Preset::find(&id).filter(|_| existing.is_none() && !is_new_custom);
+    if is_new_custom && existing.is_none() && Preset::find(&id).is_some() {
+        app.ui.note(format!(
+            "This custom provider hides the preset {id}. With `--preset {id}`, only the preset's address changes."
+        ));
+    }
+    if preset.is_some_and(|preset| preset.key_variables.is_empty()) && edit.api_key.is_some() {
+        let error = CommandError::usage(format!("the preset `{id}` sends no key"));
+        return Err(error.hint("add a custom provider with --base-url"));
+    }
     check(&id, &edit, preset.is_some(), existing.is_some())?;
     let (key_for_env, key) = if edit.write_env { (edit.api_key, Some(String::new())) } else { (None, edit.api_key) };
     let unnamed = key_for_env.is_some() && preset.is_none() && existing.is_none_or(|old| old.api_key_env.is_none());
@@ -142,8 +168,8 @@ fn check(id: &str, edit: &Edit, is_preset: bool, exists: bool) -> CommandResult 
     };
     if edit.preset.as_ref().is_some_and(|preset| preset != id) {
         refuse("--preset must be the same as the provider's id", "for another id, give --base-url instead")
-    } else if is_preset && (edit.api_mode.is_some() || edit.api_key_env.is_some()) {
-        refuse("a preset's protocol and key variable are fixed", "add a custom provider with an id of your own")
+    } else if is_preset && edit.api_key_env.is_some() {
+        refuse("a preset's key variable is fixed", "add a custom provider with an id of your own")
     } else if is_preset && edit.api_key.is_some() && !edit.write_env {
         refuse("a preset's key is not kept in config.yaml", "add --write-env")
     } else if !is_preset && !exists && edit.base_url.is_none() {
@@ -177,33 +203,4 @@ fn remove(app: &App, settings: &mut Settings, id: &str) -> CommandResult {
     settings.change(&changes)?;
     let report = json!({"ok": true, "removed": id, "default_provider": settings.config.providers.default});
     app.ui.report(&report, |ui| ui.line(format!("Removed {id} from config.yaml.")))
-}
-
-pub async fn test(app: &App, settings: &Settings, id: &str, model: Option<String>) -> CommandResult {
-    let id = settings.known_id(id)?;
-    let of_core = settings.home.load_core(&settings.core_id(app)).ok().map(|core| core.model);
-    let uses_it = |model: &ModelSettings| settings.providers(Overrides::default()).choice(model).0 == id;
-    let chosen = of_core.filter(uses_it).unwrap_or_default();
-    let model =
-        settings.providers(Overrides { provider: Some(id.clone()), model, fake_script: None }).model(&chosen)?;
-    let request = Request {
-        model: &model.name,
-        system: "",
-        turn_system: "",
-        messages: &[Message::user("Answer with the one word: ok")],
-        tools: &[],
-        options: &chosen.model_options,
-        cache_key: "",
-    };
-    let progress = app.ui.progress(format!("Asking {} at {id}", model.name));
-    let reply = model.provider.complete(request, &|_| ()).await?;
-    drop(progress);
-    let response = demiurge_tools::text::head(reply.text.trim(), 200);
-    let mut report = json!({"ok": true, "provider": id, "model": model.name, "response": response});
-    if let Ok(profile) = settings.profile(&id) {
-        report["api_mode"] = json!(profile.api_mode);
-        report["base_url"] = status::address(&profile).into();
-        report["api_key"] = status::key_source(&profile).into();
-    }
-    app.ui.report(&report, |ui| ui.line(format!("{} at {id} answered: {response}", model.name)))
 }

@@ -39,8 +39,9 @@ impl Settings {
 
     /// The presets, and then the custom providers.
     pub fn profiles(&self) -> CommandResult<Vec<Profile>> {
-        let custom = self.config.providers.custom.keys().map(String::as_str);
-        PRESETS.iter().map(|preset| preset.id).chain(custom).map(|id| self.profile(id)).collect()
+        let custom = &self.config.providers.custom;
+        let presets = PRESETS.iter().map(|preset| preset.id).filter(|id| !custom.contains_key(*id));
+        presets.chain(custom.keys().map(String::as_str)).map(|id| self.profile(id)).collect()
     }
 
     /// The id of a provider that exists, the fake one included.
