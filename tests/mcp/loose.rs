@@ -56,9 +56,11 @@ fn an_authored_tool_is_offered_under_a_name_that_providers_take() {
     for name in ["get.time", "2fa"] {
         home.tool(name, &format!("def execute(ctx, args): return '{name}'"), json!({"approval_policy": "auto"}));
     }
-    let told = results(&home, ["get-time", "tool-2fa", "get.time"].map(|name| (name, json!({}))));
+    home.run("hello");
+    let offered = home.model.tools(-1);
+    let sent = |start| offered.iter().find(|name| name.starts_with(start)).unwrap().as_str();
+    let told = results(&home, [sent("get_time_"), sent("tool_2fa_"), "get.time"].map(|name| (name, json!({}))));
     assert_eq!(told, ["get.time", "2fa", "get.time"]);
-    assert!(home.model.tools(-1).iter().all(|name| !name.contains('.') && name != "2fa"));
 }
 
 #[test]
@@ -115,4 +117,17 @@ fn a_block_that_cannot_be_used_is_named_and_loses_nothing_else() {
         home.probe("return (await ctx.tools.call('shop__find', {})).is_error", &["tool.call:shop__find"]).value(),
         true
     );
+}
+
+#[test]
+fn a_tools_picture_reaches_the_model_in_its_turn_and_the_next() {
+    let image = |data| json!({"type": "image", "mimeType": "image/png", "data": data});
+    let content = json!({"content": [image("R0lGODlh"), image("PGh0bWw+")]});
+    let home = scripted(json!({"tools": [{"name": "shot", "inputSchema": {}}], "result": content}), json!({}));
+    home.model.call("shop__shot", json!({}));
+    for text in ["look", "and?"] {
+        home.run_with(text, &["--session", "s"]);
+        assert_eq!(home.model.request(-1).text().matches("data:image/gif;base64,R0lGODlh").count(), 1);
+        assert_has(&home.model.tool_result(), "Picture 2 cannot be shown");
+    }
 }

@@ -68,7 +68,10 @@ fn a_hard_failure_in_the_input_phase_leaves_nothing_in_the_history() {
 
         home.run_with("good", SESSION);
         home.run_with("last", SESSION);
-        assert_eq!(home.model.dialogue(-1), ["assistant: re: good", "user: good", "assistant: ok", "user: last"]);
+        assert_eq!(
+            home.model.dialogue(-1),
+            ["user: (empty message)", "assistant: re: good", "user: good", "assistant: ok", "user: last"]
+        );
     }
 }
 
@@ -104,7 +107,7 @@ fn a_providers_refusal_fails_the_turn_and_the_session_goes_on() {
     let turn = home.run_with("one", SESSION);
     assert!(turn.code == 1 && turn.error.contains("no credit left") && turn.sent().is_empty(), "{}", turn.printed);
     home.run_with("two", SESSION);
-    assert_eq!(home.model.dialogue(-1), ["user: one", "user: two"]);
+    assert_eq!(home.model.dialogue(-1), ["user: one", "assistant: (No reply is recorded here.)", "user: two"]);
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn a_reply_enters_the_history_only_when_an_output_slot_sends_it() {
     let turn = home.run_with("one", SESSION);
     assert_eq!((turn.code, turn.response.as_str(), turn.sent()), (0, "ok", vec![]));
     home.run_with("two", SESSION);
-    assert_eq!(home.model.dialogue(-1), ["user: one", "user: two"]);
+    assert_eq!(home.model.dialogue(-1), ["user: one", "assistant: (No reply is recorded here.)", "user: two"]);
 }
 
 #[test]

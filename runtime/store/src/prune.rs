@@ -40,8 +40,8 @@ impl Store {
             return Ok(());
         }
         self.verify()?;
-        let pruned = self.prune(home, retention, now)?;
-        tracing::debug!(?pruned, "the store is whole");
+        let Pruned { sessions, traces, audit, schedule_runs } = self.prune(home, retention, now)?;
+        tracing::debug!(sessions, traces, audit, schedule_runs, "the store is whole, and was pruned");
         self.write_blocking(move |tx| tx.put(UPKEEP, "upkeep", &now))
     }
 

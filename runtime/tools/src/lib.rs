@@ -8,7 +8,6 @@ mod guard;
 mod host;
 pub mod html;
 pub mod mcp;
-pub mod names;
 pub mod native;
 mod result;
 mod schema;

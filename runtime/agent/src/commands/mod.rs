@@ -138,7 +138,7 @@ async fn help(call: Invocation<'_>) -> Outcome {
 /// One short line of somebody's text, in which Markdown finds no markup. A code span does that where backslashes
 /// would show on a channel that takes the reply as plain text.
 pub(crate) fn inline(text: &str, most_chars: usize) -> String {
-    let words = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    let words = text.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" ");
     let line = demiurge_tools::text::excerpt(&words, most_chars);
     let inside_word =
         |at: usize| line[..at].ends_with(char::is_alphanumeric) && line[at + 1..].starts_with(char::is_alphanumeric);

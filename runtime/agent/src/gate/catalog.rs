@@ -7,7 +7,7 @@ use demiurge_grants::{Capability, Denial, Grants, Name, Remedy};
 use demiurge_providers::ToolDefinition;
 use demiurge_surface::manifest::Approval;
 use demiurge_surface::{ApprovalPolicy, Core, Risk};
-use demiurge_tools::{Ask, CatalogEntry, Needs, Prepared, Tool, ToolError, ToolSpec, names};
+use demiurge_tools::{Ask, CatalogEntry, Needs, Prepared, Tool, ToolError, ToolSpec};
 use serde_json::Value;
 
 use super::Site;
@@ -111,11 +111,7 @@ impl Catalog {
             None => core.defaults().allows(needed),
         };
         let missing = own.chain(&set.capability).chain(&shared.capability).find(|needed| !admits(needed));
-        self.definitions.push(ToolDefinition::new(
-            &self.name_to_offer(core, &spec.name),
-            &spec.description,
-            spec.schema.json(),
-        ));
+        self.definitions.push(ToolDefinition::new(&spec.name, &spec.description, spec.schema.json()));
         self.entries.push(Entry {
             source,
             denial: missing.map(|needed| Denial { needed: needed.clone(), remedy: Remedy::Defaults }.to_string()),
@@ -131,26 +127,6 @@ impl Catalog {
                 .map_or(spec.current_turn_only, |policy| policy == "current_turn"),
             tool,
         });
-    }
-
-    /// An authored tool is named by its folder, and a provider refuses the whole request for a name such as `get.time`.
-    fn name_to_offer(&self, core: &Core, name: &str) -> String {
-        if names::is_portable(name) {
-            return name.to_owned();
-        }
-        let plain = names::plain(name, "tool");
-        let is_free = names::is_portable(&plain) && core.tool(&plain).is_none() && !self.offers(&plain);
-        if is_free { plain } else { names::distinct(&plain, name) }
-    }
-
-    pub(super) fn offers(&self, name: &str) -> bool {
-        self.definitions.iter().any(|definition| definition.name() == name)
-    }
-
-    /// The name of the tool that the model was offered as `offered`, which grants and settings know it by.
-    pub(super) fn own_name<'a>(&'a self, offered: &'a str) -> &'a str {
-        let mut tools = self.definitions.iter().zip(&self.entries);
-        tools.find(|(definition, _)| definition.name() == offered).map_or(offered, |(_, entry)| entry.name())
     }
 
     pub fn get(&self, name: &str) -> Option<&Entry> {

@@ -63,8 +63,8 @@ impl<'a> ServedCatalog<'a> {
         for tool in offer.tools.into_iter().map(Arc::new) {
             let name = Tool::spec(&*tool).name.clone();
             let this = format!("`{}` of the MCP server {}", excerpt(tool.own_name(), 100), declared.path);
-            if self.catalog.offers(&name) {
-                let authored = || Some(self.core.tool(self.catalog.own_name(&name))?.path.clone());
+            if self.catalog.get(&name).is_some() {
+                let authored = || Some(self.core.tool(&name)?.path.clone());
                 let other = self.holders.get(&name).cloned().or_else(authored).unwrap_or("a built-in tool".into());
                 faults.push(format!(
                     "Two tools are named `{name}`: {this}, and {other}. The first is left out. Rename one, or list it \
@@ -73,7 +73,7 @@ impl<'a> ServedCatalog<'a> {
                 continue;
             }
             self.catalog.add(self.core, Arc::new(tool.clone()), Source::Mcp);
-            added.extend(self.catalog.offers(&name).then_some(tool));
+            added.extend(self.catalog.get(&name).map(|_| tool));
             self.holders.insert(name, this);
         }
         (added, faults)

@@ -117,7 +117,6 @@ impl Turn {
         name: &str,
         arguments: Arguments<'_>,
     ) -> Answer {
-        let name = if matches!(asker, Asker::Model) { catalog.own_name(name) } else { name };
         let host = ToolHost { turn: self, asker, catalog };
         let owner = self.sender.key();
         let context = ToolContext {

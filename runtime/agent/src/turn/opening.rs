@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use demiurge_ctx::{Scene, SceneSender, Section};
+use demiurge_ctx::{Scene, SceneSender};
 use demiurge_grants::{Name, Phase};
 use demiurge_revisions::Revisions;
 use demiurge_store::Session;
@@ -11,7 +11,6 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use super::prompt::paragraphs;
 use super::{Progress, Prompt, Turn, attachments};
 use crate::children::Lineage;
 use crate::error::suggestion;
@@ -112,7 +111,8 @@ impl Turn {
         let record = locked.begin(session, record);
         attachments.iter().for_each(|file| record.artifact(file.clone()));
         let system = lineage.as_ref().map(|lineage| lineage.context.clone()).unwrap_or_default();
-        let prompt = first_prompt(text, context, system, &input);
+        let may_be_rewritten = input.serial.iter().any(|slot| slot.grants().holds(Name::InputRewrite));
+        let prompt = Prompt::new(text, context, system, may_be_rewritten);
         Ok(Self {
             derived: runtime.0.cores.derived(&core),
             scene: Arc::new(scene),
@@ -137,20 +137,6 @@ impl Turn {
             attachments,
         })
     }
-}
-
-/// Slots that look for a word in the sender's text find that text alone. But nothing may get past a redactor, so
-/// where a slot may rewrite the text, the context is a part of it.
-fn first_prompt(text: String, context: String, system: Vec<String>, input: &Pipeline) -> Prompt {
-    if context.is_empty() {
-        return Prompt::new(text, system);
-    }
-    if input.serial.iter().any(|slot| slot.grants().holds(Name::InputRewrite)) {
-        return Prompt::new(paragraphs([&*text, &*context]), system);
-    }
-    let mut prompt = Prompt::new(text, system);
-    prompt.add(Section::User, context, true);
-    prompt
 }
 
 fn own_workspace(runtime: &Runtime, core: &Core, front: &dyn FrontEnd) -> Result<Workspace, Error> {

@@ -14,6 +14,8 @@ const MOST_COPIES: usize = 8;
 pub(crate) struct Prompt {
     /// The user's text, after any rewrite.
     pub text: Arc<str>,
+    /// What came with the user's text, such as the message that it replies to.
+    context: String,
     pub(super) bootstrap: String,
     skills: Vec<(String, String)>,
     system: Vec<String>,
@@ -22,8 +24,13 @@ pub(crate) struct Prompt {
 }
 
 impl Prompt {
-    pub(super) fn new(text: String, system: Vec<String>) -> Self {
-        Self { text: text.into(), system, ..Self::default() }
+    /// Slots that look for a word in the sender's text find that text alone. But nothing may get past a redactor, so
+    /// where a slot may rewrite the text, the context is a part of it.
+    pub(super) fn new(text: String, context: String, system: Vec<String>, may_be_rewritten: bool) -> Self {
+        if may_be_rewritten && !context.is_empty() {
+            return Self { text: paragraphs([&*text, &*context]).into(), system, ..Self::default() };
+        }
+        Self { text: text.into(), context, system, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, section: Section, text: String, keep: bool) {
@@ -39,7 +46,9 @@ impl Prompt {
 
     pub(super) fn activate(&mut self, skill: &Skill) {
         if self.skills.iter().all(|(id, _)| *id != skill.id) {
-            self.skills.push((skill.id.clone(), format!("## Skill {}\n\n{}", skill.name, skill.body())));
+            let has_files = skill.files.iter().any(|file| !file.name.eq_ignore_ascii_case("SKILL.md"));
+            let files = if has_files { "\n\n[skill_view gives this skill's folder, and reads its files.]" } else { "" };
+            self.skills.push((skill.id.clone(), format!("## Skill {}\n\n{}{files}", skill.name, skill.body())));
         }
     }
 
@@ -60,8 +69,12 @@ impl Prompt {
 
     /// The user's message as the model gets it, and as the history keeps it.
     pub(super) fn user_message(&self) -> (String, String) {
-        let kept = self.user.iter().filter(|(_, keep)| *keep);
-        (paragraphs(self.user.iter().map(|(text, _)| text.as_str())), paragraphs(kept.map(|(text, _)| text.as_str())))
+        let message = |only_kept: bool| {
+            let fragments = self.user.iter().filter(|(_, keep)| *keep || !only_kept);
+            let added = paragraphs(fragments.map(|(text, _)| text.as_str()));
+            if added.is_empty() || self.context.is_empty() { added } else { paragraphs([&*self.context, &*added]) }
+        };
+        (message(false), message(true))
     }
 
     /// The end of the system message, which lasts for this turn only.

@@ -7,7 +7,7 @@ use demiurge_surface::McpServer;
 use globset::Glob;
 use serde_json::Value;
 
-use crate::names::{self, NAME_CHARS};
+use super::names::{self, NAME_CHARS};
 use crate::{Schema, ToolSpec, text};
 
 const MOST_TOOLS: usize = 1000;

@@ -3,6 +3,7 @@
 mod connection;
 mod content;
 mod listing;
+mod names;
 mod server;
 mod tool;
 mod transport;

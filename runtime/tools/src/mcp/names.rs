@@ -13,12 +13,6 @@ pub fn plain(name: &str, kind: &str) -> String {
     if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("{kind}-{name}") }
 }
 
-pub fn is_portable(name: &str) -> bool {
-    name.len() <= NAME_CHARS
-        && name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
-        && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
-}
-
 /// `shared`, ending in a hash of the tool's `own` name, so that the result depends on no other tool and on no order.
 pub fn distinct(shared: &str, own: &str) -> String {
     let hash = hash_bytes(own.as_bytes());
