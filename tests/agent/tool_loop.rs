@@ -161,7 +161,7 @@ fn a_session_that_was_stopped_inside_a_tool_resumes_with_a_valid_request() {
             assert!(run.finish().printed().contains("cancelled"));
         }
         assert_eq!(home.run_with("two", SESSION).code, 0);
-        assert_eq!(valid_roles(&home), ["user", "assistant", "tool", "tool", "user"]);
+        assert_eq!(valid_roles(&home), ["user", "assistant", "tool", "tool", "assistant", "user"]);
     }
 }
 
