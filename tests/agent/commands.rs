@@ -19,6 +19,9 @@ fn commands_report_without_calling_the_model() {
         ("/sessions lots", "give a count"),
         ("/resume 7", "no such session"),
         ("/tasks", "no background tasks"),
+        ("/events", "no such events"),
+        ("/events lots", "one of the types"),
+        ("/packages", "no packages"),
     ] {
         let printed = chat(&home, &[], &[command]);
         assert!(printed.contains(shown), "{command}: {printed}");
@@ -39,6 +42,27 @@ fn new_and_resume_move_between_sessions() {
     assert_eq!(home.model.dialogue(-1), ["user: about *tea*", "assistant: ok", "user: more tea"]);
     chat(&home, &[], &["/resume first", "again"]);
     assert_eq!(home.model.dialogue(-1).len(), 5);
+}
+
+#[test]
+fn an_edit_takes_effect_while_a_backup_keeps_it_from_being_saved() {
+    let home = Home::new();
+    let mut chat = home.spawn(&home.turn_flags());
+    let mut say = |reply: &str| {
+        home.model.say(reply);
+        chat.send("hello\n");
+        chat.wait_for_text(reply);
+    };
+    say("first reply");
+    let backup = std::fs::File::create(home.path.join("runtime/packages.lock")).unwrap();
+    backup.lock().unwrap();
+    let live = || home.json(&["core", "versions"])["revisions"][0]["id"].clone();
+    let before = live();
+    home.write("agent/SOUL.md", "Second edition.");
+    say("second reply");
+    assert!(home.model.system(-1).contains("Second edition.") && live() == before);
+    drop(backup);
+    wait_for("the revision", || live() != before);
 }
 
 #[test]

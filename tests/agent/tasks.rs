@@ -74,6 +74,8 @@ fn a_slot_that_spawns_in_every_turn_does_not_keep_the_chat_talking_to_itself() {
     let home = Home::new();
     let spawn = "def process(ctx):\n    ctx.agents.spawn('assistant', 'Look.')";
     home.slot_with("output", "spawner", spawn, json!({"capabilities": ["agents.spawn:assistant"]}));
+    let rewrite = "def process(ctx):\n    ctx.input.rewrite(ctx.input.raw_text.replace('host', 'runtime'))";
+    home.slot_with("input", "tidy", rewrite, json!({"capabilities": ["input.rewrite"]}));
     let terminal = home.terminal(&[SESSION, &home.turn_flags()].concat());
     terminal.wait_for("›");
     terminal.press("one\r");

@@ -147,6 +147,40 @@ fn a_result_for_the_current_turn_is_not_sent_again() {
 }
 
 #[test]
+fn an_output_policy_that_is_spelt_otherwise_is_honoured_or_warned_of() {
+    let cases = [
+        ("Current_Turn", false, ""),
+        ("current-turn", false, ""),
+        ("curent_turn", false, "taken for"),
+        ("all", true, "no effect"),
+    ];
+    for (policy, is_kept, warning) in cases {
+        let home = Home::new();
+        let manifest = json!({"approval_policy": "auto", "model_output_policy": policy});
+        home.tool("peek", "def execute(ctx, args):\n    return 'bulky'", manifest);
+        let checked = home.cli(&["init", "--check"]).printed();
+        assert!(checked.contains(warning) && checked.contains("is not one of") != warning.is_empty(), "{checked}");
+        call(&home, "peek", json!({}), SESSION);
+        home.run_with("two", SESSION);
+        assert_eq!(home.model.tool_result() == "bulky", is_kept, "{policy}");
+    }
+}
+
+#[test]
+fn the_debug_log_has_spans_for_the_turn_its_slots_the_model_and_tools() {
+    let home = Home::new();
+    home.model.call("tools_list", json!({}));
+    let printed = home.run_with("go", &["-vv"]).printed;
+    for span in [
+        ":slot{path=agent/input/base_input}",
+        ":model{provider=mock name=m step=2}",
+        ":tool{name=tools_list caller=model}",
+    ] {
+        assert!(printed.lines().any(|line| line.contains("turn{id=turn") && line.contains(span)), "{span}: {printed}");
+    }
+}
+
+#[test]
 fn a_session_that_was_stopped_inside_a_tool_resumes_with_a_valid_request() {
     for killed in [true, false] {
         let home = Home::new();

@@ -48,6 +48,21 @@ fn replies_are_laid_out_and_chinese_wraps_at_the_edge() {
 }
 
 #[test]
+fn a_tools_display_policy_sets_how_much_of_its_call_is_shown() {
+    let home = Home::new();
+    for policy in ["quiet", "full"] {
+        let code = format!("def execute(ctx, args):\n    return '{policy} one\\n{policy} two'");
+        home.tool(policy, &code, json!({"approval_policy": "auto", "display_policy": policy}));
+        home.model.call(policy, json!({}));
+    }
+    home.model.say("Done.");
+    let terminal = open(&home, &[]);
+    terminal.press("go\r");
+    let screen = at_prompt(&terminal, "Done.");
+    assert!(screen.contains("full two") && !screen.contains("quiet"), "{screen}");
+}
+
+#[test]
 fn the_draft_is_replaced_by_what_the_output_slots_send() {
     let home = Home::new();
     home.slot("output", "base_output", "def process(ctx):\n    ctx.output.send_text('redacted')\n");

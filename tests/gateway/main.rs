@@ -10,6 +10,7 @@ mod matrix;
 mod mattermost;
 mod operation;
 mod real_servers;
+mod records;
 mod rig;
 mod schedules;
 mod slack;

@@ -7,9 +7,9 @@ use demiurge_store::{Message as Stored, Summary, Usage};
 use demiurge_surface::Core;
 use demiurge_tools::text::excerpt;
 
-use crate::history::{input_tokens, tokens};
-use crate::spending::spent;
-use crate::{Error, Runtime};
+use crate::error::Error;
+use crate::history::{input_tokens, spent, tokens};
+use crate::runtime::Runtime;
 
 /// The latest turns stay word for word, since the next message most often refers to them.
 const KEPT_TURNS: usize = 2;

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::fmt::Write;
 use std::sync::{Arc, Weak};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use demiurge_ctx::Runner;
 use demiurge_revisions::Revisions;
@@ -11,17 +11,36 @@ use demiurge_surface::{Core, Fault, Faults, Home, consent};
 use demiurge_tools::text::excerpt;
 use futures::FutureExt;
 use parking_lot::Mutex;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, watch};
+use tokio::time::{Instant, timeout_at};
 
-use crate::Error;
-use crate::gate::Catalog;
+use crate::catalog::{Callable, Catalog};
+use crate::error::Error;
 
 const LONGEST_SKILL_DESCRIPTION: usize = 1024;
+/// How long turns wait for an edit to be saved as a revision, so that they can record its id.
+const SAVE_WAIT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
+type RuntimeTools = Box<dyn Fn(&str) -> Option<Arc<dyn Callable>> + Send + Sync>;
+
 pub(crate) struct Cores {
+    home: Home,
+    runtime_tools: RuntimeTools,
+    /// Held only to look a core up or to put one in.
     loaded: Mutex<HashMap<String, Loaded>>,
+    /// Held while a core's files are read, so that turns which notice an edit together load it once.
+    loading: Mutex<()>,
+    saving: watch::Sender<Saving>,
     derived: Mutex<Vec<(Weak<Core>, Arc<Derived>)>>,
+}
+
+/// The state of the thread that saves edits as revisions.
+#[derive(Clone, Copy, Default)]
+struct Saving {
+    /// When it started, while it runs.
+    since: Option<Instant>,
+    /// Whether an edit has come that its current save may have missed.
+    again: bool,
 }
 
 struct Loaded {
@@ -61,41 +80,98 @@ pub(crate) struct Derived {
 }
 
 impl Cores {
-    pub fn get(&self, home: &Home, id: &str) -> Result<Arc<Core>, Error> {
-        let mut loaded = self.loaded.lock();
-        if let Some(known) = loaded.get(id).filter(|known| known.broken.is_none() && known.core.is_current()) {
-            return Ok(known.core.clone());
+    pub fn new(home: Home, runtime_tools: RuntimeTools) -> Self {
+        let (loaded, loading, saving, derived) = Default::default();
+        Self { home, runtime_tools, loaded, loading, saving, derived }
+    }
+
+    pub fn get(&self, id: &str) -> Result<Arc<Core>, Error> {
+        let known = || self.loaded.lock().get(id).map(|known| (known.core.clone(), known.broken.is_none()));
+        let current = || known().filter(|(core, loads)| *loads && core.is_current()).map(|(core, _)| core);
+        if let Some(core) = current() {
+            return Ok(core);
         }
-        if loaded.contains_key(id)
-            && let Err(error) = consent::settle(home.root())
-        {
-            tracing::warn!("{error}");
+        let _loading = self.loading.lock();
+        if let Some(core) = current() {
+            return Ok(core);
+        }
+        if let Some((last_good, _)) = known() {
+            match consent::try_settle(self.home.root()) {
+                Ok(true) => {}
+                // Another process is part-way through changing packages.
+                Ok(false) => return Ok(last_good),
+                Err(error) => tracing::warn!("{error}"),
+            }
         }
         let since = SystemTime::now();
-        match home.load_core(id) {
-            Ok(core) => {
-                Revisions::of(home).autosave(None);
-                let core = Arc::new(core);
-                let edit = loaded.get(id).map(|known| Arc::new(known.before_edit()));
-                if loaded.insert(id.to_owned(), Loaded { core: core.clone(), broken: None, since, edit }).is_some() {
-                    tracing::info!("core `{id}` changed, and was loaded again");
-                }
-                Ok(core)
-            }
-            Err(faults) => {
-                // A core that was removed is gone, not broken.
-                let Some(known) = loaded.get_mut(id).filter(|known| known.core.root.is_dir()) else {
-                    loaded.remove(id);
-                    return Err(faults.into());
-                };
-                let reason = faults.to_string();
-                if known.broken.as_ref() != Some(&reason) {
-                    tracing::warn!("core `{id}` no longer loads, so its last good version goes on running:\n{reason}");
-                    known.broken = Some(reason);
-                }
-                Ok(known.core.clone())
-            }
+        match self.home.load_core(id) {
+            Ok(core) => Ok(self.replace(Arc::new(core), since)),
+            Err(faults) => self.last_good(id, faults),
         }
+    }
+
+    fn replace(&self, core: Arc<Core>, since: SystemTime) -> Arc<Core> {
+        // A process that is only starting holds nobody up, and may end before a thread would.
+        if self.loaded.lock().is_empty() {
+            Revisions::of(&self.home).autosave(None);
+        } else {
+            self.save_revision();
+        }
+        let mut loaded = self.loaded.lock();
+        let edit = loaded.get(&core.id).map(|known| Arc::new(known.before_edit()));
+        if loaded.insert(core.id.clone(), Loaded { core: core.clone(), broken: None, since, edit }).is_some() {
+            tracing::info!("core `{}` changed, and was loaded again", core.id);
+        }
+        core
+    }
+
+    fn last_good(&self, id: &str, faults: Faults) -> Result<Arc<Core>, Error> {
+        let mut loaded = self.loaded.lock();
+        // A core that was removed is gone, not broken.
+        let Some(known) = loaded.get_mut(id).filter(|known| known.core.root.is_dir()) else {
+            loaded.remove(id);
+            return Err(faults.into());
+        };
+        let reason = faults.to_string();
+        if known.broken.as_ref() != Some(&reason) {
+            tracing::warn!("core `{id}` no longer loads, so its last good version goes on running:\n{reason}");
+            known.broken = Some(reason);
+        }
+        Ok(known.core.clone())
+    }
+
+    /// Saves the agents tree beside the turns, since that waits for Git and for a backup or a package change.
+    fn save_revision(&self) {
+        let mut is_running = false;
+        self.saving.send_modify(|saving| {
+            is_running = saving.since.is_some();
+            *saving = Saving { since: saving.since.or(Some(Instant::now())), again: true };
+        });
+        if is_running {
+            return;
+        }
+        let (revisions, state) = (Revisions::of(&self.home), self.saving.clone());
+        // Not one of tokio's blocking threads, which an exit would wait for.
+        let started = std::thread::Builder::new().spawn(move || {
+            while !state.send_if_modified(|saving| !std::mem::take(&mut saving.again) && saving.since.take().is_some())
+            {
+                revisions.autosave(None);
+            }
+        });
+        if let Err(error) = started {
+            tracing::warn!("the agents tree was not saved as a revision: {error}");
+            self.saving.send_replace(Saving::default());
+        }
+    }
+
+    /// The live revision's id, or `None` while the files are ahead of it because saving them is slow.
+    pub async fn revision(&self) -> Option<String> {
+        let since = self.saving.borrow().since;
+        if let Some(since) = since {
+            let mut saving = self.saving.subscribe();
+            timeout_at(since + SAVE_WAIT, saving.wait_for(|saving| saving.since.is_none())).await.ok()?.ok()?;
+        }
+        Revisions::of(&self.home).current()
     }
 
     /// Why the running version of a core is not the one on disk, if it is not.
@@ -106,7 +182,7 @@ impl Cores {
     }
 
     /// `core`, or the version before it if an edit has left code in it that does not build.
-    pub async fn sound(&self, runner: &Runner, core: Arc<Core>) -> Arc<Core> {
+    pub async fn last_that_builds(&self, runner: &Runner, core: Arc<Core>) -> Arc<Core> {
         let is_this = |known: &Loaded| Arc::ptr_eq(&known.core, &core);
         let edit = self.loaded.lock().get(&core.id).filter(|known| is_this(known)).and_then(|known| known.edit.clone());
         let Some(edit) = edit else { return core };
@@ -133,7 +209,8 @@ impl Cores {
         if let Some((_, derived)) = all.iter().find(|(of, _)| of.as_ptr() == Arc::as_ptr(core)) {
             return derived.clone();
         }
-        let derived = Arc::new(Derived { preamble: preamble(core), catalog: Arc::new(Catalog::of(core)) });
+        let derived =
+            Arc::new(Derived { preamble: preamble(core), catalog: Arc::new(Catalog::of(core, &self.runtime_tools)) });
         all.retain(|(of, _)| of.strong_count() > 0);
         all.push((Arc::downgrade(core), derived.clone()));
         derived

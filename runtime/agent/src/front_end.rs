@@ -2,8 +2,11 @@
 
 use async_trait::async_trait;
 use demiurge_ctx::Delivery;
+use demiurge_surface::manifest::ToolDisplay;
 use demiurge_tools::Preview;
 use serde_json::Value;
+
+use crate::report::TurnReport;
 
 /// A chat, `run`, a channel or a schedule. Every method has a default that suits nobody watching.
 ///
@@ -23,6 +26,9 @@ pub trait FrontEnd: Send + Sync {
     fn tool_started(&self, _call: &ToolActivity<'_>) {}
 
     fn tool_finished(&self, _call: &ToolActivity<'_>, _output: &str, _is_error: bool) {}
+
+    /// The turn's last commit is on disk, and what it sent has been delivered. Parallel slots may still be running.
+    fn ended(&self, _report: &TurnReport) {}
 
     /// One line for the operator, such as a soft failure. It is not meant for a channel's senders.
     fn warn(&self, _warning: &str) {}
@@ -49,6 +55,8 @@ pub struct ToolActivity<'a> {
     pub arguments: &'a Value,
     /// One line on what the call does, such as a command or a path.
     pub summary: &'a str,
+    /// The tool's `display_policy`.
+    pub display: ToolDisplay,
 }
 
 /// A tool call that waits for a person.

@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
-use demiurge_providers::{ContextWindow, Image, Message, Reasoning, Request, ToolCall, ToolDefinition};
-use demiurge_store::{Artifact, Message as Stored, OpenTurn, Role};
+use demiurge_providers::{ContextWindow, Image, Message, Reasoning, Reply, Request, ToolCall, ToolDefinition};
+use demiurge_store::{Artifact, Message as Stored, OpenTurn, Role, Tokens};
 use serde_json::{Map, Value};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Anthropic's limit on one picture, which is the lowest, and is counted in base64.
 pub(crate) const LARGEST_IMAGE: u64 = (5 << 20) / 4 * 3;
@@ -43,6 +43,22 @@ pub(crate) fn input_tokens(limit: usize, window: &ContextWindow, options: &Map<S
 pub(crate) fn request_tokens(request: &Request<'_>) -> usize {
     let tools: usize = request.tools.iter().map(ToolDefinition::size).sum();
     tokens(request.system.len() + request.turn_system.len() + tools) + request.messages.iter().map(cost).sum::<usize>()
+}
+
+/// What the server reported, or else an estimate, so that a silent server cannot spend past the ceiling.
+pub(crate) fn spent(request: &Request<'_>, reply: &Reply) -> Tokens {
+    match reply.usage {
+        Some(usage) => Tokens {
+            input: usage.input_tokens,
+            output: usage.output_tokens,
+            cache_read: usage.cache_read_tokens,
+            cache_write: usage.cache_write_tokens,
+        },
+        None => {
+            let written = reply.text.len() + reply.tool_calls.iter().map(|call| call.arguments.len()).sum::<usize>();
+            Tokens { input: request_tokens(request) as u64, output: tokens(written) as u64, ..Tokens::default() }
+        }
+    }
 }
 
 fn cost(message: &Message) -> usize {

@@ -1,37 +1,42 @@
 //! The turn: pipelines, prompt, tool loop, approvals, skills and children.
 //!
-//! Chat, `run`, a channel, a schedule and a child agent all start a turn with [`Runtime::turn`].
+//! Open a runtime with [`Runtime::builder`]. Chat, `run`, a channel, a schedule and a child agent all start a turn with
+//! [`Runtime::turn`].
 #![forbid(unsafe_code)]
 
-mod children;
-mod commands;
-mod compact;
-mod cores;
+// Each group imports only from itself and from the groups above it.
 mod error;
-mod evolve;
 mod front_end;
-mod gate;
-mod history;
 mod report;
 mod request;
-mod runtime;
-mod spending;
-mod task_report;
+
+mod approvals;
+mod catalog;
+mod cores;
+mod history;
 mod tasks;
+
+mod compact;
+mod mcp;
+mod mcp_report;
+mod runtime;
+
 mod turn;
 
+mod builder;
+mod commands;
+mod evolve;
+
+pub use builder::Builder;
 pub use commands::{COMMANDS, Command, CommandReply, Conversation};
 pub use demiurge_ctx::{Artifact, ArtifactKind, Delivery, DeliveryKind, Status as SlotStatus};
+pub use demiurge_surface::Home;
 pub use demiurge_tools::Preview;
 pub use error::Error;
 pub use evolve::{Evolved, Goal};
 pub use front_end::{Approval, ApprovalRequest, FrontEnd, ToolActivity, Unattended};
-pub use gate::{ServedTool, ServerReport, ServerState};
+pub use mcp_report::{ServedTool, ServerReport, ServerState};
 pub use report::{SlotReport, TurnReport};
-pub use request::{Attachment, AttachmentContent, Mailbox, Sender, TurnRequest};
-pub use runtime::{Options, Runtime, Status};
-pub use task_report::TaskReport;
-
-pub fn new_session_id() -> String {
-    demiurge_store::new_id("session")
-}
+pub use request::{Attachment, AttachmentContent, Cause, Mailbox, Sender, TurnRequest, new_session_id};
+pub use runtime::{Runtime, Status};
+pub use tasks::{ReportedTasks, TaskReport};

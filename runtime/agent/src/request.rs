@@ -10,7 +10,23 @@ use demiurge_surface::Core;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::TurnReport;
+use crate::report::TurnReport;
+
+pub fn new_session_id() -> String {
+    demiurge_store::new_id("session")
+}
+
+/// What started a turn.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Cause {
+    #[default]
+    Person,
+    Schedule,
+    /// The end of a background task.
+    TaskReport,
+    /// Another turn, as its child agent.
+    Parent,
+}
 
 /// Who a turn is for. It owns the sessions that it starts, and is named in `ctx.turn` and the audit.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -70,9 +86,12 @@ impl Attachment {
 
 /// Lets a gateway write its inbox and outbox rows in the turn's own commits.
 pub trait Mailbox: Send + Sync {
-    /// Called once for each visible `message` delivery, in order, in the commit that makes it durable.
-    /// [`FrontEnd::deliver`](crate::FrontEnd::deliver) follows that commit.
-    fn enqueue(&self, tx: &mut Tx<'_>, delivery: &Delivery) -> demiurge_store::Result<()>;
+    /// Called once for each visible `message` delivery, in order, in the commit that makes it durable. `id` tells the
+    /// turn's messages apart.
+    fn enqueue(&self, tx: &mut Tx<'_>, id: usize, delivery: &Delivery) -> demiurge_store::Result<()>;
+
+    /// Called in order once that commit is on disk, and never if it failed. It stands in for the front end's `deliver`.
+    fn committed(&self, id: usize);
 
     /// Called once, in the commit that ends the turn, however it ended. Only parallel slots `enqueue` after it.
     fn finish(&self, tx: &mut Tx<'_>, report: &TurnReport) -> demiurge_store::Result<()>;
@@ -89,6 +108,7 @@ pub struct TurnRequest {
     /// The session to resume, or to create under this id; `None` starts one with a fresh id.
     pub session: Option<String>,
     pub sender: Sender,
+    pub cause: Cause,
     pub attachments: Vec<Attachment>,
     /// Shown to slots as `ctx.turn.metadata`, so it must hold no credentials. The turn adds `channel` and the time zone.
     pub metadata: Map<String, Value>,
@@ -116,6 +136,7 @@ impl TurnRequest {
             context: String::new(),
             session: None,
             sender: Sender::local(),
+            cause: Cause::Person,
             attachments: Vec::new(),
             metadata: Map::new(),
             input_slots: None,

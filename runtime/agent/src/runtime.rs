@@ -2,31 +2,42 @@
 
 use std::collections::HashSet;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use demiurge_ctx::Runner;
 use demiurge_egress::{Egress, Secrets};
 use demiurge_providers::{Overrides, Providers};
-use demiurge_store::Store;
+use demiurge_store::{LockedSession, Store};
 use demiurge_surface::{Config, Core, Env, Home, Workspace, Zone};
-use futures::future::BoxFuture;
+use jiff::Timestamp;
+use jiff::civil::Date;
 use parking_lot::Mutex;
+use tokio::sync::broadcast;
 
+use crate::approvals::SessionApprovals;
+use crate::catalog::Callable;
 use crate::cores::Cores;
-use crate::gate::Remembered;
-use crate::tasks::Tasks;
-use crate::{Error, FrontEnd, TurnReport, TurnRequest, turn};
+use crate::error::Error;
+use crate::front_end::FrontEnd;
+use crate::tasks::{TaskReport, Tasks};
 
-/// What the command line chose for this process.
-#[derive(Debug, Clone, Default)]
-pub struct Options {
-    pub provider: Option<String>,
-    pub model: Option<String>,
-    pub fake_script: Option<PathBuf>,
+/// What this process uses in place of the home's own settings.
+#[derive(Default)]
+pub(crate) struct Options {
+    pub models: Overrides,
     pub workspace: Option<PathBuf>,
     pub timezone: Option<String>,
-    /// The folder that a person ran the command in, which is the workspace unless something names another.
     pub launched_in: Option<PathBuf>,
+}
+
+/// How a built-in tool that acts on the runtime holds it, since the runtime holds the tool.
+#[derive(Clone)]
+pub(crate) struct WeakRuntime(Weak<Shared>);
+
+impl WeakRuntime {
+    pub fn upgrade(&self) -> Result<Runtime, Error> {
+        self.0.upgrade().map(Runtime).ok_or(Error::Cancelled)
+    }
 }
 
 /// An open runtime home. Clones share everything.
@@ -46,7 +57,7 @@ pub(crate) struct Shared {
     warned: Mutex<HashSet<String>>,
     pub providers: Providers,
     pub cores: Cores,
-    pub approvals: Remembered,
+    pub approvals: SessionApprovals,
     pub tasks: Tasks,
     pub mcp: demiurge_tools::mcp::Pool,
 }
@@ -60,23 +71,34 @@ pub struct Status {
 }
 
 impl Runtime {
-    /// Opens a home that exists. Nothing is compiled or connected until a turn needs it.
-    pub fn open(home: Home, options: Options) -> Result<Self, Error> {
+    /// `runtime_tool` makes the built-in tools that act on the runtime itself, by name.
+    pub(crate) fn open(
+        home: Home,
+        options: Options,
+        runtime_tool: fn(&str, &WeakRuntime) -> Option<Arc<dyn Callable>>,
+    ) -> Result<Self, Error> {
         let (config, env) = (home.config()?, Arc::new(home.env()?));
         let zone = Zone::resolve(options.timezone.as_deref(), &env, &config)?;
         let egress = Egress::new(&config.network, &env);
         let secrets = Secrets::new(home.root(), env.clone());
-        let Options { provider, model, fake_script, .. } = options.clone();
-        let overrides = Overrides { provider, model, fake_script };
-        Ok(Self(Arc::new(Shared {
-            store: Store::open(home.store_path())?,
+        let store = Store::open(home.store_path())?;
+        Ok(Self(Arc::new_cyclic(|shared| Shared {
             runner: Runner::new(&home, &config, egress.clone(), secrets.clone()),
-            providers: Providers::new(config.providers.clone(), secrets.clone(), egress.clone(), overrides),
-            cores: Cores::default(),
-            approvals: Remembered::default(),
-            tasks: Tasks::default(),
+            providers: Providers::new(
+                config.providers.clone(),
+                secrets.clone(),
+                egress.clone(),
+                options.models.clone(),
+            ),
+            cores: {
+                let runtime = WeakRuntime(shared.clone());
+                Cores::new(home.clone(), Box::new(move |name| runtime_tool(name, &runtime)))
+            },
+            approvals: SessionApprovals::default(),
+            tasks: Tasks::new(store.clone()),
             mcp: demiurge_tools::mcp::Pool::new(home.clone(), config.clone(), egress.clone(), secrets.clone()),
             warned: Mutex::default(),
+            store,
             home,
             config,
             env,
@@ -85,11 +107,6 @@ impl Runtime {
             egress,
             secrets,
         })))
-    }
-
-    /// Runs one turn to its end, parallel slots included. A failure is in the report.
-    pub fn turn(&self, request: TurnRequest, front: Arc<dyn FrontEnd>) -> BoxFuture<'_, TurnReport> {
-        Box::pin(async move { turn::run(self.clone(), request, front, None).await.report })
     }
 
     /// Refuses a message that is too long for a turn, in words that any sender may be shown.
@@ -104,9 +121,10 @@ impl Runtime {
     }
 
     /// The core of this id, or the default one, as it now is on disk. After an edit that breaks it, this goes on
-    /// giving the last version that loaded.
+    /// giving the last version that loaded. Once any core has been loaded, it waits neither for Git nor for a package
+    /// change.
     pub fn core(&self, id: Option<&str>) -> Result<Arc<Core>, Error> {
-        self.0.cores.get(self.home(), id.unwrap_or(&self.config().runtime.default_core))
+        self.0.cores.get(id.unwrap_or(&self.config().runtime.default_core))
     }
 
     /// Compiles a core's code in the background. A long-lived process does this first, so that it has that version
@@ -130,9 +148,39 @@ impl Runtime {
     pub async fn shutdown(&self) {
         self.0.tasks.stop_all().await;
         self.0.mcp.close().await;
+        self.0.cores.revision().await;
         if let Err(error) = self.store().flush().await {
             tracing::error!("{error}");
         }
+    }
+
+    /// Names each session in which a background task has ended. Follow it with [`Runtime::task_report`].
+    pub fn finished_tasks(&self) -> broadcast::Receiver<String> {
+        self.0.tasks.finished()
+    }
+
+    /// What tells the session of the tasks that have ended, unless it has heard of them all. It waits for the session's
+    /// turn, which may be about to collect the result itself, and no other starts until the lock is dropped.
+    ///
+    /// A turn with the report as its text marks its tasks as reported. So must whoever puts the report in a queue.
+    pub async fn task_report(&self, session: &str) -> Option<(TaskReport, LockedSession)> {
+        self.0.tasks.report(session).await
+    }
+
+    /// Waits for the child agents that run in the background.
+    pub async fn wait_for_children(&self) {
+        self.0.tasks.wait_for_children().await;
+    }
+
+    pub(crate) fn today(&self) -> Date {
+        self.timezone().zone.to_datetime(Timestamp::now()).date()
+    }
+
+    /// Fails once today's tokens have reached `limits.daily_tokens`. Every call to a model comes here first.
+    pub(crate) fn check_ceiling(&self) -> Result<(), Error> {
+        let Some(ceiling) = self.config().limits.daily_tokens else { return Ok(()) };
+        let spent = self.store().read(|view| view.tokens_on(self.today()))?.total();
+        if spent < ceiling { Ok(()) } else { Err(Error::Ceiling { spent, ceiling }) }
     }
 
     /// Gives a warning that holds for as long as the process runs, the first time only.

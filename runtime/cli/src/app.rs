@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use demiurge_agent::{Options, Runtime};
+use demiurge_agent::Runtime;
 use demiurge_ctx::Runner;
 use demiurge_egress::{Egress, Secrets};
 use demiurge_surface::{Core, Home, Templates};
@@ -77,8 +77,9 @@ impl App {
 
     fn open_runtime(&self, own: TurnFlags, launched_in: Option<PathBuf>) -> CommandResult<Runtime> {
         let TurnFlags { provider, model, fake_script, workspace, timezone } = self.turn_flags(own);
-        let options = Options { provider, model, fake_script, workspace, timezone, launched_in };
-        Ok(Runtime::open(self.ready_home()?, options)?)
+        let runtime = Runtime::builder(self.ready_home()?).provider(provider.as_deref()).model(model.as_deref());
+        let runtime = runtime.fake_script(fake_script).timezone(timezone.as_deref());
+        Ok(runtime.workspace(workspace).launched_in(launched_in).open()?)
     }
 
     /// Loads the Python guest, with a spinner on the one occasion when it has to be compiled.

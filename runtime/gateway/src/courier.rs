@@ -1,6 +1,6 @@
 //! Carries a turn's deliveries to a channel: a message is stored in the turn's own commit, and sent after it.
 
-use std::collections::VecDeque;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use demiurge_agent::{Delivery, DeliveryKind};
@@ -16,7 +16,7 @@ pub struct Courier {
     pub channel: String,
     route: Mutex<Route>,
     /// Written to a commit, and waiting to hear that it is on disk.
-    staged: Mutex<VecDeque<Outbound>>,
+    staged: Mutex<HashMap<usize, Outbound>>,
 }
 
 impl Courier {
@@ -33,11 +33,17 @@ impl Courier {
         *self.route.lock() = route;
     }
 
-    pub fn stage(&self, tx: &mut Tx<'_>, delivery: &Delivery) -> Result<()> {
+    pub fn stage(&self, tx: &mut Tx<'_>, id: usize, delivery: &Delivery) -> Result<()> {
         let message = Outbound::of(&self.channel, &self.route(), delivery);
         tx.put(OUTBOX, (&self.hub.core, &message.id), &message)?;
-        self.staged.lock().push_back(message);
+        self.staged.lock().insert(id, message);
         Ok(())
+    }
+
+    pub fn committed(&self, id: usize) {
+        if let Some(message) = self.staged.lock().remove(&id) {
+            self.hub.outbox.post_stored(message);
+        }
     }
 
     pub async fn deliver(&self, delivery: &Delivery) {
@@ -45,15 +51,7 @@ impl Courier {
         match delivery.kind {
             DeliveryKind::Progress if !self.hub.channels.manner(&self.channel).is_live => {}
             DeliveryKind::Progress | DeliveryKind::Notice => self.hub.outbox.post(message()),
-            DeliveryKind::Message => {
-                // Any that are passed over were in a commit that failed.
-                let staged =
-                    std::iter::from_fn(|| self.staged.lock().pop_front()).find(|staged| staged.text == delivery.text);
-                match staged {
-                    Some(message) => self.hub.outbox.post_stored(message),
-                    None => store_and_send(&self.hub, message(), |_| Ok(())).await,
-                }
-            }
+            DeliveryKind::Message => store_and_send(&self.hub, message(), |_| Ok(())).await,
         }
     }
 

@@ -199,8 +199,13 @@ impl Exchange {
 }
 
 impl Mailbox for Exchange {
-    fn enqueue(&self, tx: &mut Tx<'_>, delivery: &Delivery) -> demiurge_store::Result<()> {
-        self.courier.stage(tx, delivery)
+    fn enqueue(&self, tx: &mut Tx<'_>, id: usize, delivery: &Delivery) -> demiurge_store::Result<()> {
+        self.courier.stage(tx, id, delivery)
+    }
+
+    fn committed(&self, id: usize) {
+        self.replied.store(true, Ordering::Relaxed);
+        self.courier.committed(id);
     }
 
     /// A failed turn's message stays in the inbox until the commit that stores the excuse.

@@ -44,8 +44,8 @@ impl Inbox {
     }
 
     /// Queues the report as if it came with `origin`. Its tasks count as told in the same commit, so a crash loses neither.
-    pub(crate) async fn accept_report(&self, TaskReport { text, told }: TaskReport, origin: Inbound) -> Result<usize> {
-        self.take(vec![Inbound { text, ..origin }.into()], Arrival::Backlog, |tx| told.record(tx)).await
+    pub(crate) async fn accept_report(&self, TaskReport { text, tasks }: TaskReport, origin: Inbound) -> Result<usize> {
+        self.take(vec![Inbound { text, ..origin }.into()], Arrival::Backlog, |tx| tasks.mark_reported(tx)).await
     }
 
     async fn take(

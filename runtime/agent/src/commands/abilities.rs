@@ -4,8 +4,7 @@ use demiurge_surface::{ApprovalPolicy, Skill};
 use demiurge_tools::CatalogEntry;
 
 use super::{Invocation, Outcome, inline};
-use crate::Error;
-use crate::error::suggestion;
+use crate::error::{Error, suggestion};
 
 pub(super) async fn tools(call: Invocation<'_>) -> Outcome {
     let line = |tool: CatalogEntry| {

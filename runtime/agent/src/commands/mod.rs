@@ -1,6 +1,8 @@
 //! The slash commands that chat and channels share. None of them starts a turn, or is shown to the model.
 
 mod abilities;
+mod evolve;
+mod records;
 mod sessions;
 mod status;
 mod tasks;
@@ -14,8 +16,10 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
-use crate::evolve::commands as evolve;
-use crate::{Error, FrontEnd, Runtime, Sender};
+use crate::error::Error;
+use crate::front_end::FrontEnd;
+use crate::request::Sender;
+use crate::runtime::Runtime;
 
 /// Where a command is typed.
 pub struct Conversation {
@@ -43,14 +47,14 @@ impl<T: Into<String>> From<T> for CommandReply {
 
 /// One use of a command.
 #[derive(Clone, Copy)]
-pub(crate) struct Invocation<'a> {
+struct Invocation<'a> {
     pub runtime: &'a Runtime,
     pub at: &'a Conversation,
     /// What follows the command's name, trimmed.
     pub args: &'a str,
 }
 
-pub(crate) type Outcome = Result<CommandReply, Error>;
+type Outcome = Result<CommandReply, Error>;
 
 pub struct Command {
     /// Without the slash.
@@ -84,13 +88,17 @@ pub static COMMANDS: &[Command] = &[
     command!("skills", " [CATEGORY]", "List the skills", abilities::skills),
     command!("skill", " NAME", "Show a skill", abilities::skill),
     command!("tasks", " [ID|cancel ID]", "List, show or cancel background tasks", tasks::tasks),
+    command!("trace", " [TURN]", "Show what the last turn did", records::trace, operator_only: true),
+    command!("events", " [TYPE] [COUNT]", "List the session's latest events", records::events, operator_only: true),
+    command!("packages", "", "List the core's packages", records::packages, operator_only: true),
     command!("evolve", " GOAL|review|promote|discard", "Have the evolver change the core", evolve::evolve, operator_only: true),
     command!("versions", "", "List the core's revisions", evolve::versions, operator_only: true),
     command!("rollback", " [REVISION]", "Go back to an earlier revision", evolve::rollback, operator_only: true),
 ];
 
 /// Other names that the commands have had.
-const ALIASES: [(&str, &str); 3] = [("subagents", "tasks"), ("core", "status"), ("provider", "status")];
+const ALIASES: [(&str, &str); 4] =
+    [("last", "trace"), ("subagents", "tasks"), ("core", "status"), ("provider", "status")];
 
 impl Runtime {
     /// Runs `text` if it is one of [`COMMANDS`]. A failure is put in words in the reply.
@@ -137,7 +145,7 @@ async fn help(call: Invocation<'_>) -> Outcome {
 
 /// One short line of somebody's text, in which Markdown finds no markup. A code span does that where backslashes
 /// would show on a channel that takes the reply as plain text.
-pub(crate) fn inline(text: &str, most_chars: usize) -> String {
+fn inline(text: &str, most_chars: usize) -> String {
     let words = text.replace(char::is_control, " ").split_whitespace().collect::<Vec<_>>().join(" ");
     let line = demiurge_tools::text::excerpt(&words, most_chars);
     let inside_word =

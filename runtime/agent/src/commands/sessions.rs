@@ -5,7 +5,8 @@ use std::fmt::Write;
 use demiurge_store::{Session, SessionFilter};
 
 use super::{CommandReply, Invocation, Outcome, inline};
-use crate::{Error, new_session_id};
+use crate::error::Error;
+use crate::request::new_session_id;
 
 const LISTED: usize = 10;
 const MOST_LISTED: usize = 100;

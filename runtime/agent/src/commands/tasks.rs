@@ -3,7 +3,7 @@
 use demiurge_store::Task;
 
 use super::{Invocation, Outcome, inline};
-use crate::Error;
+use crate::error::Error;
 
 const LISTED: usize = 20;
 
@@ -20,7 +20,7 @@ pub(super) async fn tasks(call: Invocation<'_>) -> Outcome {
             });
         }
         [id] => store.read(|view| view.task(session, id))?,
-        [verb, id] if verb.eq_ignore_ascii_case("cancel") => call.runtime.cancel_task(session, id).await?,
+        [verb, id] if verb.eq_ignore_ascii_case("cancel") => call.runtime.0.tasks.cancel(session, id).await?,
         _ => return Err(Error::Refused("write `/tasks`, `/tasks ID` or `/tasks cancel ID`".into())),
     };
     let task = task.ok_or_else(|| Error::Refused("this session has no such task; `/tasks` lists them".into()))?;

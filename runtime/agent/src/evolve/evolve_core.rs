@@ -16,10 +16,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Evolved, Goal, wording};
-use crate::gate::{Callable, Site};
-use crate::{Error, Unattended};
+use crate::catalog::{Callable, Site};
+use crate::error::Error;
+use crate::front_end::Unattended;
+use crate::runtime::{Runtime, WeakRuntime};
 
-pub(super) struct EvolveCore(ToolSpec);
+pub(super) struct EvolveCore(ToolSpec, WeakRuntime);
 
 #[derive(Deserialize)]
 struct Args {
@@ -45,7 +47,7 @@ enum Action {
     Discard,
 }
 
-pub(super) fn tool() -> EvolveCore {
+pub(super) fn tool(runtime: WeakRuntime) -> EvolveCore {
     let parameters = json!({
         "action": {"type": "string", "enum": ["start", "review", "promote", "discard"], "default": "start"},
         "goal": {"type": "string", "description": "start: the behaviour that is wanted, in full. The evolver knows nothing else."},
@@ -58,7 +60,7 @@ pub(super) fn tool() -> EvolveCore {
         your files, review tests the copy and shows the diff, and promote makes it live. Only the user can promote a \
         change to what you are allowed to do.";
     let spec = ToolSpec::new("evolve_core", description, Schema::object(parameters, &[]));
-    EvolveCore(spec.needing(Capability::named(Name::ToolCall, "evolve_core")).prompting(Risk::High))
+    EvolveCore(spec.needing(Capability::named(Name::ToolCall, "evolve_core")).prompting(Risk::High), runtime)
 }
 
 #[async_trait]
@@ -67,9 +69,9 @@ impl Callable for EvolveCore {
         &self.0
     }
 
-    async fn prepare<'a>(&'a self, site: &'a Site<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
+    async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError> {
         let args: Args = arguments(args)?;
-        let (runtime, id) = (&site.turn.runtime, args.run_id.trim().to_owned());
+        let (runtime, id) = (self.1.upgrade().map_err(ToolError::failed)?, args.run_id.trim().to_owned());
         let needs = |verb: &str| Needs {
             remember: Some(verb.to_owned()),
             ..Needs::new(format!("{verb} the evolve run {id}")).on(&id)
@@ -79,11 +81,11 @@ impl Callable for EvolveCore {
             Action::Start => {
                 let needs = Needs::new("Have the evolver draft a change to this core")
                     .showing(Preview::Text(args.goal.clone()));
-                Ok(Prepared::new(needs, start(site, args)))
+                Ok(Prepared::new(needs, start(runtime, site, args)))
             }
             _ if id.is_empty() => Err(ToolError::invalid("This action needs the run_id that start returned.")),
             Action::Review => Ok(Prepared::new(needs("Review"), async move {
-                let proposal = patiently(site, runtime.review_run(&id)).await?;
+                let proposal = off_the_clock(site, runtime.review_run(&id)).await?;
                 let review = &proposal.review;
                 let next = match (review.passed(), review.needs_token) {
                     (false, _) => {
@@ -97,32 +99,31 @@ impl Callable for EvolveCore {
                     .with_data(json!(review)))
             })),
             Action::Promote => {
-                let proposal = patiently(site, runtime.review_run(&id)).await?;
-                switch(site, proposal, needs("Promote"), args.reason, &format!("/evolve review {id}"))
+                let proposal = off_the_clock(site, runtime.review_run(&id)).await?;
+                switch(runtime, site, proposal, needs("Promote"), args.reason, &format!("/evolve review {id}"))
             }
             Action::Discard => Ok(Prepared::new(needs("Discard").once(), async move {
-                patiently(site, runtime.discard_run(&id)).await?;
+                off_the_clock(site, runtime.discard_run(&id)).await?;
                 Ok(ToolResult::text(format!("The run {id} is discarded.")))
             })),
         }
     }
 }
 
-async fn start(site: &Site<'_>, args: Args) -> Result<ToolResult, ToolError> {
-    let turn = site.turn;
+async fn start(runtime: Runtime, site: &dyn Site, args: Args) -> Result<ToolResult, ToolError> {
     let title = excerpt(&args.goal, 200).into_owned();
     let goal = Goal {
-        core: turn.core.clone(),
+        core: site.core().clone(),
         text: args.goal,
-        sender: turn.sender.clone(),
+        sender: site.sender().clone(),
         front: Arc::new(Unattended),
-        cancel: turn.cancel.child_token(),
+        cancel: site.context().cancel.child_token(),
     };
-    let runtime = turn.runtime.clone();
     if !args.background {
         // As a task of its own, the evolver's turn is closed properly even if the caller gives up.
-        let (_stop, _excused) = (goal.cancel.clone().drop_guard(), site.asker.excuse());
-        let evolved = turn.runtime.0.tasks.spawn(async move { runtime.evolve(goal).await }.boxed()).await;
+        let (_stop, _paused) = (goal.cancel.clone().drop_guard(), site.pause_clock());
+        let tasks = runtime.0.tasks.clone();
+        let evolved = tasks.spawn(async move { runtime.evolve(goal).await }.boxed()).await;
         let evolved = evolved.map_err(ToolError::failed)?.map_err(ToolError::failed)?;
         return Ok(ToolResult::json(report(&evolved)));
     }
@@ -143,7 +144,7 @@ async fn start(site: &Site<'_>, args: Args) -> Result<ToolResult, ToolError> {
         notify: args.notify_on_complete.unwrap_or(true),
         work: Box::new(work),
     };
-    Ok(ToolResult::json(json!(site.context.host.start_task(task).await?)))
+    Ok(ToolResult::json(json!(site.context().host.start_task(task).await?)))
 }
 
 fn report(evolved: &Evolved) -> Value {
@@ -151,17 +152,18 @@ fn report(evolved: &Evolved) -> Value {
 }
 
 /// Work that a calling slot's time limit does not count, and that a cancelled turn does not wait for.
-pub(super) async fn patiently<T>(
-    site: &Site<'_>,
+pub(super) async fn off_the_clock<T>(
+    site: &dyn Site,
     work: impl Future<Output = Result<T, Error>>,
 ) -> Result<T, ToolError> {
-    let _excused = site.asker.excuse();
-    site.turn.unless_cancelled(work).await.map_err(|_| ToolError::Cancelled)?.map_err(ToolError::failed)
+    let _paused = site.pause_clock();
+    site.context().cancel.run_until_cancelled(work).await.ok_or(ToolError::Cancelled)?.map_err(ToolError::failed)
 }
 
 /// The call that makes `proposal` live, unless that takes a token. `command` is how the user would get one.
 pub(super) fn switch<'a>(
-    site: &'a Site<'a>,
+    runtime: Runtime,
+    site: &'a dyn Site,
     proposal: Proposal,
     needs: Needs,
     reason: Option<String>,
@@ -176,7 +178,7 @@ pub(super) fn switch<'a>(
         .always_ask("This changes the agent for all its sessions.")
         .once();
     Ok(Prepared::new(needs, async move {
-        let made = site.turn.runtime.make_live(proposal, None, reason.as_deref(), &site.turn.sender).await;
+        let made = runtime.make_live(proposal, None, reason.as_deref(), site.sender()).await;
         let revision = made.map_err(ToolError::failed)?;
         Ok(ToolResult::text(wording::now_live(&revision)).with_data(json!({"revision": revision.id})))
     }))

@@ -2,11 +2,10 @@
 //!
 //! The command line, the slash commands and the model's tools all come through here.
 
-pub(crate) mod commands;
 mod evolve_core;
 mod rollback_core;
 mod trial;
-mod wording;
+pub(crate) mod wording;
 
 use std::sync::Arc;
 
@@ -16,16 +15,19 @@ use demiurge_surface::Core;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::gate::Callable;
-use crate::{Error, FrontEnd, Runtime, Sender, ToolActivity, TurnRequest};
+use crate::catalog::Callable;
+use crate::error::Error;
+use crate::front_end::{FrontEnd, ToolActivity};
+use crate::request::{Sender, TurnRequest};
+use crate::runtime::{Runtime, WeakRuntime};
 
 const EVOLVER: &str = "evolver";
 
 /// The built-in tool of this name, if it is one of those that change the core.
-pub(crate) fn tool(name: &str) -> Option<Arc<dyn Callable>> {
+pub(crate) fn tool(name: &str, runtime: &WeakRuntime) -> Option<Arc<dyn Callable>> {
     match name {
-        "evolve_core" => Some(Arc::new(evolve_core::tool())),
-        "rollback_core" => Some(Arc::new(rollback_core::tool())),
+        "evolve_core" => Some(Arc::new(evolve_core::tool(runtime.clone()))),
+        "rollback_core" => Some(Arc::new(rollback_core::tool(runtime.clone()))),
         _ => None,
     }
 }
@@ -70,7 +72,7 @@ impl Runtime {
         // These two write in the workspace alone, and the gates judge what they wrote.
         request.approved_tools = vec!["write_file".into(), "patch".into()];
         (request.sender, request.cancel, request.model) = (goal.sender, goal.cancel, Some(model));
-        let report = self.turn(request, Arc::new(Onlooker(goal.front))).await;
+        let report = self.turn(request, Arc::new(EvolverFront(goal.front))).await;
         match report.error {
             None => Ok(Evolved { run, summary: report.response }),
             Some(_) if report.cancelled => self.discard_run(&run.run_id).await.and(Err(Error::Cancelled)),
@@ -129,7 +131,7 @@ impl Runtime {
     }
 
     /// Does work on the revisions off the async threads.
-    async fn revise<T: Send + 'static>(
+    pub(crate) async fn revise<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Revisions) -> demiurge_revisions::Result<T> + Send + 'static,
     ) -> Result<T, Error> {
@@ -141,9 +143,9 @@ impl Runtime {
 }
 
 /// Shows the evolver at work, and neither delivers its reply nor approves anything for it.
-struct Onlooker(Arc<dyn FrontEnd>);
+struct EvolverFront(Arc<dyn FrontEnd>);
 
-impl FrontEnd for Onlooker {
+impl FrontEnd for EvolverFront {
     fn tool_started(&self, call: &ToolActivity<'_>) {
         self.0.tool_started(call);
     }

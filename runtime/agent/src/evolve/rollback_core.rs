@@ -7,10 +7,11 @@ use demiurge_tools::{Needs, Prepared, Schema, ToolError, ToolSpec, arguments};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::evolve_core::{patiently, switch};
-use crate::gate::{Callable, Site};
+use super::evolve_core::{off_the_clock, switch};
+use crate::catalog::{Callable, Site};
+use crate::runtime::WeakRuntime;
 
-pub(super) struct RollbackCore(ToolSpec);
+pub(super) struct RollbackCore(ToolSpec, WeakRuntime);
 
 #[derive(Deserialize)]
 struct Args {
@@ -19,7 +20,7 @@ struct Args {
     reason: Option<String>,
 }
 
-pub(super) fn tool() -> RollbackCore {
+pub(super) fn tool(runtime: WeakRuntime) -> RollbackCore {
     let parameters = json!({
         "target": {"type": "string", "maxLength": 100, "default": "previous", "description": "previous, or the id of a revision."},
         "reason": {"type": "string", "maxLength": 2000},
@@ -27,7 +28,7 @@ pub(super) fn tool() -> RollbackCore {
     let description =
         "Undo the last change to your own files, or go back to an earlier revision of them, from the next turn on.";
     let spec = ToolSpec::new("rollback_core", description, Schema::object(parameters, &[]));
-    RollbackCore(spec.needing(Capability::named(Name::ToolCall, "rollback_core")).prompting(Risk::High))
+    RollbackCore(spec.needing(Capability::named(Name::ToolCall, "rollback_core")).prompting(Risk::High), runtime)
 }
 
 #[async_trait]
@@ -36,11 +37,12 @@ impl Callable for RollbackCore {
         &self.0
     }
 
-    async fn prepare<'a>(&'a self, site: &'a Site<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
+    async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError> {
         let Args { target, reason } = arguments(args)?;
-        let proposal = patiently(site, site.turn.runtime.review_rollback(&target)).await?;
+        let runtime = self.1.upgrade().map_err(ToolError::failed)?;
+        let proposal = off_the_clock(site, runtime.review_rollback(&target)).await?;
         let revision = proposal.subject().to_owned();
         let needs = Needs::new(format!("Roll the agents tree back to {revision}")).on(&revision);
-        switch(site, proposal, needs, reason, &format!("/rollback {revision}"))
+        switch(runtime, site, proposal, needs, reason, &format!("/rollback {revision}"))
     }
 }

@@ -5,11 +5,15 @@
 use std::sync::Arc;
 
 use demiurge_grants::{Capability, Name};
+use demiurge_providers::{FAKE, Overrides};
 use demiurge_revisions::{Gate, TrialHome, located};
 use demiurge_surface::Core;
 use demiurge_tools::text::tail;
 
-use crate::{Error, Options, Runtime, TurnRequest, Unattended};
+use crate::error::Error;
+use crate::front_end::Unattended;
+use crate::request::TurnRequest;
+use crate::runtime::{Options, Runtime};
 
 const MESSAGE: &str = "Hello. This is a trial turn.";
 const MOST_TRACEBACK_CHARS: usize = 2000;
@@ -31,8 +35,9 @@ pub(super) async fn gates(trial: &TrialHome) -> Result<Vec<Gate>, Error> {
     let workspace = trial.home.workspace_dir();
     demiurge_surface::create_private_dir(&workspace)
         .map_err(|error| demiurge_surface::Fault::io(&workspace, "create", &error))?;
-    let options = Options { provider: Some("fake".into()), workspace: Some(workspace), ..Options::default() };
-    let runtime = Runtime::open(trial.home.clone(), options)?;
+    let models = Overrides { provider: Some(FAKE.into()), ..Overrides::default() };
+    let options = Options { models, workspace: Some(workspace), ..Options::default() };
+    let runtime = Runtime::open(trial.home.clone(), options, super::tool)?;
     let outcome = run(&runtime, &trial.core_ids).await;
     runtime.shutdown().await;
     outcome

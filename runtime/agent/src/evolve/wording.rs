@@ -6,7 +6,7 @@ use demiurge_tools::text::bounded;
 const MOST_DIFF_CHARS: usize = 12_000;
 
 /// The gates and the changes to authority, a line each.
-pub(super) fn findings(review: &Review) -> String {
+pub(crate) fn findings(review: &Review) -> String {
     let mut lines = Vec::new();
     for gate in &review.gates {
         lines.push(format!("Gate {}: {}", gate.name, if gate.passed { "passed" } else { "FAILED" }));
@@ -18,7 +18,7 @@ pub(super) fn findings(review: &Review) -> String {
 }
 
 /// The whole review as Markdown. It is fenced, since the candidate wrote much of it.
-pub(super) fn markdown(review: &Review) -> String {
+pub(crate) fn markdown(review: &Review) -> String {
     format!("{}\n{}", fenced("text", &findings(review)), fenced("diff", &bounded(&review.diff, MOST_DIFF_CHARS)))
 }
 
@@ -28,6 +28,6 @@ fn fenced(language: &str, text: &str) -> String {
     format!("{fence}{language}\n{}\n{fence}", text.trim_end())
 }
 
-pub(super) fn now_live(revision: &Revision) -> String {
+pub(crate) fn now_live(revision: &Revision) -> String {
     format!("Revision {} is live from the next turn on.", short(&revision.id))
 }

@@ -9,8 +9,10 @@ use demiurge_store::{Artifact, new_id};
 use demiurge_surface::{Home, Size, create_private_dir};
 use serde_json::{Value, json};
 
+use crate::error::Error;
 use crate::history::{LARGEST_IMAGE, RESULT_IMAGES, picture};
-use crate::{Attachment, AttachmentContent, Error, Runtime, Sender};
+use crate::request::{Attachment, AttachmentContent, Sender};
+use crate::runtime::Runtime;
 
 const LONGEST_NAME_BYTES: usize = 120;
 /// Enough of a file's start to tell its type.

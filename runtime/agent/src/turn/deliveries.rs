@@ -10,13 +10,14 @@ use parking_lot::Mutex;
 
 use super::Turn;
 use super::attachments::in_home;
-use crate::{Error, Mailbox};
+use crate::error::Error;
+use crate::request::Mailbox;
 
 /// How long a message waits for the turn's last commit, which usually follows at once, before it gets its own.
-const PATIENCE: Duration = Duration::from_millis(100);
+const COMMIT_WAIT: Duration = Duration::from_millis(100);
 
-#[derive(Default)]
 pub(super) struct Deliveries {
+    pub mailbox: Option<Arc<dyn Mailbox>>,
     queue: Mutex<Queue>,
     /// Held from a commit until its deliveries are shown, so that later ones cannot overtake them.
     showing: tokio::sync::Mutex<()>,
@@ -29,6 +30,9 @@ struct Queue {
     /// the two leaves the rest to the next.
     taken: usize,
     shown: usize,
+    /// How many were lost with a commit that failed. A message's id is its place in `sent` plus this, so that none is
+    /// used twice.
+    dropped: usize,
     flush_is_due: bool,
     /// Until the input phase has succeeded, what it sends stays out of the history.
     history_is_open: bool,
@@ -38,18 +42,26 @@ struct Queue {
 }
 
 /// The messages that one commit hands to the gateway's outbox.
-pub(super) struct Enqueue(Option<(Arc<dyn Mailbox>, Vec<Delivery>)>);
+pub(super) struct Enqueue {
+    mailbox: Option<Arc<dyn Mailbox>>,
+    messages: Vec<(usize, Delivery)>,
+}
 
 impl Enqueue {
     pub fn run(self, tx: &mut Tx<'_>) -> demiurge_store::Result<()> {
-        let Some((mailbox, messages)) = self.0 else { return Ok(()) };
-        messages.iter().try_for_each(|message| mailbox.enqueue(tx, message))
+        let Some(mailbox) = self.mailbox else { return Ok(()) };
+        self.messages.iter().try_for_each(|(id, message)| mailbox.enqueue(tx, *id, message))
     }
 }
 
 impl Deliveries {
+    pub fn new(mailbox: Option<Arc<dyn Mailbox>>) -> Self {
+        Self { mailbox, queue: Mutex::default(), showing: Default::default() }
+    }
+
     pub fn visible(&self) -> Vec<Delivery> {
-        visible(&self.queue.lock().sent).collect()
+        let queue = self.queue.lock();
+        queue.sent.iter().filter(|(_, keeping)| keeping.visible).map(|(delivery, _)| delivery.clone()).collect()
     }
 
     /// The model's final text reaches the history only as an output slot sends it, and its reasoning goes with that.
@@ -62,10 +74,6 @@ impl Deliveries {
         (queue.taken, queue.shown) = (0, 0);
         std::mem::take(&mut queue.sent)
     }
-}
-
-fn visible(sent: &[(Delivery, Keeping)]) -> impl Iterator<Item = Delivery> {
-    sent.iter().filter(|(_, keeping)| keeping.visible).map(|(delivery, _)| delivery.clone())
 }
 
 impl Turn {
@@ -92,7 +100,7 @@ impl Turn {
             };
             if queue.history_is_open { drop(self.record.push(message)) } else { queue.held.push(message) }
         }
-        let wait = if delivery.kind == DeliveryKind::Message { PATIENCE } else { Duration::ZERO };
+        let wait = if delivery.kind == DeliveryKind::Message { COMMIT_WAIT } else { Duration::ZERO };
         queue.sent.push((delivery, keeping));
         if !std::mem::replace(&mut queue.flush_is_due, true) {
             let turn = Arc::downgrade(self);
@@ -121,7 +129,7 @@ impl Turn {
     }
 
     /// Shows what is waiting, after a commit if a message is among it.
-    pub(crate) async fn flush(&self) -> Result<(), Error> {
+    pub(super) async fn flush(&self) -> Result<(), Error> {
         self.show(|enqueue, has_message| async move {
             if has_message { self.record.save_with(|tx| enqueue.run(tx)).await } else { Ok(()) }
         })
@@ -129,7 +137,7 @@ impl Turn {
     }
 
     /// Makes the turn durable as far as it has come, and shows what is waiting.
-    pub(crate) async fn save(&self) -> Result<(), Error> {
+    pub(super) async fn save(&self) -> Result<(), Error> {
         self.deliver_after(|enqueue| self.record.save_with(|tx| enqueue.run(tx))).await
     }
 
@@ -145,29 +153,35 @@ impl Turn {
         F: Future<Output = demiurge_store::Result<()>>,
     {
         let _showing = self.deliveries.showing.lock().await;
-        let (messages, has_message) = {
+        let (enqueue, has_message) = {
             let mut queue = self.deliveries.queue.lock();
             let is_message = |delivery: &Delivery| delivery.kind == DeliveryKind::Message;
             let has_message = queue.sent[queue.shown..].iter().any(|(delivery, _)| is_message(delivery));
-            let messages = visible(&queue.sent[queue.taken..]).filter(is_message);
-            let messages = self.mailbox.clone().map(|mailbox| (mailbox, messages.collect()));
+            let fresh = (queue.taken + queue.dropped..).zip(&queue.sent[queue.taken..]);
+            let messages = fresh.filter(|(_, (delivery, keeping))| keeping.visible && is_message(delivery));
+            let messages = messages.map(|(id, (delivery, _))| (id, delivery.clone()));
+            let mailbox = self.deliveries.mailbox.clone();
+            let enqueue =
+                Enqueue { messages: if mailbox.is_some() { messages.collect() } else { Vec::new() }, mailbox };
             (queue.taken, queue.flush_is_due) = (queue.sent.len(), false);
-            (messages, has_message)
+            (enqueue, has_message)
         };
-        let committed = commit(Enqueue(messages), has_message).await;
+        let committed = commit(enqueue, has_message).await;
         loop {
-            let (delivery, is_visible) = {
+            let (id, delivery, is_visible) = {
                 let queue = &mut *self.deliveries.queue.lock();
                 if committed.is_err() {
-                    queue.sent.truncate(queue.shown);
+                    queue.dropped += queue.sent.drain(queue.shown..).count();
                     queue.taken = queue.shown;
                 }
                 let Some((delivery, keeping)) = queue.sent[..queue.taken].get(queue.shown) else { break };
                 queue.shown += 1;
-                (delivery.clone(), keeping.visible)
+                (queue.shown - 1 + queue.dropped, delivery.clone(), keeping.visible)
             };
-            if is_visible {
-                self.front.deliver(&delivery).await;
+            match &self.deliveries.mailbox {
+                _ if !is_visible => {}
+                Some(mailbox) if delivery.kind == DeliveryKind::Message => mailbox.committed(id),
+                _ => self.user.front.deliver(&delivery).await,
             }
         }
         Ok(committed?)

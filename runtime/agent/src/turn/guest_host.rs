@@ -14,11 +14,11 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::Turn;
-use crate::Error;
-use crate::error::suggestion;
-use crate::gate::{Arguments, Asker};
+use super::gate::Arguments;
+use super::origin::Caller;
+use crate::error::{Error, suggestion};
 
-pub(crate) struct GuestHost {
+pub(super) struct GuestHost {
     turn: Arc<Turn>,
     component: Arc<Component>,
     /// For a tool, the lane of the slot that called it.
@@ -44,8 +44,8 @@ impl GuestHost {
         self.fragments.lock().push(Fragment { role: role.into(), text });
     }
 
-    fn asker(&self, clock: Option<Clock>) -> Asker {
-        Asker::Guest { component: self.component.clone(), lane: self.lane, clock }
+    fn caller(&self, clock: Option<Clock>) -> Caller {
+        Caller::Guest { component: self.component.clone(), lane: self.lane, clock }
     }
 
     fn scope(&self, scope: StateScope) -> Scope {
@@ -64,12 +64,12 @@ impl Host for GuestHost {
 
     fn add_context(&self, section: Section, text: String, keep: bool) {
         self.added(if section == Section::System { "system" } else { "user" }, text.clone());
-        self.turn.progress.lock().prompt.add(section, text, keep);
+        self.turn.slots.state.lock().prompt.add(section, text, keep);
     }
 
     fn rewrite_input(&self, text: String) {
         self.added("rewrite", text.clone());
-        self.turn.progress.lock().prompt.rewrite(text);
+        self.turn.slots.state.lock().prompt.rewrite(text);
     }
 
     fn activate_skill(&self, name: String) {
@@ -77,7 +77,7 @@ impl Host for GuestHost {
         match core.skill(&name) {
             Some(skill) => {
                 self.added("skill", skill.name.clone());
-                self.turn.progress.lock().prompt.activate(skill);
+                self.turn.slots.state.lock().prompt.activate(skill);
             }
             None => {
                 let hint = suggestion(&name, core.skills.iter().map(|skill| skill.name.as_str()));
@@ -121,28 +121,28 @@ impl Host for GuestHost {
     }
 
     fn result(&self) -> Option<Value> {
-        self.turn.progress.lock().result.clone()
+        self.turn.slots.state.lock().result.clone()
     }
 
     fn set_result(&self, value: Value) {
-        match (&mut self.turn.progress.lock().result, value) {
+        match (&mut self.turn.slots.state.lock().result, value) {
             (Some(Value::Object(members)), Value::Object(more)) => members.extend(more),
             (result, value) => *result = Some(value),
         }
     }
 
     async fn call_tool(&self, name: String, arguments: Map<String, Value>, clock: Clock) -> ToolResult {
-        let asker = self.asker(Some(clock));
-        self.turn.call_tool(&asker, &name, Arguments::Parsed(arguments.into())).await.result
+        let caller = self.caller(Some(clock));
+        self.turn.call_tool(&caller, &name, Arguments::Parsed(arguments.into())).await.result
     }
 
     async fn run_agent(&self, request: ChildRequest) -> Result<ChildResult, HostError> {
-        self.turn.run_child(&self.asker(None), request).await.map_err(host_error)
+        self.turn.run_child(&self.caller(None), request).await.map_err(host_error)
     }
 
     async fn spawn_agent(&self, request: ChildRequest) -> Result<ChildHandle, HostError> {
         let core_id = request.core.clone();
-        let task = self.turn.spawn_child(&self.asker(None), request, true).await.map_err(host_error)?;
+        let task = self.turn.spawn_child(&self.caller(None), request, true).await.map_err(host_error)?;
         Ok(ChildHandle { task_id: task.id, core_id, session_id: task.child_session.unwrap_or_default() })
     }
 

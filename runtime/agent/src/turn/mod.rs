@@ -1,103 +1,100 @@
-//! One turn: bootstrap, input, the model and its tools, output.
+//! One turn: bootstrap, input, the model and its tools, output. Tools and slots can start further turns, as children.
 
 mod attachments;
+mod children;
 mod deliveries;
+mod gate;
 mod guest_host;
 mod model;
 mod opening;
+mod origin;
 mod pipelines;
 mod prompt;
 mod steps;
+mod tool_host;
+mod tools;
+mod user;
 
 use std::sync::Arc;
 
 use demiurge_ctx::{Delivery, Keeping, Scene, ToolResult};
 use demiurge_providers::Model;
-use demiurge_store::{Activity, Artifact, OpenTurn, TurnStatus};
-use demiurge_surface::{Core, Pipeline};
-use parking_lot::Mutex;
-use serde_json::Value;
-use tokio::sync::OnceCell;
+use demiurge_store::{Activity, OpenTurn, TurnStatus};
+use demiurge_surface::Core;
+use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
 
+use self::children::Children;
 use self::deliveries::Deliveries;
-pub(crate) use self::guest_host::GuestHost;
-use self::pipelines::Background;
-use self::prompt::Prompt;
-use crate::children::Lineage;
-use crate::cores::Derived;
-use crate::gate::Catalog;
-use crate::{Error, FrontEnd, Mailbox, Runtime, Sender, SlotReport, TurnReport, TurnRequest};
+use self::origin::{Lineage, Origin};
+use self::pipelines::{Background, Slots};
+use self::tools::Tools;
+use self::user::User;
+use crate::error::Error;
+use crate::front_end::FrontEnd;
+use crate::report::TurnReport;
+use crate::request::TurnRequest;
+use crate::runtime::Runtime;
 
-pub(crate) struct Turn {
-    pub runtime: Runtime,
-    pub core: Arc<Core>,
-    pub derived: Arc<Derived>,
-    pub record: OpenTurn,
-    pub scene: Arc<Scene>,
-    pub sender: Sender,
-    pub front: Arc<dyn FrontEnd>,
-    pub cancel: CancellationToken,
-    /// Fires when nobody is watching this turn any more.
-    pub over: CancellationToken,
-    /// Held while a person is asked something, since they answer one question at a time.
-    pub asking: Arc<tokio::sync::Mutex<()>>,
-    pub approved_tools: Vec<String>,
-    pub lineage: Option<Lineage>,
-    pub catalog: OnceCell<Arc<Catalog>>,
-    pub model: Model,
-    /// Whether the request named the model, so that children use it too.
-    pub model_is_fixed: bool,
-    pub progress: Mutex<Progress>,
-    input: Pipeline,
-    output: Pipeline,
-    attachments: Vec<Artifact>,
+/// The first six fields are fixed when the turn opens. Each of the others is a part that owns its state, in the module
+/// that defines it.
+struct Turn {
+    runtime: Runtime,
+    core: Arc<Core>,
+    model: Model,
+    scene: Arc<Scene>,
+    record: OpenTurn,
+    cancel: CancellationToken,
+    origin: Origin,
+    user: User,
+    slots: Slots,
+    tools: Tools,
+    children: Children,
     deliveries: Deliveries,
-    mailbox: Option<Arc<dyn Mailbox>>,
-}
-
-/// What the turn has gathered so far.
-#[derive(Default)]
-pub(crate) struct Progress {
-    pub prompt: Prompt,
-    pub children: usize,
-    pub needs_user: bool,
-    response: Arc<str>,
-    result: Option<Value>,
-    slots: Vec<SlotReport>,
-    /// Kept only in a child's turn, for its caller.
-    tools: Vec<(String, ToolResult)>,
 }
 
 /// A finished turn, with the detail that a child agent's caller is given.
 #[derive(Default)]
-pub(crate) struct Ended {
-    pub report: TurnReport,
-    pub deliveries: Vec<(Delivery, Keeping)>,
-    pub tools: Vec<(String, ToolResult)>,
+struct Ended {
+    report: TurnReport,
+    deliveries: Vec<(Delivery, Keeping)>,
+    tools: Vec<(String, ToolResult)>,
 }
 
-pub(crate) async fn run(
-    runtime: Runtime,
-    request: TurnRequest,
-    front: Arc<dyn FrontEnd>,
-    lineage: Option<Lineage>,
-) -> Ended {
-    let turn = match Turn::open(runtime, request, front, lineage).await {
+impl Runtime {
+    /// Runs one turn to its end, parallel slots included. A failure is in the report.
+    pub fn turn(&self, request: TurnRequest, front: Arc<dyn FrontEnd>) -> BoxFuture<'_, TurnReport> {
+        Box::pin(async move { run(self.clone(), request, front, None).await.report })
+    }
+}
+
+async fn run(runtime: Runtime, request: TurnRequest, front: Arc<dyn FrontEnd>, lineage: Option<Lineage>) -> Ended {
+    let turn = match Turn::open(runtime, request, front.clone(), lineage).await {
         Ok(turn) => turn,
-        Err(report) => return Ended { report: *report, ..Ended::default() },
+        Err(report) => {
+            front.ended(&report);
+            return Ended { report: *report, ..Ended::default() };
+        }
     };
-    let _over = turn.over.drop_guard_ref();
-    let mut background = Background::new();
-    let outcome = turn.phases(&mut background).await;
-    let outcome = turn.finish(outcome).await;
-    background.join_all().await;
-    let outcome = outcome.and(turn.flush().await);
-    let tools = std::mem::take(&mut turn.progress.lock().tools);
-    Ended { report: turn.report(&outcome), deliveries: turn.deliveries.take(), tools }
+    let span = tracing::debug_span!("turn", id = %turn.scene.turn_id, core = %turn.core.id);
+    turn.run().instrument(span).await
 }
 
 impl Turn {
+    async fn run(self: &Arc<Self>) -> Ended {
+        let _watching = self.user.watch();
+        let mut background = Background::new();
+        let outcome = self.phases(&mut background).await;
+        let outcome = self.finish(outcome).await;
+        self.user.front.ended(&self.report(&outcome));
+        tracing::debug!(ok = outcome.is_ok(), "the turn ended");
+        background.join_all().await;
+        let outcome = outcome.and(self.flush().await);
+        let tools = std::mem::take(&mut *self.tools.results.lock());
+        Ended { report: self.report(&outcome), deliveries: self.deliveries.take(), tools }
+    }
+
     async fn phases(self: &Arc<Self>, background: &mut Background) -> Result<(), Error> {
         self.bootstrap().await?;
         let message = self.input(background).await?;
@@ -112,7 +109,7 @@ impl Turn {
             Err(Error::Cancelled) => TurnStatus::Cancelled,
             Err(_) => TurnStatus::Failed,
         };
-        let ending = self.mailbox.clone().map(|mailbox| (mailbox, self.report(&outcome)));
+        let ending = self.deliveries.mailbox.clone().map(|mailbox| (mailbox, self.report(&outcome)));
         let error = outcome.as_ref().err().map(Error::to_string);
         let commit = |enqueue: deliveries::Enqueue| {
             self.record.finish(status, error, move |tx| {
@@ -124,34 +121,43 @@ impl Turn {
     }
 
     fn report(&self, outcome: &Result<(), Error>) -> TurnReport {
-        let progress = self.progress.lock();
+        let state = self.slots.state.lock();
         TurnReport {
             ok: outcome.is_ok(),
             session_id: self.scene.session_id.clone(),
             turn_id: self.scene.turn_id.clone(),
-            response: progress.response.to_string(),
-            result: progress.result.clone(),
+            response: state.response.to_string(),
+            result: state.result.clone(),
             error: outcome.as_ref().err().map(Error::to_string),
             deliveries: self.deliveries.visible(),
-            slots: progress.slots.clone(),
+            slots: state.reports.clone(),
             cancelled: matches!(outcome, Err(Error::Cancelled)),
-            needs_user: progress.needs_user,
+            needs_user: self.user.is_needed(),
         }
     }
 
     /// The outcome of `work`, which is dropped if the turn is cancelled first.
-    pub async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+    async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
         self.cancel.run_until_cancelled(work).await.ok_or(Error::Cancelled)
     }
 
+    fn root_session(&self) -> &str {
+        self.origin.root_session(&self.scene.session_id)
+    }
+
+    /// Tells the operator of something that holds for as long as the process runs, the first time only.
+    fn warn_once(&self, warning: String) {
+        self.runtime.warn_once(&*self.user.front, warning);
+    }
+
     /// Adds a line to the trace.
-    pub fn note(&self, text: impl Into<String>) {
+    fn note(&self, text: impl Into<String>) {
         self.record.event(std::time::Instant::now(), Activity::Note { text: text.into() });
     }
 
     /// Tells the operator, now and in the trace.
-    pub fn warn(&self, warning: String) {
-        self.front.warn(&warning);
+    fn warn(&self, warning: String) {
+        self.user.front.warn(&warning);
         self.note(warning);
     }
 }

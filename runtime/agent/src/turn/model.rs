@@ -5,13 +5,13 @@ use std::time::Instant;
 
 use demiurge_providers::{Finish, Message, Progress, Refusal, Reply, Request};
 use demiurge_store::Activity;
+use tracing::Instrument;
 
 use super::Turn;
 use super::prompt::paragraphs;
-use crate::Error;
-use crate::gate::Catalog;
-use crate::history::{Window, input_tokens, request_tokens};
-use crate::spending::spent;
+use crate::catalog::Catalog;
+use crate::error::Error;
+use crate::history::{Window, input_tokens, request_tokens, spent};
 
 /// How often one step is tried again with less history, after a provider finds it too long.
 const MOST_SHRINKS: u32 = 6;
@@ -35,13 +35,14 @@ impl Turn {
     pub(super) async fn conversation(&self, catalog: Arc<Catalog>, message: Message) -> Result<Conversation, Error> {
         let summary = self.runtime.store().read(|view| view.summary(&self.scene.session_id))?;
         let recalled = summary.as_ref().map(|summary| crate::compact::for_prompt(&summary.text)).unwrap_or_default();
+        let derived = self.runtime.0.cores.derived(&self.core);
         let (system, turn_system) = {
-            let prompt = &mut self.progress.lock().prompt;
+            let prompt = &mut self.slots.state.lock().prompt;
             let bootstrap = std::mem::take(&mut prompt.bootstrap);
-            (paragraphs([self.derived.preamble.as_str(), &bootstrap, &recalled]), prompt.turn_system())
+            (paragraphs([derived.preamble.as_str(), &bootstrap, &recalled]), prompt.turn_system())
         };
         if self.runtime.config().debug.show_system_prompt {
-            self.front.warn(&format!("the system message is:\n{}", paragraphs([system.as_str(), &turn_system])));
+            self.user.front.warn(&format!("the system message is:\n{}", paragraphs([system.as_str(), &turn_system])));
         }
         let mut sent = Conversation { system, turn_system, catalog, window: Window::default(), budget: usize::MAX };
         self.set_budget(&mut sent).await?;
@@ -68,7 +69,7 @@ impl Turn {
         let look_up = sent.window.tokens() > WORTH_FITTING_TOKENS;
         let window = self.unless_cancelled(self.model.context_window(look_up)).await?;
         if let Some(warning) = &window.warning {
-            self.runtime.warn_once(&*self.front, warning.clone());
+            self.warn_once(warning.clone());
         }
         let limit = self.runtime.config().limits.context_tokens.get();
         let allowed = input_tokens(limit, &window, &self.core.model.model_options);
@@ -82,7 +83,7 @@ impl Turn {
                  ({allowed} tokens), so the model forgets earlier turns; shorten SOUL.md, offer fewer skills or tools, \
                  or allow more tokens"
             );
-            self.runtime.warn_once(&*self.front, warning);
+            self.warn_once(warning);
         }
         sent.budget = sent.budget.min(room);
         Ok(())
@@ -110,7 +111,7 @@ impl Turn {
             return Ok(reply);
         }
         self.note("the model's reply was empty, so it is asked once more");
-        self.front.draft_reset();
+        self.user.front.draft_reset();
         sent.window.push(Message::user(ASK_AGAIN));
         self.accepted_reply(sent, step).await
     }
@@ -125,7 +126,7 @@ impl Turn {
                 Err(error @ Error::Provider(_)) => error,
                 outcome => return outcome,
             };
-            self.front.draft_reset();
+            self.user.front.draft_reset();
             let refusal = if let Error::Provider(error) = &error { error.refusal() } else { None };
             let is_about_content = matches!(error, Error::Declined) || refusal.is_some_and(Refusal::is_about_content);
             if refusal.is_some_and(Refusal::is_overflow) {
@@ -134,7 +135,7 @@ impl Turn {
                     sent.budget = sent.window.tokens() * 3 / 2;
                     let advice = "the model's context is smaller than limits.context_tokens in config.yaml, so requests \
                                   are sent again with less history; set model.context_window in agent.yaml, or use /compact";
-                    self.runtime.warn_once(&*self.front, advice.into());
+                    self.warn_once(advice.into());
                 } else if sent.window.drop_images() {
                     self.warn(format!("the request is sent again with fewer pictures, since {error}"));
                 } else {
@@ -152,26 +153,29 @@ impl Turn {
         self.runtime.check_ceiling()?;
         let streams = self.runtime.config().ui.stream;
         let watch = |progress: Progress<'_>| match progress {
-            Progress::Text(text) if streams => self.front.draft(text),
+            Progress::Text(text) if streams => self.user.front.draft(text),
             Progress::Text(_) => {}
             Progress::Retrying { wait, reason } => {
-                self.front.draft_reset();
+                self.user.front.draft_reset();
                 let (provider, wait) = (&self.model.provider_id, wait.as_secs_f64());
                 self.warn(format!("provider `{provider}` {reason}; trying again in {wait:.1} s"));
             }
             Progress::Adapting(note) => {
-                self.front.draft_reset();
+                self.user.front.draft_reset();
                 self.note(note);
             }
             Progress::Warning(warning) => {
-                self.runtime.warn_once(&*self.front, warning.into());
+                self.warn_once(warning.into());
                 self.note(warning);
             }
         };
         let since = Instant::now();
-        let outcome = self.unless_cancelled(self.model.provider.complete(request, &watch)).await;
+        let span = tracing::debug_span!("model", provider = %self.model.provider_id, name = %self.model.name, step);
+        let outcome =
+            self.unless_cancelled(self.model.provider.complete(request, &watch)).instrument(span.clone()).await;
         let outcome = outcome.and_then(|outcome| Ok(outcome?));
         let tokens = outcome.as_ref().map(|reply| spent(&request, reply)).unwrap_or_default();
+        tracing::debug!(parent: &span, ok = outcome.is_ok(), tokens = tokens.total(), "the model call ended");
         let (provider, model) = (self.model.provider_id.clone(), self.model.name.clone());
         let error = outcome.as_ref().err().map(Error::to_string);
         self.record.event(since, Activity::Model { step, provider, model, tokens, error });

@@ -3,18 +3,25 @@
 use std::sync::Arc;
 
 use demiurge_ctx::{Scene, SceneSender};
-use demiurge_grants::{Name, Phase};
-use demiurge_revisions::Revisions;
+use demiurge_grants::Phase;
 use demiurge_store::Session;
 use demiurge_surface::{Core, Pipeline, Workspace, Zone};
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use super::{Progress, Prompt, Turn, attachments};
-use crate::children::Lineage;
-use crate::error::suggestion;
-use crate::{Error, FrontEnd, Runtime, Sender, TurnReport, TurnRequest, new_session_id};
+use super::children::Children;
+use super::deliveries::Deliveries;
+use super::origin::{Lineage, Origin};
+use super::pipelines::{Slots, may_rewrite};
+use super::prompt::Prompt;
+use super::tools::Tools;
+use super::user::User;
+use super::{Turn, attachments};
+use crate::error::{Error, suggestion};
+use crate::front_end::FrontEnd;
+use crate::report::TurnReport;
+use crate::request::{Sender, TurnRequest, new_session_id};
+use crate::runtime::Runtime;
 
 impl Turn {
     /// Waits for the session and begins a turn in it. A request that is refused leaves only a report.
@@ -48,9 +55,10 @@ impl Turn {
         front: Arc<dyn FrontEnd>,
         lineage: Option<Lineage>,
     ) -> Result<Self, Error> {
-        let TurnRequest { core, text, context, sender, cancel, .. } = request;
+        let TurnRequest { core, text, context, sender, cause, cancel, .. } = request;
         // A child's slots were chosen from its core, which its caller has made sure of.
-        let core = if lineage.is_some() { core } else { runtime.0.cores.sound(runtime.runner(), core).await };
+        let core =
+            if lineage.is_some() { core } else { runtime.0.cores.last_that_builds(runtime.runner(), core).await };
         runtime.admit_message(&text)?;
         let (input, output) = match &lineage {
             Some(lineage) => (lineage.input.clone(), lineage.output.clone()),
@@ -58,7 +66,7 @@ impl Turn {
                 (listed(&core, Phase::Input, request.input_slots)?, listed(&core, Phase::Output, request.output_slots)?)
             }
         };
-        let model_is_fixed = request.model.is_some();
+        let children = Children::new(request.model.clone());
         let model = request.model.map_or_else(|| runtime.0.providers.model(&core.model), Ok)?;
         let workspace = match &request.workspace {
             Some(path) => runtime.home().workspace_at(path, "the caller")?,
@@ -91,7 +99,7 @@ impl Turn {
         };
         let attachments = attachments::receive(&runtime, session_id, request.attachments).await?;
         let mut record = demiurge_store::Turn::new(sender.key());
-        record.revision = Revisions::of(runtime.home()).current();
+        record.revision = runtime.0.cores.revision().await;
         record.parent = lineage.as_ref().map(|lineage| lineage.parent_turn.clone());
 
         let Sender { channel, id, name, operator } = sender.clone();
@@ -111,30 +119,20 @@ impl Turn {
         let record = locked.begin(session, record);
         attachments.iter().for_each(|file| record.artifact(file.clone()));
         let system = lineage.as_ref().map(|lineage| lineage.context.clone()).unwrap_or_default();
-        let may_be_rewritten = input.serial.iter().any(|slot| slot.grants().holds(Name::InputRewrite));
-        let prompt = Prompt::new(text, context, system, may_be_rewritten);
+        let prompt = Prompt::new(text, context, system, may_rewrite(&input.serial));
         Ok(Self {
-            derived: runtime.0.cores.derived(&core),
-            scene: Arc::new(scene),
-            progress: Mutex::new(Progress { prompt, ..Progress::default() }),
-            approved_tools: request.approved_tools,
-            mailbox: request.mailbox,
-            over: Default::default(),
-            asking: Default::default(),
-            catalog: Default::default(),
-            deliveries: Default::default(),
             runtime,
             core,
-            record,
-            sender,
-            front,
-            cancel,
-            lineage,
             model,
-            model_is_fixed,
-            input,
-            output,
-            attachments,
+            scene: Arc::new(scene),
+            record,
+            cancel,
+            origin: Origin { sender, cause, lineage },
+            user: User::new(front),
+            slots: Slots::new(input, output, attachments, prompt),
+            tools: Tools::new(request.approved_tools),
+            children,
+            deliveries: Deliveries::new(request.mailbox),
         })
     }
 }

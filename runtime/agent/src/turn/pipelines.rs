@@ -6,16 +6,21 @@ use std::time::{Duration, Instant};
 use demiurge_ctx::{Call, Outcome, Role, Section, Status};
 use demiurge_grants::{Lane, Name, Phase};
 use demiurge_providers::Message;
-use demiurge_store::{Activity, Fragment, Message as Stored};
+use demiurge_store::{Activity, Artifact, Fragment, Message as Stored};
 use demiurge_surface::{Component, Pipeline};
 use demiurge_tools::text::excerpt;
+use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
+use tracing::Instrument;
 
-use super::prompt::paragraphs;
-use super::{GuestHost, Turn, attachments};
-use crate::task_report::TaskReport;
-use crate::{Error, SlotReport};
+use super::guest_host::GuestHost;
+use super::prompt::{Prompt, paragraphs};
+use super::{Turn, attachments};
+use crate::error::Error;
+use crate::report::SlotReport;
+use crate::request::Cause;
+use crate::tasks::TaskReport;
 
 /// On a channel, a sender's next message cancels the turn. The one before it is still part of the conversation, but
 /// reaches the history only through the input slots, so each has this long to finish.
@@ -24,9 +29,38 @@ const INPUT_GRACE: Duration = Duration::from_secs(5);
 /// Parallel slots that are under way. Dropping the set stops them.
 pub(super) type Background = JoinSet<Result<(), Error>>;
 
+/// The slots of one turn, and what they work on.
+pub(super) struct Slots {
+    input: Pipeline,
+    output: Pipeline,
+    attachments: Vec<Artifact>,
+    pub state: Mutex<SlotState>,
+}
+
+#[derive(Default)]
+pub(super) struct SlotState {
+    pub prompt: Prompt,
+    /// The model's final text.
+    pub response: Arc<str>,
+    /// `ctx.result`.
+    pub result: Option<Value>,
+    pub reports: Vec<SlotReport>,
+}
+
+impl Slots {
+    pub fn new(input: Pipeline, output: Pipeline, attachments: Vec<Artifact>, prompt: Prompt) -> Self {
+        Self { input, output, attachments, state: Mutex::new(SlotState { prompt, ..SlotState::default() }) }
+    }
+}
+
+/// Whether one of these slots may replace the user's text.
+pub(super) fn may_rewrite<'a>(slots: impl IntoIterator<Item = &'a Arc<Component>>) -> bool {
+    slots.into_iter().any(|slot| slot.grants().holds(Name::InputRewrite))
+}
+
 impl Turn {
     pub(super) async fn bootstrap(self: &Arc<Self>) -> Result<(), Error> {
-        if self.lineage.as_ref().is_some_and(|lineage| !lineage.use_bootstrap) {
+        if self.origin.lineage.as_ref().is_some_and(|lineage| !lineage.use_bootstrap) {
             return Ok(());
         }
         let text = match self.runtime.store().read(|view| view.bootstrap(&self.scene.session_id))? {
@@ -41,55 +75,56 @@ impl Turn {
                 text
             }
         };
-        self.progress.lock().prompt.bootstrap = text;
+        self.slots.state.lock().prompt.bootstrap = text;
         Ok(())
     }
 
     /// Runs the input slots, stores the user's message, and returns it as the model is to see it.
     pub(super) async fn input(self: &Arc<Self>, background: &mut Background) -> Result<Message, Error> {
-        let asked = self.progress.lock().prompt.text.clone();
-        self.lanes(&self.input, Phase::Input, background).await?;
-        let (images, unseen) = attachments::for_model(&self.attachments, self.runtime.home());
+        let asked = self.slots.state.lock().prompt.text.clone();
+        self.lanes(&self.slots.input, Phase::Input, background).await?;
+        let (images, unseen) = attachments::for_model(&self.slots.attachments, self.runtime.home());
         {
-            let mut progress = self.progress.lock();
-            if progress.prompt.user_message().0.is_empty() {
-                if self.attachments.is_empty() || !progress.prompt.text.trim().is_empty() {
-                    return Err(no_user_text(&progress.slots));
+            let mut state = self.slots.state.lock();
+            if state.prompt.user_message().0.is_empty() {
+                if self.slots.attachments.is_empty() || !state.prompt.text.trim().is_empty() {
+                    return Err(no_user_text(&state.reports));
                 }
-                progress.prompt.add(Section::User, "(The message has attachments and no text.)".into(), true);
+                state.prompt.add(Section::User, "(The message has attachments and no text.)".into(), true);
             }
             if let Some(note) = unseen {
-                progress.prompt.add(Section::System, note, false);
+                state.prompt.add(Section::System, note, false);
             }
         }
         let report = self.runtime.store().read(|view| TaskReport::of(view, &self.scene.session_id))?;
-        let told = report.map(|TaskReport { text, told }| {
-            if *asked != text {
-                self.progress.lock().prompt.add_before_user(text);
+        let reported = report.map(|TaskReport { text, tasks }| {
+            // The report that started the turn is its text already, unless more tasks have ended since.
+            if self.origin.cause != Cause::TaskReport || *asked != text {
+                self.slots.state.lock().prompt.add_before_user(text);
             }
-            told
+            tasks
         });
-        let (text, kept) = self.progress.lock().prompt.user_message();
+        let (text, kept) = self.slots.state.lock().prompt.user_message();
         self.open_history();
         if !kept.is_empty() {
             let message = Stored::new(demiurge_store::Role::User, kept);
-            self.record.push(Stored { attachments: self.attachments.clone(), ..message });
+            self.record.push(Stored { attachments: self.slots.attachments.clone(), ..message });
         }
         // With the message that holds the report, or a crash during the model's call would lose it.
-        if let Some(told) = told {
-            self.record.save_with(|tx| told.record(tx)).await?;
+        if let Some(tasks) = reported {
+            self.record.save_with(|tx| tasks.mark_reported(tx)).await?;
         }
         Ok(Message::User { text, images })
     }
 
     pub(super) async fn output(self: &Arc<Self>, response: String, background: &mut Background) -> Result<(), Error> {
-        self.progress.lock().response = response.into();
-        self.lanes(&self.output, Phase::Output, background).await
+        self.slots.state.lock().response = response.into();
+        self.lanes(&self.slots.output, Phase::Output, background).await
     }
 
-    /// Whether an input slot may replace the user's text.
-    fn is_rewritten(&self) -> bool {
-        self.input.serial.iter().any(|slot| slot.grants().holds(Name::InputRewrite))
+    /// Whether a cancellation may only mean that a sender on a channel wrote again.
+    fn interruptible_by_sender(&self) -> bool {
+        matches!(self.origin.cause, Cause::Person | Cause::TaskReport) && !self.origin.sender.is_local()
     }
 
     /// Runs the serial lane in order, with the parallel one beside it. The turn waits only for those parallel slots
@@ -105,11 +140,11 @@ impl Turn {
             for slot in &pipeline.parallel {
                 let set = if slot.fails_hard() { &mut hard } else { &mut *background };
                 let (turn, slot) = (self.clone(), slot.clone());
-                set.spawn(async move { turn.slot(&slot, phase, Lane::Parallel).await.map(drop) });
+                set.spawn(async move { turn.slot(&slot, phase, Lane::Parallel).await.map(drop) }.in_current_span());
             }
         };
         // Parallel slots must not see a text that is about to be redacted.
-        let wait_for_rewrite = phase == Phase::Input && self.is_rewritten();
+        let wait_for_rewrite = phase == Phase::Input && may_rewrite(&self.slots.input.serial);
         if !wait_for_rewrite {
             start_parallel();
         }
@@ -126,7 +161,8 @@ impl Turn {
     async fn slot(self: &Arc<Self>, slot: &Arc<Component>, phase: Phase, lane: Lane) -> Result<Vec<Fragment>, Error> {
         let since = Instant::now();
         let host = Arc::new(GuestHost::new(self.clone(), slot.clone(), lane));
-        let outcome = self.call_guest(&host, Role::Slot(phase, lane), None).await?;
+        let span = tracing::debug_span!("slot", path = %slot.path);
+        let outcome = self.call_guest(&host, Role::Slot(phase, lane), None).instrument(span.clone()).await?;
         let Outcome { status, error, printed, elapsed, .. } = outcome;
         let added = host.take_fragments();
         let status_word = match status {
@@ -135,6 +171,7 @@ impl Turn {
             Status::Timeout => "timeout",
             Status::OutOfMemory => "out_of_memory",
         };
+        tracing::debug!(parent: &span, status = %status_word, "the slot ended");
         let event = Activity::Slot {
             component: slot.path.clone(),
             phase: phase.to_string(),
@@ -146,7 +183,7 @@ impl Turn {
         };
         self.record.event(since, event);
         let millis = elapsed.as_micros() as f64 / 1000.0;
-        self.progress.lock().slots.push(SlotReport {
+        self.slots.state.lock().reports.push(SlotReport {
             id: slot.id.clone(),
             phase,
             status,
@@ -160,39 +197,38 @@ impl Turn {
         if slot.fails_hard() {
             return Err(Error::Slot { phase, path: slot.path.clone(), traceback });
         }
-        self.front.warn(&format!("{} failed, and the turn went on: {}", slot.path, one_line(&traceback)));
+        self.user.front.warn(&format!("{} failed, and the turn went on: {}", slot.path, one_line(&traceback)));
         Ok(Vec::new())
     }
 
     /// Whether a later slot may still redact what this one saw, so that the trace must not keep it.
     fn awaits_rewrite(&self, slot: &Component) -> bool {
-        let later = self.input.serial.iter().skip_while(|other| other.path != slot.path).skip(1);
-        later.into_iter().any(|other| other.grants().holds(Name::InputRewrite))
+        may_rewrite(self.slots.input.serial.iter().skip_while(|other| other.path != slot.path).skip(1))
     }
 
     /// Runs a slot or an authored tool in the sandbox.
-    pub(crate) async fn call_guest(
+    pub(super) async fn call_guest(
         &self,
         host: &Arc<GuestHost>,
         role: Role,
         arguments: Option<&Value>,
     ) -> Result<Outcome, Error> {
         let (text, response) = {
-            let progress = self.progress.lock();
-            (progress.prompt.text.clone(), progress.response.clone())
+            let state = self.slots.state.lock();
+            (state.prompt.text.clone(), state.response.clone())
         };
         let component = host.component();
         let call =
             Call { core: &self.core, component, role, scene: &self.scene, text: &text, response: &response, arguments };
         let mut running = Box::pin(self.runtime.runner().call(call, host.clone()));
         let outcome = match (self.unless_cancelled(&mut running).await, role) {
-            (Err(cancelled), Role::Slot(Phase::Bootstrap | Phase::Input, _)) if self.mailbox.is_some() => {
+            (Err(cancelled), Role::Slot(Phase::Bootstrap | Phase::Input, _)) if self.interruptible_by_sender() => {
                 tokio::time::timeout(INPUT_GRACE, running).await.map_err(|_| cancelled)?
             }
             (outcome, _) => outcome?,
         };
         for denial in &outcome.unseen_denials {
-            self.front.warn(&format!("{}: {denial}", component.path));
+            self.user.front.warn(&format!("{}: {denial}", component.path));
         }
         Ok(outcome)
     }

@@ -11,7 +11,7 @@ const SHORTEST_QUOTED: usize = 8;
 const MOST_COPIES: usize = 8;
 
 #[derive(Default)]
-pub(crate) struct Prompt {
+pub(super) struct Prompt {
     /// The user's text, after any rewrite.
     pub text: Arc<str>,
     /// What came with the user's text, such as the message that it replies to.

@@ -7,11 +7,12 @@ use demiurge_providers::{Message, Reasoning, Reply};
 use demiurge_store::{Message as Stored, Role, ToolCall};
 use demiurge_tools::ToolResult;
 
+use super::gate::{Answer, Arguments};
 use super::model::is_empty;
+use super::origin::Caller;
 use super::{Turn, attachments};
-use crate::Error;
-use crate::error::suggestion;
-use crate::gate::{Answer, Arguments, Asker, Catalog};
+use crate::catalog::Catalog;
+use crate::error::{Error, suggestion};
 use crate::history::Window;
 
 const NO_REPLY: &str = "The model gave an empty reply, twice. Please send your message again, or put it another way.";
@@ -49,9 +50,9 @@ impl Turn {
     /// A misspelt name would otherwise show only as a refusal of the tool that was meant.
     fn check_approved_tools(&self, catalog: &Catalog) {
         let is_unknown = |name: &&String| catalog.get(name).is_none() && !name.starts_with("mcp.connect:");
-        for name in self.approved_tools.iter().filter(is_unknown).filter(|_| self.lineage.is_none()) {
+        for name in self.tools.approved.iter().filter(is_unknown).filter(|_| !self.origin.is_child()) {
             let hint = suggestion(name, catalog.entries().map(|entry| entry.name()));
-            self.runtime.warn_once(&*self.front, format!("`{name}` is approved, but this core has no such tool{hint}"));
+            self.warn_once(format!("`{name}` is approved, but this core has no such tool{hint}"));
         }
     }
 
@@ -67,7 +68,7 @@ impl Turn {
         let calls: Vec<ToolCall> =
             calls.map(|call| ToolCall { id: call.id, name: call.name, arguments: call.arguments }).collect();
         // These words pass no output slot, so a core that hides its drafts does not show them either.
-        let shown = self.runtime.config().ui.stream && self.lineage.is_none() && !text.trim().is_empty();
+        let shown = self.runtime.config().ui.stream && !self.origin.is_child() && !text.trim().is_empty();
         self.record.push(Stored {
             step: Some(step),
             tool_calls: calls.clone(),
@@ -85,7 +86,7 @@ impl Turn {
             let Answer { mut result, current_turn_only } = if response.is_some() || self.cancel.is_cancelled() {
                 ToolResult::error("This call was not run, because the turn ended first.").into()
             } else {
-                self.call_tool(&Asker::Model, &call.name, Arguments::Written(&call.arguments)).await
+                self.call_tool(&Caller::Model, &call.name, Arguments::Written(&call.arguments)).await
             };
             let mut text = demiurge_tools::for_model(&result).into_owned();
             let returned = std::mem::take(&mut result.images);
@@ -99,12 +100,14 @@ impl Turn {
                 ..stored
             });
             if result.terminate {
-                self.progress.lock().needs_user |= result.data.as_ref().is_some_and(|data| data["needs_user"] == true);
+                if result.data.as_ref().is_some_and(|data| data["needs_user"] == true) {
+                    self.user.set_needed();
+                }
                 response = Some(result.content.clone());
             }
             let is_error = result.is_error;
-            if self.lineage.is_some() {
-                self.progress.lock().tools.push((call.name.clone(), result));
+            if self.origin.is_child() {
+                self.tools.results.lock().push((call.name.clone(), result));
             }
             window.push(Message::Tool { call_id: call.id, name: call.name, text, is_error, images });
         }

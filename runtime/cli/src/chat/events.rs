@@ -26,6 +26,7 @@ pub struct FinishedTool {
     pub arguments: Value,
     pub output: String,
     pub is_error: bool,
+    pub display: crate::args::ToolDisplay,
 }
 
 pub struct Relay(pub mpsc::UnboundedSender<Event>);
@@ -62,6 +63,7 @@ impl FrontEnd for Relay {
             arguments: call.arguments.clone(),
             output: output.to_owned(),
             is_error,
+            display: call.display.into(),
         }));
     }
 

@@ -11,7 +11,7 @@ mod view;
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use demiurge_agent::{Attachment, CommandReply, Conversation, FrontEnd, Runtime, Sender, TurnRequest};
+use demiurge_agent::{Attachment, Cause, CommandReply, Conversation, FrontEnd, Runtime, Sender, TurnRequest};
 use demiurge_surface::config::BusyMode;
 use tokio::io::AsyncBufReadExt;
 use tokio::sync::mpsc;
@@ -110,18 +110,18 @@ impl Chat<'_> {
     /// Acts on a line, and says whether that went well. A failure is shown, and the chat goes on.
     async fn enter(&mut self, line: &str) -> bool {
         let result = match slash::split(line) {
-            Some((name, rest)) if name == "queue" && !rest.is_empty() => self.say(rest).await,
+            Some((name, rest)) if name == "queue" && !rest.is_empty() => self.say(rest, Cause::Person).await,
             Some((name, rest)) => self.command(&name, rest).await,
             None if line.trim().is_empty() => Ok(()),
-            None => self.say(line).await,
+            None => self.say(line, Cause::Person).await,
         };
         result.inspect_err(|error| self.app.ui.error(error)).is_ok()
     }
 
-    async fn say(&mut self, text: &str) -> CommandResult {
+    async fn say(&mut self, text: &str, cause: Cause) -> CommandResult {
         // Asked for afresh, so that an edit to the core takes effect in the next turn.
         let mut request = TurnRequest::new(self.runtime.core(self.app.core_flag())?, text);
-        request.session = Some(self.session.clone());
+        (request.session, request.cause) = (Some(self.session.clone()), cause);
         request.approved_tools = self.approved_tools.clone();
         request.attachments = std::mem::take(&mut self.attachments);
         let (runtime, cancel, front) = (self.runtime.clone(), request.cancel.clone(), self.front_end());

@@ -10,8 +10,7 @@ use crate::transcript::{attachment, show_markdown};
 use crate::ui::{Table, Text};
 
 /// Each one's name, arguments and summary.
-const OWN: [(&str, &str, &str); 6] = [
-    ("trace", "[TURN]", "Draw what the last turn did"),
+const OWN: [(&str, &str, &str); 5] = [
     ("doctor", "", "Look over the home and its settings"),
     ("attach", "FILE", "Send a file with the next message"),
     ("tool-display", "[quiet|summary|full]", "Show or set how much of a tool call is shown"),

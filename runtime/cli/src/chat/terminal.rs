@@ -139,7 +139,7 @@ impl Chat<'_> {
                 if let Some((report, idle)) = self.runtime.task_report(&self.session).await {
                     drop(idle);
                     self.view.remark(Text::new().dim("A background task has finished."));
-                    self.say(&report.text).await?;
+                    self.say(&report.text, demiurge_agent::Cause::TaskReport).await?;
                 }
             }
         }

@@ -154,7 +154,11 @@ impl View {
     }
 
     fn show_tool(&mut self, tool: &FinishedTool) {
-        if self.tool_display == ToolDisplay::Quiet {
+        // The user's `quiet` or `full` holds for every tool, and a tool's `quiet` does not hide its failure.
+        let is_tools_choice =
+            self.tool_display == ToolDisplay::Summary && !(tool.is_error && tool.display == ToolDisplay::Quiet);
+        let display = if is_tools_choice { tool.display } else { self.tool_display };
+        if display == ToolDisplay::Quiet {
             return;
         }
         self.space(false);
@@ -163,9 +167,9 @@ impl View {
         self.ui.line(mark.bold(&tool.name).dim(" · ").plain(&tool.summary).shorten(columns));
         let output = tool.output.trim();
         let count = output.lines().count();
-        let most = if self.tool_display == ToolDisplay::Full { MOST_OUTPUT_LINES } else { 1 };
+        let most = if display == ToolDisplay::Full { MOST_OUTPUT_LINES } else { 1 };
         let shown = output.lines().take(most).map(|line| Text::new().dim("  ").dim(line.replace('\t', "  ")));
-        if self.tool_display == ToolDisplay::Full {
+        if display == ToolDisplay::Full {
             self.ui.paragraph(2, Text::new().dim(&tool.arguments));
             self.ui.lines(shown.map(|line| line.shorten(columns)));
             self.ui.lines((count > most).then(|| Text::new().dim(format_args!("  … and {} more lines", count - most))));

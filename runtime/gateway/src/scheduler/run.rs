@@ -65,7 +65,7 @@ pub async fn execute(
         Arc::new(Watcher { core: core.id.clone(), schedule: schedule.id.clone(), number: run.number, courier });
 
     let mut request = TurnRequest::new(core.clone(), &schedule.manifest.prompt);
-    request.session = Some(run.session_id.clone());
+    (request.session, request.cause) = (Some(run.session_id.clone()), demiurge_agent::Cause::Schedule);
     request.sender = Sender { channel: "schedule".into(), id: schedule.id.clone(), name: None, operator: false };
     request.metadata = entries(json!({
         "trigger": "schedule", "schedule_id": schedule.id, "run": run.number, "due_at": due.unwrap_or(run.started),
@@ -102,8 +102,12 @@ fn ending(report: &TurnReport, schedule: &str) -> (RunStatus, Option<String>) {
 }
 
 impl Mailbox for Watcher {
-    fn enqueue(&self, tx: &mut Tx<'_>, delivery: &Delivery) -> demiurge_store::Result<()> {
-        self.courier.as_ref().map_or(Ok(()), |courier| courier.stage(tx, delivery))
+    fn enqueue(&self, tx: &mut Tx<'_>, id: usize, delivery: &Delivery) -> demiurge_store::Result<()> {
+        self.courier.as_ref().map_or(Ok(()), |courier| courier.stage(tx, id, delivery))
+    }
+
+    fn committed(&self, id: usize) {
+        self.courier.iter().for_each(|courier| courier.committed(id));
     }
 
     fn finish(&self, tx: &mut Tx<'_>, report: &TurnReport) -> demiurge_store::Result<()> {

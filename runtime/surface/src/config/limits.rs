@@ -15,6 +15,9 @@ pub struct Limits {
     pub call_timeout_seconds: Seconds,
     /// The most that a package's own `timeout_seconds` can be.
     pub package_timeout_seconds: Seconds,
+    /// The memory of all slots, tools, request bodies and waiting messages together. The default is half of what the
+    /// machine or the process's control group has.
+    pub memory: Size,
     /// The memory of one call of a slot or tool.
     pub call_memory: Size,
     /// The context that one call may add to the prompt.
@@ -54,6 +57,7 @@ impl Default for Limits {
         Self {
             call_timeout_seconds: Seconds::of(120),
             package_timeout_seconds: Seconds::of(300),
+            memory: super::machine::memory().map_or(Size::mib(4096), |all| Size::mib((all >> 21).max(1))),
             call_memory: Size::mib(256),
             call_context: Size::mib(1),
             call_output: Size::kib(64),
@@ -71,6 +75,18 @@ impl Default for Limits {
             context_turns: 200,
             daily_tokens: None,
         }
+    }
+}
+
+impl Limits {
+    /// The gateway's share of `memory`, in bytes. The shares are fixed, so that neither side can starve the other.
+    pub fn message_memory(&self) -> usize {
+        self.memory.bytes() / 4
+    }
+
+    /// The sandbox's share of `memory`, in bytes.
+    pub fn guest_memory(&self) -> usize {
+        self.memory.bytes() - self.message_memory()
     }
 }
 

@@ -1,6 +1,7 @@
 //! `config.yaml`: the host's own settings, which no core or package can change.
 
 mod limits;
+mod machine;
 mod providers;
 mod repositories;
 

@@ -37,18 +37,30 @@ struct Step {
 /// Readies a home's packages for use: undoes a change that was killed, and enters into the record the packages that
 /// were installed without it. It writes only if there is one or the other.
 pub fn settle(home: &Path) -> Result<(), ConsentError> {
+    settle_with(home, |home| PackageLock::acquire(home).map(Some)).map(drop)
+}
+
+/// As [`settle`], but gives `false` at once where that would wait for another process.
+pub fn try_settle(home: &Path) -> Result<bool, ConsentError> {
+    settle_with(home, |home| PackageLock::take(home, false))
+}
+
+fn settle_with(
+    home: &Path,
+    lock: fn(&Path) -> Result<Option<PackageLock>, ConsentError>,
+) -> Result<bool, ConsentError> {
     let agents = home.join("agents");
     if !list_path(home).exists() && Ledger::load(home)?.enrol(&agents).is_empty() {
-        return Ok(());
+        return Ok(true);
     }
-    let lock = PackageLock::acquire(home)?;
+    let Some(lock) = lock(home)? else { return Ok(false) };
     let mut ledger = Ledger::load(home)?;
     if ledger.enrol(&agents).is_empty() {
-        return Ok(());
+        return Ok(true);
     }
     let mut change = lock.change()?;
     change.write(&Ledger::path(home), &ledger.to_json())?;
-    change.commit()
+    change.commit().map(|()| true)
 }
 
 fn work_dir(home: &Path) -> PathBuf {
@@ -66,13 +78,20 @@ fn place(home: &Path, side: &str, index: usize) -> PathBuf {
 impl PackageLock {
     /// Waits for any other change to end, and undoes one that was killed.
     pub fn acquire(home: &Path) -> Result<Self, ConsentError> {
+        Self::take(home, true).map(|lock| lock.expect("it waited for the lock"))
+    }
+
+    fn take(home: &Path, wait: bool) -> Result<Option<Self>, ConsentError> {
         let runtime = home.join("runtime");
         fs::create_dir_all(&runtime).map_err(failed("create", &runtime))?;
         let path = runtime.join("packages.lock");
         let held = File::create(&path).map_err(failed("create", &path))?;
+        if !wait && matches!(held.try_lock(), Err(fs::TryLockError::WouldBlock)) {
+            return Ok(None);
+        }
         held.lock().map_err(failed("lock", &path))?;
         undo(home)?;
-        Ok(Self { home: home.to_owned(), _held: held })
+        Ok(Some(Self { home: home.to_owned(), _held: held }))
     }
 
     pub fn change(&self) -> Result<Change<'_>, ConsentError> {

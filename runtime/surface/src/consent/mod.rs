@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 
 pub use authority::{Authority, Libraries, Origin, Request, SecretOption};
 pub use digest::{MARKER, file_hashes, hash_bytes, is_litter, server_hash};
-pub use journal::{Change, PackageLock, settle};
+pub use journal::{Change, PackageLock, settle, try_settle};
 pub use ownership::{CoreConsent, Problem};
 pub use provenance::{PROVENANCE_FILE, Provenance, ProvenanceComponent, ProvenanceEntry};
 pub use record::{ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, is_within};

@@ -60,6 +60,15 @@ impl Loading<'_> {
             Some(phase) => Role::Slot(phase, document.salvage(&mut self.faults)?),
             None => Role::Tool(document.salvage(&mut self.faults)?),
         };
+        if let Role::Tool(tool) = &role {
+            let policies = [
+                ("display_policy", tool.display_policy.warning()),
+                ("model_output_policy", tool.model_output_policy.warning()),
+            ];
+            self.core
+                .warnings
+                .extend(policies.into_iter().filter_map(|(key, warning)| Some(document.fault(&[key], warning?))));
+        }
         let written = match &role {
             Role::Slot(_, slot) => &slot.entrypoint,
             Role::Tool(tool) => &tool.entrypoint,

@@ -26,6 +26,14 @@ impl Loading<'_> {
             let message = format!("`max_model_steps` must be from 1 to {most}");
             self.faults.push(document.fault(&["runtime", "max_model_steps"], message));
         }
+        for (tool, set) in &manifest.tools.metadata {
+            let display = ("display_policy", set.display_policy.as_ref().and_then(|set| set.warning()));
+            let output = ("model_output_policy", set.model_output_policy.as_ref().and_then(|set| set.warning()));
+            let fault = |(key, warning): (&str, Option<String>)| {
+                Some(document.fault(&["tools", "metadata", tool, key], warning?))
+            };
+            self.core.warnings.extend([display, output].into_iter().filter_map(fault));
+        }
         if manifest.dependencies.mode.trim() != "host_shared" {
             let message = "this is ignored, since `host_shared` is the only dependency mode";
             self.core.warnings.push(document.fault(&["dependencies", "mode"], message));

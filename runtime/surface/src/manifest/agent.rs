@@ -10,7 +10,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::{Approval, ApprovalPolicy, JsonObject, Risk, SchemaVersion};
+use super::{Approval, ApprovalPolicy, Choice, JsonObject, OutputPolicy, Risk, SchemaVersion};
 use crate::Toolset;
 use crate::channels::Channels;
 use crate::units::trimmed;
@@ -163,8 +163,8 @@ pub struct ToolMetadata {
     pub risk: Option<Risk>,
     pub capability: Option<Capability>,
     pub approval_policy: Option<ApprovalPolicy>,
-    pub model_output_policy: Option<String>,
-    pub display_policy: Option<String>,
+    pub model_output_policy: Option<Choice<OutputPolicy>>,
+    pub display_policy: Option<Choice<ToolDisplay>>,
     /// `false` hides the tool from the model and from slots.
     pub enabled: Option<bool>,
 }

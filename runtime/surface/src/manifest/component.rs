@@ -4,7 +4,7 @@ use demiurge_grants::{Capability, HistoryPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{ApprovalPolicy, JsonObject, Risk};
+use super::{ApprovalPolicy, Choice, JsonObject, OutputPolicy, Risk, ToolDisplay};
 use crate::Seconds;
 
 /// A slot's `slot.yaml`.
@@ -66,9 +66,10 @@ pub struct ToolManifest {
     /// What the core must grant, in `agent.yaml`, before the tool can be called.
     pub capability: Option<Capability>,
     pub approval_policy: ApprovalPolicy,
-    pub display_policy: String,
+    /// How much of a call chat shows, while its own `tool_display` is `summary`.
+    pub display_policy: Choice<ToolDisplay>,
     /// `content`, or `current_turn` for a result that later turns need not see.
-    pub model_output_policy: String,
+    pub model_output_policy: Choice<OutputPolicy>,
     /// What the tool's code may do.
     pub capabilities: Vec<Capability>,
     /// How long one call may run. Without it, `limits.call_timeout_seconds` applies.
@@ -84,8 +85,8 @@ impl Default for ToolManifest {
             risk: Risk::Medium,
             capability: None,
             approval_policy: ApprovalPolicy::Prompt,
-            display_policy: "summary".into(),
-            model_output_policy: "content".into(),
+            display_policy: String::from("summary").into(),
+            model_output_policy: String::from("content").into(),
             capabilities: Vec::new(),
             timeout_seconds: None,
         }

@@ -2,6 +2,7 @@
 
 mod agent;
 mod approval;
+mod choice;
 mod component;
 mod mcp;
 mod pipelines;
@@ -13,6 +14,7 @@ pub use agent::{
     RuntimeSettings, ToolDisplay, ToolMetadata, ToolSettings, UiSettings,
 };
 pub use approval::{Approval, ApprovalPolicy, Risk};
+pub use choice::{Choice, OutputPolicy, Words};
 pub use component::{FailurePolicy, SlotManifest, ToolManifest};
 pub use mcp::{McpManifest, ToolFilter, Transport};
 pub use pipelines::{BootstrapOrder, PhaseOrder, PipelinesManifest};

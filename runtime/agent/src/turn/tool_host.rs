@@ -1,26 +1,33 @@
-//! The turn, as a built-in tool reaches it.
+//! The turn, as a tool reaches it.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use demiurge_ctx::ChildRequest;
-use demiurge_grants::{Capability, Denial, Name, Remedy};
+use demiurge_ctx::{ChildRequest, Status};
+use demiurge_grants::{Capability, Denial, Lane, Name, Remedy};
 use demiurge_store::{AuditEntry, Role, Verdict};
+use demiurge_surface::{Component, Core};
 use demiurge_tools::text::bounded;
-use demiurge_tools::{CatalogEntry, Delegation, NewTask, Selection, TaskInfo, ToolError, TurnHost};
+use demiurge_tools::{
+    CatalogEntry, Delegation, NewTask, Selection, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost,
+};
 use secrecy::ExposeSecret;
+use serde_json::Value;
 
-use super::{Asker, Catalog};
-use crate::tasks::{Launch, info};
-use crate::turn::Turn;
+use super::Turn;
+use super::guest_host::GuestHost;
+use super::origin::Caller;
+use crate::catalog::{Catalog, Site};
+use crate::request::Sender;
+use crate::tasks::info;
 
 const FORKED_MESSAGES: usize = 24;
 const FORKED_MESSAGE_CHARS: usize = 4000;
 
 pub(super) struct ToolHost<'a> {
     pub turn: &'a Arc<Turn>,
-    pub asker: &'a Asker,
+    pub caller: &'a Caller,
     pub catalog: &'a Catalog,
 }
 
@@ -49,10 +56,10 @@ impl TurnHost for ToolHost<'_> {
     }
 
     async fn clarify(&self, question: &str, choices: &[String]) -> Option<String> {
-        let _excused = self.asker.excuse();
+        let _paused = self.caller.pause_clock();
         let asking = async {
-            let _asking = self.turn.asking.lock().await;
-            self.turn.front.clarify(question, choices).await
+            let _asking = self.turn.user.attention().await;
+            self.turn.user.front.clarify(question, choices).await
         };
         self.turn.unless_cancelled(asking).await.ok().flatten()
     }
@@ -62,7 +69,7 @@ impl TurnHost for ToolHost<'_> {
         let needed = Capability::named(Name::AgentsSpawn, &core);
         let allowed = self.catalog.grants.allows(&needed);
         let verdict = if allowed { Verdict::Allowed } else { Verdict::Denied };
-        self.turn.record.audit(AuditEntry::new(self.asker.component(), needed.to_string(), &core, verdict));
+        self.turn.record.audit(AuditEntry::new(self.caller.component(), needed.to_string(), &core, verdict));
         if !allowed {
             return Err(ToolError::Blocked(Denial { needed, remedy: Remedy::Defaults }.to_string()));
         }
@@ -84,12 +91,11 @@ impl TurnHost for ToolHost<'_> {
             tools: selection(child.tools),
             use_bootstrap: child.use_bootstrap,
         };
-        self.turn.spawn_child(self.asker, request, child.notify).await.map(info).map_err(ToolError::failed)
+        self.turn.spawn_child(self.caller, request, child.notify).await.map(info).map_err(ToolError::failed)
     }
 
     async fn start_task(&self, task: NewTask) -> Result<TaskInfo, ToolError> {
-        let launch = Launch { task, child_session: None };
-        self.turn.start_task(self.asker, launch).await.map(info).map_err(ToolError::failed)
+        self.turn.start_task(self.caller, task, None).await.map(info).map_err(ToolError::failed)
     }
 
     async fn tasks(&self) -> Result<Vec<TaskInfo>, ToolError> {
@@ -98,17 +104,57 @@ impl TurnHost for ToolHost<'_> {
     }
 
     async fn cancel_task(&self, id: &str) -> Result<Option<TaskInfo>, ToolError> {
-        Ok(self.turn.runtime.cancel_task(self.session(), id).await.map_err(ToolError::failed)?.map(info))
+        Ok(self.turn.runtime.0.tasks.cancel(self.session(), id).await.map_err(ToolError::failed)?.map(info))
     }
 
     async fn wait_task(&self, id: &str, timeout: Duration) -> Result<Option<TaskInfo>, ToolError> {
-        let _excused = self.asker.excuse();
-        let waited = self.turn.unless_cancelled(self.turn.runtime.wait_for_task(self.session(), id, timeout)).await;
+        let _paused = self.caller.pause_clock();
+        let waited = self.turn.unless_cancelled(self.turn.runtime.0.tasks.wait(self.session(), id, timeout)).await;
         Ok(waited.map_err(|_| ToolError::Cancelled)?.map_err(ToolError::failed)?.map(info))
     }
 
     fn secret(&self, name: &str) -> Option<String> {
         let found = self.turn.runtime.secrets().get(name).inspect_err(|error| self.turn.warn(error.to_string()));
         Some(found.ok()??.expose_secret().to_owned())
+    }
+}
+
+pub(super) struct CallSite<'a> {
+    pub turn: &'a Arc<Turn>,
+    pub caller: &'a Caller,
+    pub context: ToolContext<'a>,
+}
+
+#[async_trait]
+impl Site for CallSite<'_> {
+    fn context(&self) -> &ToolContext<'_> {
+        &self.context
+    }
+
+    fn core(&self) -> &Arc<Core> {
+        &self.turn.core
+    }
+
+    fn sender(&self) -> &Sender {
+        &self.turn.origin.sender
+    }
+
+    fn pause_clock(&self) -> Box<dyn Send> {
+        Box::new(self.caller.pause_clock())
+    }
+
+    async fn run_guest(&self, tool: &Arc<Component>, args: &Value) -> Result<ToolResult, ToolError> {
+        let lane = match self.caller {
+            Caller::Guest { lane, .. } => *lane,
+            Caller::Model => Lane::Serial,
+        };
+        let host = Arc::new(GuestHost::new(self.turn.clone(), tool.clone(), lane));
+        let outcome = self.turn.call_guest(&host, demiurge_ctx::Role::Tool, Some(args)).await;
+        let outcome = outcome.map_err(|_| ToolError::Cancelled)?;
+        if outcome.status != Status::Ok {
+            let cause = outcome.error.unwrap_or_default();
+            return Err(ToolError::Failed(format!("The tool `{}` failed:\n{cause}", tool.id)));
+        }
+        Ok(outcome.returned.unwrap_or_default())
     }
 }

@@ -5,22 +5,39 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use demiurge_grants::{Capability, Denial, Grants, Name, Remedy};
 use demiurge_providers::ToolDefinition;
-use demiurge_surface::manifest::Approval;
-use demiurge_surface::{ApprovalPolicy, Core, Risk};
-use demiurge_tools::{Ask, CatalogEntry, Needs, Prepared, Tool, ToolError, ToolSpec};
+use demiurge_surface::manifest::{Approval, OutputPolicy, ToolDisplay};
+use demiurge_surface::{ApprovalPolicy, Component, Core, Risk};
+use demiurge_tools::{
+    Ask, CatalogEntry, Needs, Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec,
+};
 use serde_json::Value;
 
-use super::Site;
-use super::authored::Authored;
+use crate::request::Sender;
 
 const SCOPED: [Name; 3] = [Name::FsRead, Name::FsWrite, Name::NetworkFetch];
 
-/// A [`Tool`] that may also reach the turn itself.
+/// A [`Tool`] that may need more of its turn than a [`ToolContext`] gives.
 #[async_trait]
 pub(crate) trait Callable: Send + Sync {
     fn spec(&self) -> &ToolSpec;
 
-    async fn prepare<'a>(&'a self, site: &'a Site<'a>, args: Value) -> Result<Prepared<'a>, ToolError>;
+    async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError>;
+}
+
+/// Where a call is made.
+#[async_trait]
+pub(crate) trait Site: Send + Sync {
+    fn context(&self) -> &ToolContext<'_>;
+
+    fn core(&self) -> &Arc<Core>;
+
+    fn sender(&self) -> &Sender;
+
+    /// Stops a calling slot's time limit until the value is dropped.
+    fn pause_clock(&self) -> Box<dyn Send>;
+
+    /// Runs an authored tool in the sandbox.
+    async fn run_guest(&self, tool: &Arc<Component>, args: &Value) -> Result<ToolResult, ToolError>;
 }
 
 #[async_trait]
@@ -29,17 +46,46 @@ impl<T: Tool + ?Sized> Callable for Arc<T> {
         Tool::spec(&**self)
     }
 
-    async fn prepare<'a>(&'a self, site: &'a Site<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
-        Tool::prepare(&**self, &site.context, args).await
+    async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError> {
+        Tool::prepare(&**self, site.context(), args).await
     }
 }
 
-fn builtin(name: &str) -> Option<Arc<dyn Callable>> {
-    crate::evolve::tool(name).or_else(|| Some(Arc::new(demiurge_tools::builtin(name)?)))
+/// One of a core's own tools.
+struct Authored {
+    component: Arc<Component>,
+    spec: ToolSpec,
+}
+
+impl Authored {
+    fn new(component: &Arc<Component>) -> Option<Self> {
+        let manifest = component.as_tool()?;
+        let spec = ToolSpec {
+            capability: manifest.capability.clone(),
+            risk: manifest.risk,
+            approval: manifest.approval_policy,
+            current_turn_only: manifest.model_output_policy.value() == Some(OutputPolicy::CurrentTurn),
+            ..ToolSpec::new(&component.id, &manifest.description, Schema::new(manifest.input_schema.clone().into()))
+        };
+        Some(Self { component: component.clone(), spec })
+    }
+}
+
+#[async_trait]
+impl Callable for Authored {
+    fn spec(&self) -> &ToolSpec {
+        &self.spec
+    }
+
+    async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError> {
+        let mut needs = Needs::new(format!("{} {args}", self.spec.name)).showing(Preview::Text(format!("{args:#}")));
+        needs.target = Some(self.component.path.clone());
+        Ok(Prepared::new(needs, async move { site.run_guest(&self.component, &args).await }))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Builtin,
     Authored,
     Mcp,
@@ -47,17 +93,18 @@ pub(super) enum Source {
 
 #[derive(Clone)]
 pub(crate) struct Entry {
-    pub(super) tool: Arc<dyn Callable>,
+    pub(crate) tool: Arc<dyn Callable>,
     source: Source,
     capability: Option<Capability>,
     /// Why no call can pass, if the core lacks a capability that the tool needs.
-    pub(super) denial: Option<String>,
+    pub(crate) denial: Option<String>,
     risk: Risk,
-    /// The tool's own policy, which a harmless call is excused from.
+    /// The tool's own policy, which does not apply to a harmless call.
     usual: ApprovalPolicy,
     /// What `tools.metadata` asks of every call.
     least: (ApprovalPolicy, Risk),
-    pub(super) current_turn_only: bool,
+    pub(crate) current_turn_only: bool,
+    pub(crate) display: ToolDisplay,
 }
 
 impl Entry {
@@ -78,7 +125,9 @@ pub(crate) struct Catalog {
 }
 
 impl Catalog {
-    pub fn of(core: &Core) -> Self {
+    /// `runtime_tool` gives the built-in tools that act on the runtime itself, by name.
+    pub fn of(core: &Core, runtime_tool: impl Fn(&str) -> Option<Arc<dyn Callable>>) -> Self {
+        let builtin = |name: &str| runtime_tool(name).or_else(|| Some(Arc::new(demiurge_tools::builtin(name)?)));
         let rules = vec![core.manifest.approval.clone(), core.fallback.approval.clone()];
         let mut catalog = Self { entries: Vec::new(), definitions: Vec::new(), grants: core.defaults().clone(), rules };
         for tool in core.builtin_tools().filter_map(builtin) {
@@ -90,7 +139,7 @@ impl Catalog {
         catalog
     }
 
-    pub(super) fn add(&mut self, core: &Core, tool: Arc<dyn Callable>, source: Source) {
+    pub(crate) fn add(&mut self, core: &Core, tool: Arc<dyn Callable>, source: Source) {
         let spec = tool.spec();
         let settings = |name: &String| core.manifest.tools.metadata.get(name).cloned();
         let set = settings(&spec.name).unwrap_or_default();
@@ -111,6 +160,11 @@ impl Catalog {
             None => core.defaults().allows(needed),
         };
         let missing = own.chain(&set.capability).chain(&shared.capability).find(|needed| !admits(needed));
+        // A package may ask to be shown in full, but only the operator can hide its calls.
+        let own_display = core.tool(&spec.name).and_then(|component| {
+            let asked = component.as_tool()?.display_policy.value();
+            asked.filter(|asked| *asked != ToolDisplay::Quiet || !component.is_packaged())
+        });
         self.definitions.push(ToolDefinition::new(&spec.name, &spec.description, spec.schema.json()));
         self.entries.push(Entry {
             source,
@@ -124,7 +178,9 @@ impl Catalog {
             ),
             current_turn_only: set
                 .model_output_policy
-                .map_or(spec.current_turn_only, |policy| policy == "current_turn"),
+                .and_then(|set| set.value())
+                .map_or(spec.current_turn_only, |policy| policy == OutputPolicy::CurrentTurn),
+            display: set.display_policy.and_then(|set| set.value()).or(own_display).unwrap_or_default(),
             tool,
         });
     }
@@ -142,7 +198,7 @@ impl Catalog {
     }
 
     /// The strictest of what the tool, this call and the operator's settings ask for.
-    pub(super) fn policy(&self, entry: &Entry, needs: &Needs) -> ApprovalPolicy {
+    pub(crate) fn policy(&self, entry: &Entry, needs: &Needs) -> ApprovalPolicy {
         let own = match needs.ask {
             Ask::Harmless if entry.usual == ApprovalPolicy::Prompt => ApprovalPolicy::Auto,
             Ask::Always => entry.usual.max(ApprovalPolicy::Prompt),

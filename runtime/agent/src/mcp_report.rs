@@ -10,10 +10,13 @@ use demiurge_tools::mcp::{McpTool, Server};
 use futures::future::join_all;
 use serde::Serialize;
 
-use super::Catalog;
-use super::approvals::Decision;
-use super::mcp::{Connecting, ServedCatalog, approves_a_tool, needs_approval};
-use crate::{Approval, ApprovalRequest, Error, FrontEnd, Runtime, Sender};
+use crate::approvals::Decision;
+use crate::catalog::Catalog;
+use crate::error::Error;
+use crate::front_end::{ApprovalRequest, FrontEnd};
+use crate::mcp::{Connecting, ServedCatalog, approves_a_tool, needs_approval};
+use crate::request::Sender;
+use crate::runtime::Runtime;
 
 #[derive(Debug, Serialize)]
 pub struct ServerReport {
@@ -122,14 +125,10 @@ impl Runtime {
             ApprovalPolicy::Prompt => {
                 let (tool, asker) = (action.clone(), "the operator".into());
                 let (summary, preview, warnings) = (needs.summary, needs.preview, needs.warnings);
-                match front
+                front
                     .approve(&ApprovalRequest { tool, asker, summary, preview, warnings, rememberable: false })
                     .await
-                {
-                    Approval::Once | Approval::Session => Decision::Approved,
-                    Approval::Refused => Decision::Refused,
-                    Approval::Unavailable => Decision::Unanswered,
-                }
+                    .into()
             }
         };
         let (verdict, detail) = decision.verdict();

@@ -1,11 +1,12 @@
 //! Child agents: turns that a slot or the model starts, in sessions of their own and under their caller's limits.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use async_trait::async_trait;
 use demiurge_ctx::{ChildRequest, ChildResult, DeliveryKind, Selection};
 use demiurge_grants::Phase;
+use demiurge_providers::Model;
 use demiurge_store::{Activity, Task};
 use demiurge_surface::{Component, Core, Pipeline};
 use demiurge_tools::{NewTask, TaskKind, TaskOutcome, TaskStatus};
@@ -14,50 +15,25 @@ use futures::future::BoxFuture;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use crate::error::suggestion;
-use crate::gate::{Asker, Catalog};
+use super::origin::{Caller, Lineage};
+use super::{Ended, Turn};
+use crate::catalog::Catalog;
+use crate::error::{Error, suggestion};
+use crate::front_end::FrontEnd;
+use crate::request::{Cause, TurnRequest, new_session_id};
+use crate::runtime::Runtime;
 use crate::tasks::Launch;
-use crate::turn::{self, Ended, Turn};
-use crate::{Approval, ApprovalRequest, Error, FrontEnd, Runtime, TurnRequest, new_session_id};
 
-/// What a child's turn inherits from its caller.
-pub(crate) struct Lineage {
-    pub depth: usize,
-    /// The caller in words, with its own callers.
-    pub origin: String,
-    pub root_session: String,
-    pub parent_session: String,
-    pub parent_turn: String,
-    pub input: Pipeline,
-    pub output: Pipeline,
-    pub use_bootstrap: bool,
-    pub context: Vec<String>,
-    tools: Selection,
-    /// For a package's core, the caller's tools, which it cannot exceed.
-    ceiling: Option<Arc<Catalog>>,
+/// What a turn keeps for starting child agents.
+pub(super) struct Children {
+    started: AtomicUsize,
+    /// The model that the turn's request named, which its children use too.
+    model: Option<Model>,
 }
 
-impl Lineage {
-    /// Whether the child could be offered any tool whose name starts with `prefix`.
-    pub fn may_use_any(&self, prefix: &str) -> bool {
-        let selected =
-            !matches!(&self.tools, Selection::Only(names) if !names.iter().any(|name| name.starts_with(prefix)));
-        selected
-            && self
-                .ceiling
-                .as_ref()
-                .is_none_or(|ceiling| ceiling.entries().any(|entry| entry.name().starts_with(prefix)))
-    }
-
-    pub fn narrow(&self, whole: &Catalog) -> Catalog {
-        let mut catalog = whole.clone();
-        if let Selection::Only(names) = &self.tools {
-            catalog.retain(|name| names.iter().any(|wanted| wanted == name));
-        }
-        if let Some(ceiling) = &self.ceiling {
-            catalog.confine_to(ceiling);
-        }
-        catalog
+impl Children {
+    pub fn new(model: Option<Model>) -> Self {
+        Self { started: AtomicUsize::new(0), model }
     }
 }
 
@@ -66,21 +42,25 @@ struct Child {
     runtime: Runtime,
     session: String,
     request: TurnRequest,
-    front: Arc<CallersFront>,
+    front: Arc<dyn FrontEnd>,
     lineage: Lineage,
 }
 
 impl Child {
     fn run(mut self, cancel: CancellationToken) -> BoxFuture<'static, Ended> {
         (self.request.session, self.request.cancel) = (Some(self.session), cancel);
-        turn::run(self.runtime, self.request, self.front, Some(self.lineage)).boxed()
+        super::run(self.runtime, self.request, self.front, Some(self.lineage)).boxed()
     }
 }
 
 impl Turn {
-    pub async fn run_child(self: &Arc<Self>, asker: &Asker, request: ChildRequest) -> Result<ChildResult, Error> {
+    pub(super) async fn run_child(
+        self: &Arc<Self>,
+        caller: &Caller,
+        request: ChildRequest,
+    ) -> Result<ChildResult, Error> {
         let (since, core_id) = (Instant::now(), request.core.clone());
-        let child = self.child(asker, request).await?;
+        let child = self.child(caller, request).await?;
         // As a task of its own, a child whose caller gives up can still record that it was cancelled.
         let cancel = self.cancel.child_token();
         let _stop = cancel.clone().drop_guard();
@@ -90,7 +70,7 @@ impl Turn {
         let report = &ended.report;
         let event = Activity::Child {
             core: core_id.clone(),
-            caller: asker.component().into(),
+            caller: caller.component().into(),
             session: report.session_id.clone(),
             turn: Some(report.turn_id.clone()).filter(|id| !id.is_empty()),
             error: report.error.clone(),
@@ -99,7 +79,7 @@ impl Turn {
         if let Some(cause) = report.error.clone() {
             return Err(Error::Child { core: core_id, cause });
         }
-        let mut metadata = self.parentage(asker);
+        let mut metadata = self.parentage(caller);
         metadata.insert("needs_user".into(), report.needs_user.into());
         let content = content(&ended);
         let Ended { report, deliveries, tools } = ended;
@@ -107,24 +87,36 @@ impl Turn {
         Ok(ChildResult { content, core_id, session_id, turn_id, result, deliveries, tools, metadata })
     }
 
-    pub async fn spawn_child(
+    pub(super) async fn spawn_child(
         self: &Arc<Self>,
-        asker: &Asker,
+        caller: &Caller,
         request: ChildRequest,
         notify: bool,
     ) -> Result<Task, Error> {
         let (core, title) = (request.core.clone(), format!("{}: {}", request.core, request.text));
-        let child = self.child(asker, request).await?;
+        let child = self.child(caller, request).await?;
         let session = child.session.clone();
         let work = Box::new(move |cancel| child.run(cancel).map(|ended| outcome(&ended)).boxed());
         let task = NewTask { kind: TaskKind::Agent, title, notify, work };
-        let task = self.start_task(asker, Launch { task, child_session: Some(session.clone()) }).await?;
-        let event = Activity::Child { core, caller: asker.component().into(), session, turn: None, error: None };
+        let task = self.start_task(caller, task, Some(session.clone())).await?;
+        let event = Activity::Child { core, caller: caller.component().into(), session, turn: None, error: None };
         self.record.event(Instant::now(), event);
         Ok(task)
     }
 
-    async fn child(self: &Arc<Self>, asker: &Asker, wanted: ChildRequest) -> Result<Child, Error> {
+    pub(super) async fn start_task(
+        &self,
+        caller: &Caller,
+        task: NewTask,
+        child_session: Option<String>,
+    ) -> Result<Task, Error> {
+        // A slot runs in every turn, so waking the session from a turn that a report began would never end.
+        let would_loop = matches!(caller, Caller::Guest { .. }) && self.origin.cause == Cause::TaskReport;
+        let launch = Launch { task, child_session, may_wake: !would_loop && !self.origin.is_child() };
+        self.runtime.0.tasks.start(&self.record, launch).await
+    }
+
+    async fn child(self: &Arc<Self>, caller: &Caller, wanted: ChildRequest) -> Result<Child, Error> {
         let limits = &self.runtime.config().limits;
         if self.scene.depth >= limits.child_depth {
             return Err(Error::ChildLimit(format!("nest {} deep at most (limits.child_depth)", limits.child_depth)));
@@ -132,12 +124,12 @@ impl Turn {
         let core = if wanted.core == self.core.id {
             self.core.clone()
         } else {
-            self.runtime.0.cores.sound(self.runtime.runner(), self.runtime.core(Some(&wanted.core))?).await
+            self.runtime.0.cores.last_that_builds(self.runtime.runner(), self.runtime.core(Some(&wanted.core))?).await
         };
         check_tools(&core, &self.runtime.0.cores.derived(&core).catalog, &wanted.tools)?;
         let lineage = Lineage {
             depth: self.scene.depth + 1,
-            origin: self.describe(asker),
+            origin: self.origin.describe(caller, &self.core.id),
             root_session: self.root_session().into(),
             parent_session: self.scene.session_id.clone(),
             parent_turn: self.scene.turn_id.clone(),
@@ -148,32 +140,27 @@ impl Turn {
             tools: wanted.tools,
             ceiling: if core.packaged.is_some() { Some(self.catalog().await?) } else { None },
         };
-        {
-            let mut progress = self.progress.lock();
-            if progress.children >= limits.children_per_turn {
-                let most = limits.children_per_turn;
-                return Err(Error::ChildLimit(format!("number {most} a turn at most (limits.children_per_turn)")));
-            }
-            progress.children += 1;
+        let most = limits.children_per_turn;
+        if self.children.started.fetch_add(1, Ordering::Relaxed) >= most {
+            return Err(Error::ChildLimit(format!("number {most} a turn at most (limits.children_per_turn)")));
         }
         let mut request = TurnRequest::new(core, wanted.text);
-        request.sender = self.sender.clone();
-        request.metadata = self.parentage(asker);
+        request.sender = self.origin.sender.clone();
+        request.metadata = self.parentage(caller);
         request.metadata.insert("delegation_depth".into(), lineage.depth.into());
-        request.approved_tools.clone_from(&self.approved_tools);
+        request.approved_tools.clone_from(&self.tools.approved);
         request.workspace = Some(self.scene.workspace.clone());
-        request.model = self.model_is_fixed.then(|| self.model.clone());
-        let front =
-            Arc::new(CallersFront { front: self.front.clone(), asking: self.asking.clone(), over: self.over.clone() });
+        (request.cause, request.model) = (Cause::Parent, self.children.model.clone());
+        let front = self.user.front_for_child();
         Ok(Child { runtime: self.runtime.clone(), session: new_session_id(), request, front, lineage })
     }
 
-    fn parentage(&self, asker: &Asker) -> Map<String, Value> {
+    fn parentage(&self, caller: &Caller) -> Map<String, Value> {
         let Self { scene, .. } = self;
         let facts = [
             ("parent_session_id", &*scene.session_id),
             ("parent_turn_id", &scene.turn_id),
-            ("parent_slot", asker.component()),
+            ("parent_slot", caller.component()),
         ];
         facts.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect()
     }
@@ -225,26 +212,4 @@ fn outcome(ended: &Ended) -> TaskOutcome {
         None => (TaskStatus::Succeeded, content(ended)),
     };
     TaskOutcome { status, summary }
-}
-
-/// A child says nothing to the user, but can ask for approval for as long as its caller's turn lasts.
-struct CallersFront {
-    front: Arc<dyn FrontEnd>,
-    asking: Arc<tokio::sync::Mutex<()>>,
-    over: CancellationToken,
-}
-
-#[async_trait]
-impl FrontEnd for CallersFront {
-    fn warn(&self, warning: &str) {
-        if self.over.is_cancelled() { tracing::warn!("{warning}") } else { self.front.warn(warning) }
-    }
-
-    async fn approve(&self, request: &ApprovalRequest) -> Approval {
-        let asking = async {
-            let _asking = self.asking.lock().await;
-            self.front.approve(request).await
-        };
-        self.over.run_until_cancelled(asking).await.unwrap_or(Approval::Unavailable)
-    }
 }

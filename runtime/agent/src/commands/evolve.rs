@@ -2,12 +2,12 @@
 
 use demiurge_revisions::{Proposal, Revisions, short};
 
-use super::{Goal, wording};
-use crate::commands::{Invocation, Outcome, inline};
+use super::{Invocation, Outcome, inline};
+use crate::evolve::{Goal, wording};
 
 const USAGE: &str = "Say what should change: `/evolve GOAL`. Then `/evolve review RUN`, and `/evolve promote RUN [TOKEN]` or `/evolve discard RUN`.";
 
-pub(crate) async fn evolve(call: Invocation<'_>) -> Outcome {
+pub(super) async fn evolve(call: Invocation<'_>) -> Outcome {
     let Invocation { runtime, at, args } = call;
     let words: Vec<&str> = args.split_whitespace().take(4).collect();
     let action = words.first().map(|word| word.to_lowercase()).unwrap_or_default();
@@ -54,7 +54,7 @@ pub(crate) async fn evolve(call: Invocation<'_>) -> Outcome {
     Ok(text.into())
 }
 
-pub(crate) async fn versions(call: Invocation<'_>) -> Outcome {
+pub(super) async fn versions(call: Invocation<'_>) -> Outcome {
     let revisions = call.runtime.revise(|revisions| revisions.versions(20)).await?;
     let zone = &call.runtime.timezone().zone;
     let lines = revisions.iter().enumerate().map(|(index, revision)| {
@@ -66,7 +66,7 @@ pub(crate) async fn versions(call: Invocation<'_>) -> Outcome {
     Ok(if list.is_empty() { "There is no revision yet.".to_owned() } else { list }.into())
 }
 
-pub(crate) async fn rollback(call: Invocation<'_>) -> Outcome {
+pub(super) async fn rollback(call: Invocation<'_>) -> Outcome {
     let mut words = call.args.split_whitespace();
     let (target, token) = (words.next().unwrap_or_default(), words.next());
     let proposal = call.runtime.review_rollback(target).await?;

@@ -1,0 +1,114 @@
+//! Where a turn comes from: its sender, its cause and, for a child agent, what it inherits from its caller.
+
+use std::sync::Arc;
+
+use demiurge_ctx::{Clock, Selection};
+use demiurge_grants::Lane;
+use demiurge_surface::{Component, Pipeline, consent};
+
+use crate::catalog::Catalog;
+use crate::request::{Cause, Sender};
+
+pub(super) struct Origin {
+    pub sender: Sender,
+    pub cause: Cause,
+    /// Set for a child agent's turn.
+    pub lineage: Option<Lineage>,
+}
+
+impl Origin {
+    pub fn is_child(&self) -> bool {
+        self.lineage.is_some()
+    }
+
+    /// The session that a person is in: `own`, or that of the first of this turn's callers.
+    pub fn root_session<'a>(&'a self, own: &'a str) -> &'a str {
+        self.lineage.as_ref().map_or(own, |lineage| &lineage.root_session)
+    }
+
+    /// A caller in a turn of `core`, in words, with the chain of callers that led to it.
+    pub fn describe(&self, caller: &Caller, core: &str) -> String {
+        let who = match caller {
+            Caller::Model => "the model".into(),
+            Caller::Guest { component, .. } => match component.origin() {
+                consent::Origin::Operator => component.path.clone(),
+                consent::Origin::Package(package) => format!("{} (package {package})", component.path),
+            },
+        };
+        match &self.lineage {
+            Some(lineage) => format!("{who} of {core}, started by {}", lineage.origin),
+            None => who,
+        }
+    }
+}
+
+/// Who calls a tool or starts a child agent.
+#[derive(Clone)]
+pub(super) enum Caller {
+    Model,
+    Guest {
+        component: Arc<Component>,
+        lane: Lane,
+        /// The guest's time limit, which stands still while a person is awaited.
+        clock: Option<Clock>,
+    },
+}
+
+impl Caller {
+    /// As the audit and the trace name it.
+    pub fn component(&self) -> &str {
+        match self {
+            Self::Model => "model",
+            Self::Guest { component, .. } => &component.path,
+        }
+    }
+
+    /// Stops the guest's clock until the value is dropped.
+    pub fn pause_clock(&self) -> Option<impl Send + use<>> {
+        match self {
+            Self::Guest { clock: Some(clock), .. } => Some(clock.excuse()),
+            _ => None,
+        }
+    }
+}
+
+/// What a child's turn inherits from its caller.
+pub(super) struct Lineage {
+    pub depth: usize,
+    /// The caller in words, with its own callers.
+    pub origin: String,
+    pub root_session: String,
+    pub parent_session: String,
+    pub parent_turn: String,
+    pub input: Pipeline,
+    pub output: Pipeline,
+    pub use_bootstrap: bool,
+    pub context: Vec<String>,
+    pub tools: Selection,
+    /// For a package's core, the caller's tools, which it cannot exceed.
+    pub ceiling: Option<Arc<Catalog>>,
+}
+
+impl Lineage {
+    /// Whether the child could be offered any tool whose name starts with `prefix`.
+    pub fn may_use_any(&self, prefix: &str) -> bool {
+        let selected =
+            !matches!(&self.tools, Selection::Only(names) if !names.iter().any(|name| name.starts_with(prefix)));
+        selected
+            && self
+                .ceiling
+                .as_ref()
+                .is_none_or(|ceiling| ceiling.entries().any(|entry| entry.name().starts_with(prefix)))
+    }
+
+    pub fn narrow(&self, whole: &Catalog) -> Catalog {
+        let mut catalog = whole.clone();
+        if let Selection::Only(names) = &self.tools {
+            catalog.retain(|name| names.iter().any(|wanted| wanted == name));
+        }
+        if let Some(ceiling) = &self.ceiling {
+            catalog.confine_to(ceiling);
+        }
+        catalog
+    }
+}
