@@ -2,8 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
-    io,
+    fs, io,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -114,12 +113,8 @@ impl Secrets {
     }
 
     fn change<T>(&self, edit: impl FnOnce(&mut BTreeMap<String, String>) -> T) -> Result<T, SecretError> {
-        let lock = || {
-            fs::create_dir_all(self.path.parent().unwrap_or(&self.path))?;
-            let lock = File::create(self.path.with_extension("lock"))?;
-            lock.lock().map(|()| lock)
-        };
-        let _held = lock().map_err(|error| self.fault(error))?;
+        let _held =
+            demiurge_surface::files::lock(&self.path.with_extension("lock")).map_err(|error| self.fault(error))?;
         let mut stored = Stored { version: FORMAT, secrets: self.read()? };
         let outcome = edit(&mut stored.secrets);
         let text = serde_json::to_vec_pretty(&stored).map_err(|error| self.fault(error))?;

@@ -3,8 +3,8 @@
 use std::fs;
 
 use demiurge_surface::config::{Repository as Settings, RepositoryKind};
-use demiurge_surface::consent::{Ledger, PackageLock};
-use demiurge_surface::{Fault, Home, ID_RULE, edit, files, is_valid_id, real_path};
+use demiurge_surface::consent::Ledger;
+use demiurge_surface::{Fault, Home, ID_RULE, edit, is_valid_id, real_path};
 use indexmap::IndexMap;
 use serde::Serialize;
 
@@ -118,14 +118,15 @@ impl<'a> Catalog<'a> {
         if !is_valid_id(&alias) {
             refuse!("`{alias}` cannot be a repository's alias; pass `--alias`, and {ID_RULE}");
         }
-        let _lock = PackageLock::acquire(self.home.root())?;
+        let lock = self.home.lock()?;
         *self = Self::of(self.home)?;
         if self.aliases().any(|taken| taken.eq_ignore_ascii_case(&alias)) {
             refuse!("there is already a repository `{alias}`; choose another name with `--alias`");
         }
         let entry = serde_json::json!(settings);
         self.keep(scratch, &alias)?;
-        self.edit_config(|path, text| edit::set(path, text, &["packages", "repositories", &alias], &entry))?;
+        let path = self.home.config_path();
+        lock.edit(&path, |text| edit::set(&path, text, &["packages", "repositories", &alias], &entry))?;
         self.configured.insert(alias.clone(), settings);
         Ok(alias)
     }
@@ -133,7 +134,7 @@ impl<'a> Catalog<'a> {
     /// Fetches a Git repository again, keeping the files that it had if that fails. Any other kind is only read.
     pub fn sync(&self, alias: &str) -> Result<()> {
         let (scratch, _) = self.fetch(alias, self.settings(alias)?)?;
-        let _lock = PackageLock::acquire(self.home.root())?;
+        let _lock = self.home.lock()?;
         self.keep(scratch, alias)
     }
 
@@ -143,7 +144,7 @@ impl<'a> Catalog<'a> {
         if alias == "builtin" {
             refuse!("the built-in repository cannot be removed");
         }
-        let _lock = PackageLock::acquire(self.home.root())?;
+        let lock = self.home.lock()?;
         let ledger = Ledger::load(self.home.root())?;
         let installed = ledger.packages.iter().map(|record| &record.package).filter(|one| one.repository == alias);
         let installed: Vec<_> = installed.map(|one| format!("`{}` in {}", one.id, one.core)).collect();
@@ -153,7 +154,8 @@ impl<'a> Catalog<'a> {
                 installed.join(", ")
             );
         }
-        self.edit_config(|path, text| edit::remove(path, text, &["packages", "repositories", alias]))?;
+        let path = self.home.config_path();
+        lock.edit(&path, |text| edit::remove(&path, text, &["packages", "repositories", alias]))?;
         let checkout = checkout_dir(self.home, alias);
         if self.configured.shift_remove(alias).is_some() && checkout.exists() {
             fs::remove_dir_all(&checkout).map_err(|error| Fault::io(&checkout, "remove", &error))?;
@@ -185,11 +187,5 @@ impl<'a> Catalog<'a> {
         let cleared = if place.exists() { fs::rename(&place, scratch.path().join("old")) } else { Ok(()) };
         let moved = cleared.and_then(|()| fs::rename(scratch.path().join("new"), &place));
         Ok(moved.map_err(|error| Fault::io(&place, "replace", &error))?)
-    }
-
-    fn edit_config(&self, change: impl FnOnce(&std::path::Path, &str) -> Result<String, Fault>) -> Result<()> {
-        let path = self.home.config_path();
-        let text = if path.exists() { files::read_exact(&path)? } else { String::new() };
-        Ok(files::replace(&path, change(&path, &text)?)?)
     }
 }

@@ -3,8 +3,8 @@
 use demiurge_egress::Secrets;
 use demiurge_grants::Capability;
 use demiurge_revisions::Revisions;
-use demiurge_surface::consent::{Change, Ledger, PackageLock, PackageRecord};
-use demiurge_surface::{Env, Home, real_path};
+use demiurge_surface::consent::{Ledger, PackageRecord};
+use demiurge_surface::{Change, Env, Home, HomeLock, real_path};
 use serde::Serialize;
 
 use crate::error::{Error, Result, alternatives, refuse};
@@ -152,7 +152,7 @@ impl Plan {
     pub fn apply(self, home: &Home) -> Result<Preview> {
         let revisions = Revisions::of(home);
         revisions.autosave(None);
-        let lock = PackageLock::acquire(home.root())?;
+        let lock = home.lock()?;
         // The lock was not held while the operator read, so the source or the core may have changed since.
         let (preview, effects) = self.operation.work_out(home)?;
         if preview != self.preview {
@@ -165,7 +165,7 @@ impl Plan {
 }
 
 impl Effects {
-    pub fn commit(&self, home: &Home, lock: PackageLock) -> Result<()> {
+    pub fn commit(&self, home: &Home, lock: HomeLock) -> Result<()> {
         let secrets = Secrets::new(home.root(), Env::default());
         let refused = |error: demiurge_egress::SecretError| Error::Refused(error.to_string());
         let mut change = lock.change()?;

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use demiurge_surface::consent::{PackageLock, is_within};
-use demiurge_surface::{Home, files};
+use demiurge_surface::consent::is_within;
+use demiurge_surface::{Home, HomeLock, files};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -82,7 +82,7 @@ impl Revisions {
         if self.live_tree().is_ok_and(|live| self.is_stamped(&live)) {
             return Ok(None);
         }
-        let _lock = PackageLock::acquire(self.home.root())?;
+        let _lock = self.home.lock()?;
         let (saved, live) = (self.saved_tree()?, self.live_tree()?);
         let changes = saved.changes(&live);
         if let Some(current) = self.current().filter(|_| changes.is_empty()) {
@@ -95,7 +95,7 @@ impl Revisions {
     /// Puts the live revision back over the unsaved edits, and returns what they were.
     pub fn discard_edits(&self) -> Result<Vec<FileChange>> {
         git_program().ok_or(Error::NoGit)?;
-        let lock = PackageLock::acquire(self.home.root())?;
+        let lock = self.home.lock()?;
         self.current().ok_or(Error::NoRevision)?;
         let (saved, live) = (self.saved_tree()?, self.live_tree()?);
         self.check_out(&lock, &live, &saved)?;
@@ -119,7 +119,7 @@ impl Revisions {
     }
 
     /// Changes the files on disk from `live` to `target`. If it is killed, the next command puts all of `live` back.
-    pub(crate) fn check_out(&self, lock: &PackageLock, live: &Tree, target: &Tree) -> Result<()> {
+    pub(crate) fn check_out(&self, lock: &HomeLock, live: &Tree, target: &Tree) -> Result<()> {
         let (root, changes) = (self.home.agents_dir(), live.changes(target));
         let (removed, written): (Vec<_>, Vec<_>) = changes.iter().partition(|one| one.kind == ChangeKind::Removed);
         if let Some(blocked) = written.iter().find(|one| live.left_out.iter().any(|kept| is_within(kept, &one.path))) {

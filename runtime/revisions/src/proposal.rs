@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use demiurge_surface::consent::{Ledger, PackageLock};
+use demiurge_surface::consent::Ledger;
 use demiurge_surface::{Home, Loader, create_private_dir, scratch_dir};
 use serde::Serialize;
 use tempfile::TempDir;
@@ -73,7 +73,7 @@ impl Revisions {
         }
         let proposal = self.propose(Purpose::Promote(run.clone()), before, Tree::read(&self.candidate_dir(run))?)?;
         if proposal.review.passed() {
-            let _lock = PackageLock::acquire(self.home.root())?;
+            let _lock = self.home.lock()?;
             self.git.commit(&run.git_ref(), &proposal.after, Some(&run.base_revision), &proposal.message(None))?;
         }
         Ok(proposal)
@@ -102,7 +102,7 @@ impl Revisions {
     /// The live tree, if it has no unsaved edits.
     fn clean_tree(&self) -> Result<Tree> {
         git_program().ok_or(Error::NoGit)?;
-        let _lock = PackageLock::acquire(self.home.root())?;
+        let _lock = self.home.lock()?;
         let live = self.live_tree()?;
         if self.saved_tree()?.files == live.files { Ok(live) } else { Err(Error::Unsaved) }
     }
@@ -176,7 +176,7 @@ impl Revisions {
     /// The host's own key, without which no token can be worked out from the content.
     fn token_key(&self) -> Result<[u8; 32]> {
         let path = self.home.runtime_dir().join("review-key.json");
-        let _lock = PackageLock::acquire(self.home.root())?;
+        let _lock = self.home.lock()?;
         if let Some(key) = read_record(&path) {
             return Ok(key);
         }
@@ -228,7 +228,7 @@ impl Proposal {
     pub fn apply(self, token: Option<&str>, reason: Option<&str>) -> Result<Revision> {
         self.admit(token)?;
         let revisions = &self.revisions;
-        let lock = PackageLock::acquire(revisions.home.root())?;
+        let lock = revisions.home.lock()?;
         let live = revisions.live_tree()?;
         if live.files != self.before.files {
             return Err(Error::Stale);

@@ -37,7 +37,8 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn io(path: &Path, error: &io::Error) -> Self {
+    /// Tells a full or read-only disk from other failures.
+    pub fn io(path: &Path, error: &io::Error) -> Self {
         use io::ErrorKind::*;
         match error.kind() {
             StorageFull | QuotaExceeded | FileTooLarge => Self::Full(path.into()),

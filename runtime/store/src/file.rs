@@ -1,9 +1,10 @@
 //! The redb file: opening it, its format version, and carrying on after the disk or the file has failed.
 
-use std::fs::{self, OpenOptions};
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use demiurge_surface::files;
 use parking_lot::Mutex;
 use redb::backends::FileBackend;
 use redb::{ConcurrencyMode, Database, ReadableDatabase};
@@ -153,15 +154,6 @@ fn builder() -> redb::Builder {
 
 /// A new, empty database at `path`, in place of whatever was there.
 pub(crate) fn create_database(path: &Path) -> Result<Database> {
-    let file = private().truncate(true).open(path).map_err(|error| Error::io(path, &error))?;
+    let file = files::private().truncate(true).open(path).map_err(|error| Error::io(path, &error))?;
     builder().create_with_backend(FileBackend::new(file)).map_err(|error| Error::redb(path, error))
-}
-
-/// Options that open or create a file which only its owner can read.
-pub(crate) fn private() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true);
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-    options
 }

@@ -6,7 +6,6 @@
 
 mod artifacts;
 mod audit;
-mod backup;
 mod copy;
 mod error;
 mod file;
@@ -17,7 +16,6 @@ mod locks;
 mod messages;
 mod open_turn;
 mod prune;
-mod restore;
 pub mod schedule_log;
 mod sessions;
 mod state;
@@ -33,7 +31,6 @@ mod writer;
 
 pub use artifacts::Artifact;
 pub use audit::{AuditEntry, Verdict};
-pub use backup::{Backup, Extras};
 pub use error::{Error, Result};
 pub use id::{check_session_id, id_floor, new_id};
 pub use locked_session::LockedSession;
@@ -41,7 +38,6 @@ pub use locks::Lock;
 pub use messages::{Hit, Message, Role, Tail, ToolCall};
 pub use open_turn::OpenTurn;
 pub use prune::Pruned;
-pub use restore::Unpacked;
 pub use sessions::{Session, SessionFilter, Summary, Todo};
 pub use state::{Scope, StateLimits, StateOp, change_in, find_in};
 pub use store::Store;

@@ -41,7 +41,7 @@ pub struct Lock {
 
 impl Locks {
     pub(crate) fn open(path: &Path) -> Result<Self> {
-        let file = crate::file::private().open(path).map_err(|error| Error::io(path, &error))?;
+        let file = demiurge_surface::files::private().open(path).map_err(|error| Error::io(path, &error))?;
         Ok(Self { path: path.into(), file: FileBackend::new(file), queues: Mutex::default() })
     }
 

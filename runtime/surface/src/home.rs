@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{Config, Core, Env, Fault, Faults, Loader};
+use crate::{Config, Core, Env, Fault, Faults, HomeLock, Loader};
 
 /// A runtime home, which need not exist yet. Its paths are absolute, with links resolved.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -75,6 +75,11 @@ impl Home {
 
     pub fn exists(&self) -> bool {
         self.agents_dir().is_dir()
+    }
+
+    /// Waits for the right to change the home's files.
+    pub fn lock(&self) -> Result<HomeLock, Fault> {
+        HomeLock::acquire(&self.root)
     }
 
     pub fn config(&self) -> Result<Config, Faults> {

@@ -1,18 +1,16 @@
-//! An Agent Core and the runtime home on disk: their files as types, the loader that checks them, and edits that keep
-//! an author's comments.
+//! An Agent Core and the runtime home on disk: their files as types, and the loader that checks them.
+//!
+//! Its types hold those of `demiurge-files` and `demiurge-consent`, so it exports both for the crates that follow.
 #![forbid(unsafe_code)]
 
 pub mod channels;
 mod check;
 mod component;
 pub mod config;
-pub mod consent;
 mod core;
 mod cron;
 pub mod edit;
 mod env;
-mod fault;
-pub mod files;
 mod home;
 mod load;
 pub mod manifest;
@@ -28,15 +26,15 @@ mod toolset;
 mod units;
 mod watch;
 mod workspace;
-pub mod yaml;
 mod zone;
 
 pub use self::core::{Core, McpServer, Pipeline, Roots};
 pub use component::{Component, Entrypoint, Role};
 pub use config::{Config, Limits};
 pub use cron::{Cron, CronError};
+pub use demiurge_consent as consent;
+pub use demiurge_files::{Change, Fault, Faults, HomeLock, files, yaml};
 pub use env::Env;
-pub use fault::{Fault, Faults};
 pub use home::{Home, create_private_dir, expand_tilde, real_path};
 pub use load::{Loader, Report};
 pub use manifest::{ApprovalPolicy, Risk};

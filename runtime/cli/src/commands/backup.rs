@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use demiurge_store::{Backup, Extras};
+use demiurge_backup::{Backup, Extras};
 use demiurge_surface::Fault;
 use jiff::Timestamp;
 use serde_json::json;

@@ -5,7 +5,6 @@ use std::path::PathBuf;
 
 use demiurge_grants::Phase;
 use demiurge_revisions::Revisions;
-use demiurge_surface::consent::PackageLock;
 use demiurge_surface::{Fault, Home, Templates};
 use serde_json::json;
 
@@ -76,7 +75,7 @@ fn refresh(app: &App, home: &Home, templates: &Templates, what: &str) -> Command
         home.runtime_dir().join("replaced").join(jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string());
     let ran = listed_slots(home);
     let changed = {
-        let _lock = PackageLock::acquire(home.root())?;
+        let _lock = home.lock()?;
         let changed = parts.into_iter().map(|id| home.refresh(templates, id, &backup));
         changed.collect::<Result<Vec<_>, _>>()?.concat()
     };

@@ -2,7 +2,8 @@
 
 use std::path::PathBuf;
 
-use demiurge_store::{Store, Unpacked};
+use demiurge_backup::Unpacked;
+use demiurge_store::Store;
 use serde_json::json;
 
 use crate::app::App;

@@ -8,7 +8,7 @@ mod state;
 use demiurge_revisions::Revisions;
 use demiurge_store::Store;
 use demiurge_surface::Home;
-use demiurge_surface::consent::{PackageLock, PackageRef};
+use demiurge_surface::consent::PackageRef;
 use serde::Serialize;
 
 use crate::error::Result;
@@ -60,7 +60,7 @@ const NOT_TAKEN: [(&str, &str); 7] = [
 
 /// Migrates `home`. State goes to `store`, which a preview of a home that has none yet can leave out.
 pub fn migrate(home: &Home, store: Option<&Store>, preview: bool) -> Result<Migration> {
-    let lock = (!preview).then(|| PackageLock::acquire(home.root())).transpose()?;
+    let lock = (!preview).then(|| home.lock()).transpose()?;
     let mut migration = Migration::default();
     let effects = secrets::plan(home, current_ledger(home)?, &mut migration)?;
     let unapproved = effects.ledger.packages.iter().filter(|record| !record.approved);

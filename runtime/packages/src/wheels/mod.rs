@@ -85,8 +85,7 @@ impl Environment {
     pub async fn stage(self, change: Change<'_>, index: &Index, progress: &(dyn Fn(&str) + Sync)) -> Result<Staged> {
         let wheels = self.wheels();
         fs::create_dir_all(&wheels).map_err(at(&wheels))?;
-        let exclusive = File::create(self.runtime.join("wheels.lock")).and_then(|file| file.lock().map(|()| file));
-        let exclusive = exclusive.map_err(at(&wheels))?;
+        let exclusive = demiurge_surface::files::lock(&self.runtime.join("wheels.lock")).map_err(at(&wheels))?;
         let before = self.lock()?;
         let mut resolver = Resolver::new(index, &wheels, &before, progress);
         let mut wanted = before.requested.iter().map(|text| Wanted::parse(text)).collect::<Result<Vec<_>>>()?;

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use super::Loading;
+use crate::consent::ServerRequest;
 use crate::manifest::McpManifest;
 use crate::{Fault, Faults, McpServer, Schedule, names};
 
@@ -28,7 +29,9 @@ impl Loading<'_> {
                     continue;
                 }
             };
-            match self.consent.admit_server(&path, &manifest) {
+            let request =
+                ServerRequest { variables: manifest.variables(), settings: manifest.settings().values().collect() };
+            match self.consent.admit_server(&path, &request) {
                 Ok(()) => {
                     self.core.mcp_servers.push(McpServer { id, package: self.consent.owner(&path), path, manifest })
                 }

@@ -16,13 +16,11 @@ pub use agent::{
 pub use approval::{Approval, ApprovalPolicy, Risk};
 pub use choice::{Choice, OutputPolicy, Words};
 pub use component::{FailurePolicy, SlotManifest, ToolManifest};
+pub use demiurge_files::JsonObject;
 pub use mcp::{McpManifest, ToolFilter, Transport};
 pub use pipelines::{BootstrapOrder, PhaseOrder, PipelinesManifest};
 pub use schedule::{ScheduleDelivery, ScheduleManifest, ScheduleModules};
 pub use template::{Piece, Template};
-
-/// A JSON object that the host passes on without reading.
-pub type JsonObject = serde_json::Map<String, serde_json::Value>;
 
 /// The version of a file's format. There is only version 1.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Deserialize, schemars::JsonSchema)]

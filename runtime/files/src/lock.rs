@@ -1,6 +1,6 @@
-//! Changes several paths of the home as one step, so that a failure or a kill part-way changes nothing.
+//! The lock under which a home's files are changed, and changes of several paths that happen whole or not at all.
 //!
-//! New content is staged under `runtime/package-change/new`, the list of targets is made durable, and each is then
+//! A change's new content is staged under `runtime/package-change/new`, the list of targets is made durable, and each is then
 //! renamed into place, with what it replaces kept under `old`. Removing the list commits. While the list exists, whoever
 //! next takes the lock puts everything back.
 
@@ -10,11 +10,13 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ConsentError, Ledger, failed};
+use crate::{Fault, files};
 
-/// The exclusive right to change a home's packages.
+/// The exclusive right to change a home's settings, cores and packages. Take it before reading what will be changed.
+///
+/// It is not reentrant: saving a revision takes it too, so drop it first.
 #[derive(Debug)]
-pub struct PackageLock {
+pub struct HomeLock {
     home: PathBuf,
     _held: File,
 }
@@ -22,7 +24,7 @@ pub struct PackageLock {
 /// A set of replacements and removals that has not happened yet. Dropping it changes nothing.
 #[derive(Debug)]
 pub struct Change<'a> {
-    lock: &'a PackageLock,
+    lock: &'a HomeLock,
     steps: Vec<Step>,
 }
 
@@ -34,33 +36,9 @@ struct Step {
     staged: bool,
 }
 
-/// Readies a home's packages for use: undoes a change that was killed, and enters into the record the packages that
-/// were installed without it. It writes only if there is one or the other.
-pub fn settle(home: &Path) -> Result<(), ConsentError> {
-    settle_with(home, |home| PackageLock::acquire(home).map(Some)).map(drop)
-}
-
-/// As [`settle`], but gives `false` at once where that would wait for another process.
-pub fn try_settle(home: &Path) -> Result<bool, ConsentError> {
-    settle_with(home, |home| PackageLock::take(home, false))
-}
-
-fn settle_with(
-    home: &Path,
-    lock: fn(&Path) -> Result<Option<PackageLock>, ConsentError>,
-) -> Result<bool, ConsentError> {
-    let agents = home.join("agents");
-    if !list_path(home).exists() && Ledger::load(home)?.enrol(&agents).is_empty() {
-        return Ok(true);
-    }
-    let Some(lock) = lock(home)? else { return Ok(false) };
-    let mut ledger = Ledger::load(home)?;
-    if ledger.enrol(&agents).is_empty() {
-        return Ok(true);
-    }
-    let mut change = lock.change()?;
-    change.write(&Ledger::path(home), &ledger.to_json())?;
-    change.commit().map(|()| true)
+/// Earlier versions lock the same file, and one of them may be running.
+fn lock_path(home: &Path) -> PathBuf {
+    home.join("runtime").join("packages.lock")
 }
 
 fn work_dir(home: &Path) -> PathBuf {
@@ -75,26 +53,42 @@ fn place(home: &Path, side: &str, index: usize) -> PathBuf {
     work_dir(home).join(side).join(index.to_string())
 }
 
-impl PackageLock {
+impl HomeLock {
     /// Waits for any other change to end, and undoes one that was killed.
-    pub fn acquire(home: &Path) -> Result<Self, ConsentError> {
-        Self::take(home, true).map(|lock| lock.expect("it waited for the lock"))
+    pub fn acquire(home: &Path) -> Result<Self, Fault> {
+        let path = lock_path(home);
+        Self::holding(home, files::lock(&path).map_err(failed("lock", &path))?)
     }
 
-    fn take(home: &Path, wait: bool) -> Result<Option<Self>, ConsentError> {
-        let runtime = home.join("runtime");
-        fs::create_dir_all(&runtime).map_err(failed("create", &runtime))?;
-        let path = runtime.join("packages.lock");
-        let held = File::create(&path).map_err(failed("create", &path))?;
-        if !wait && matches!(held.try_lock(), Err(fs::TryLockError::WouldBlock)) {
-            return Ok(None);
+    /// As [`Self::acquire`], but gives `None` instead of waiting.
+    pub fn try_acquire(home: &Path) -> Result<Option<Self>, Fault> {
+        let path = lock_path(home);
+        let file = create_parent(&path).and_then(|()| File::create(&path)).map_err(failed("lock", &path))?;
+        match file.try_lock() {
+            Ok(()) => Self::holding(home, file).map(Some),
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            Err(fs::TryLockError::Error(error)) => Err(Fault::io(path, "lock", &error)),
         }
-        held.lock().map_err(failed("lock", &path))?;
-        undo(home)?;
-        Ok(Some(Self { home: home.to_owned(), _held: held }))
     }
 
-    pub fn change(&self) -> Result<Change<'_>, ConsentError> {
+    fn holding(home: &Path, held: File) -> Result<Self, Fault> {
+        undo(home)?;
+        Ok(Self { home: home.to_owned(), _held: held })
+    }
+
+    /// Whether a change was killed part-way, or is being made now. Taking the lock resolves both.
+    pub fn has_unfinished_change(home: &Path) -> bool {
+        list_path(home).exists()
+    }
+
+    /// Replaces the file at `path` with what `edit` makes of its text. A file that is missing is empty.
+    pub fn edit<E: From<Fault>>(&self, path: &Path, edit: impl FnOnce(&str) -> Result<String, E>) -> Result<(), E> {
+        let text = if path.exists() { files::read_exact(path)? } else { String::new() };
+        Ok(files::replace(path, edit(&text)?)?)
+    }
+
+    /// Begins a change of several paths.
+    pub fn change(&self) -> Result<Change<'_>, Fault> {
         undo(&self.home)?;
         for side in ["new", "old"] {
             let folder = work_dir(&self.home).join(side);
@@ -106,7 +100,7 @@ impl PackageLock {
 
 impl Change<'_> {
     /// Puts a file at `target`. One that it replaces passes on its permissions.
-    pub fn write(&mut self, target: &Path, content: &[u8]) -> Result<(), ConsentError> {
+    pub fn write(&mut self, target: &Path, content: &[u8]) -> Result<(), Fault> {
         let staged = self.push(target, true);
         write_durably(&staged, content).map_err(failed("write", target))?;
         match fs::metadata(target) {
@@ -122,7 +116,7 @@ impl Change<'_> {
         &mut self,
         target: &Path,
         files: impl IntoIterator<Item = (&'f str, &'f [u8])>,
-    ) -> Result<(), ConsentError> {
+    ) -> Result<(), Fault> {
         let staged = self.push(target, true);
         fs::create_dir(&staged).map_err(failed("write", target))?;
         for (name, content) in files {
@@ -138,7 +132,7 @@ impl Change<'_> {
     }
 
     /// Carries out every step, in the order given, or none.
-    pub fn commit(self) -> Result<(), ConsentError> {
+    pub fn commit(self) -> Result<(), Fault> {
         let home = &self.lock.home;
         let list = list_path(home);
         self.begin().map_err(failed("write", &list))?;
@@ -167,7 +161,7 @@ impl Change<'_> {
         Ok(())
     }
 
-    fn apply(&self, index: usize) -> Result<(), ConsentError> {
+    fn apply(&self, index: usize) -> Result<(), Fault> {
         let (home, step) = (&self.lock.home, &self.steps[index]);
         let (target, old) = (home.join(&step.target), place(home, "old", index));
         let swap = || {
@@ -198,7 +192,7 @@ impl Drop for Change<'_> {
 }
 
 /// Puts back whatever an uncommitted change has done, and clears its work folder. It can itself be killed and repeated.
-fn undo(home: &Path) -> Result<(), ConsentError> {
+fn undo(home: &Path) -> Result<(), Fault> {
     let list = list_path(home);
     if list.exists() {
         let bytes = fs::read(&list).map_err(failed("read", &list))?;
@@ -222,6 +216,10 @@ fn undo(home: &Path) -> Result<(), ConsentError> {
     }
 }
 
+fn failed(verb: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Fault {
+    move |error| Fault::io(path, verb, &error)
+}
+
 fn create_parent(path: &Path) -> io::Result<()> {
     path.parent().map_or(Ok(()), fs::create_dir_all)
 }
@@ -242,7 +240,13 @@ fn sync_parent(path: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::consent::file_hashes;
+
+    /// Each file under `folder` by its relative path, with its text.
+    fn tree(folder: &Path) -> Vec<(String, String)> {
+        let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().flatten();
+        let name = |path: &Path| path.strip_prefix(folder).unwrap().display().to_string();
+        entries.filter_map(|entry| Some((name(entry.path()), fs::read_to_string(entry.path()).ok()?))).collect()
+    }
 
     fn home() -> tempfile::TempDir {
         let home = tempfile::tempdir().unwrap();
@@ -253,7 +257,7 @@ mod tests {
         home
     }
 
-    fn staged(lock: &PackageLock) -> Change<'_> {
+    fn staged(lock: &HomeLock) -> Change<'_> {
         let core = lock.home.join("agents/a");
         let mut change = lock.change().unwrap();
         change.write(&core.join("list.yaml"), b"after").unwrap();
@@ -267,16 +271,17 @@ mod tests {
     fn a_change_killed_after_any_step_is_undone_by_the_next_command() {
         for done in 0..=4 {
             let home = home();
-            let tree = || file_hashes(&home.path().join("agents"), &[]).unwrap();
+            let tree = || tree(&home.path().join("agents"));
             let before = tree();
-            let lock = PackageLock::acquire(home.path()).unwrap();
+            let lock = HomeLock::acquire(home.path()).unwrap();
             let change = staged(&lock);
             change.begin().unwrap();
             (0..done).for_each(|index| change.apply(index).unwrap());
             std::mem::forget(change);
             drop(lock);
             assert_eq!(tree() == before, done == 0);
-            settle(home.path()).unwrap();
+            assert!(HomeLock::has_unfinished_change(home.path()));
+            HomeLock::acquire(home.path()).unwrap();
             assert_eq!(tree(), before, "killed after {done} steps");
         }
     }
@@ -284,20 +289,20 @@ mod tests {
     #[test]
     fn a_step_that_fails_undoes_those_before_it() {
         let home = home();
-        let before = file_hashes(&home.path().join("agents"), &[]).unwrap();
-        let lock = PackageLock::acquire(home.path()).unwrap();
+        let before = tree(&home.path().join("agents"));
+        let lock = HomeLock::acquire(home.path()).unwrap();
         let mut change = staged(&lock);
         change.write(&home.path().join("agents/a/list.yaml/under-a-file"), b"x").unwrap();
         assert!(change.commit().is_err());
-        assert_eq!(file_hashes(&home.path().join("agents"), &[]).unwrap(), before);
+        assert_eq!(tree(&home.path().join("agents")), before);
     }
 
     #[test]
     fn a_committed_change_lasts() {
         let home = home();
-        staged(&PackageLock::acquire(home.path()).unwrap()).commit().unwrap();
-        settle(home.path()).unwrap();
-        let files: Vec<_> = file_hashes(&home.path().join("agents/a"), &[]).unwrap().into_keys().collect();
+        staged(&HomeLock::acquire(home.path()).unwrap()).commit().unwrap();
+        HomeLock::acquire(home.path()).unwrap();
+        let files: Vec<_> = tree(&home.path().join("agents/a")).into_iter().map(|(name, _)| name).collect();
         assert_eq!(files, ["lib/added/new.py", "list.yaml", "replaced/sub/new.py"]);
         assert_eq!(fs::read_to_string(home.path().join("agents/a/list.yaml")).unwrap(), "after");
     }

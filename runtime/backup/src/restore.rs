@@ -1,15 +1,16 @@
-//! Putting a backup in place of what a home holds, while other processes go on using the home.
+//! Putting a backup in place of what a home holds.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use demiurge_store::{Error as StoreError, Store};
 use demiurge_surface::{Home, create_private_dir};
 use jiff::Timestamp;
 use tempfile::TempDir;
 
-use crate::backup::{AUTHORED, BACKUP_FORMAT, DATA, LABEL, SECRETS, STORE, WORKSPACE, lock_packages};
-use crate::{Backup, Error, Result, Store};
+use crate::backup::{AUTHORED, BACKUP_FORMAT, DATA, LABEL, SECRETS, STORE, WORKSPACE};
+use crate::{Backup, Error, Result};
 
 /// A backup that has been unpacked beside the home's own files and found whole. Nothing has been replaced yet.
 pub struct Unpacked {
@@ -22,19 +23,16 @@ pub struct Unpacked {
 impl Unpacked {
     pub fn read(file: &Path, home: &Home) -> Result<Self> {
         let runtime = home.runtime_dir();
-        let unreadable = |error: io::Error| match Error::io(&runtime, &error) {
-            error @ (Error::Full(_) | Error::ReadOnly(_)) => error,
-            _ => Error::Invalid(format!("{} is not a whole Demiurge backup: {error}", file.display())),
+        let unreadable = |cause: io::Error| match StoreError::io(&runtime, &cause) {
+            error @ (StoreError::Full(_) | StoreError::ReadOnly(_)) => Error::Storage(error),
+            _ => Error::NotABackup { file: file.into(), cause },
         };
-        let source = File::open(file).map_err(|error| Error::Io { path: file.into(), cause: error.to_string() })?;
+        let source = File::open(file).map_err(|cause| Error::Unreadable { path: file.into(), cause })?;
         let mut archive = tar::Archive::new(zstd::Decoder::new(source).map_err(unreadable)?);
         let mut entries = archive.entries().map_err(unreadable)?;
         let label = read_label(&mut entries).map_err(unreadable)?;
         if label.format > BACKUP_FORMAT {
-            return Err(Error::Invalid(format!(
-                "{} was made by a newer Demiurge; upgrade to restore it",
-                file.display()
-            )));
+            return Err(Error::Newer(file.into()));
         }
 
         let folder = create_private_dir(&runtime)
@@ -51,8 +49,8 @@ impl Unpacked {
         }
         let store =
             Store::open(copy).and_then(|store| store.verify().map(|()| store)).map_err(|error| match error {
-                Error::Damaged { cause, .. } => unreadable(io::Error::other(cause)),
-                error => error,
+                StoreError::Damaged { cause, .. } => unreadable(io::Error::other(cause)),
+                error => error.into(),
             })?;
         Ok(Self { label, home: home.clone(), store, folder })
     }
@@ -62,7 +60,7 @@ impl Unpacked {
     pub fn restore(self) -> Result<Option<PathBuf>> {
         let stamp = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ").to_string();
         let kept = self.home.runtime_dir().join("replaced").join(stamp);
-        let _lock = lock_packages(&self.home)?;
+        let _lock = self.home.lock()?;
         self.restore_store(&kept.join(STORE))?;
         let extras = self.label.extras;
         let parts = [(true, AUTHORED), (true, DATA), (extras.secrets, SECRETS), (extras.workspace, WORKSPACE)];
@@ -81,11 +79,11 @@ impl Unpacked {
         if live.exists() {
             make_room(kept).map_err(|error| Error::io(kept, &error))?;
             match Store::open(&live).and_then(|store| store.copy_to(kept)) {
-                Err(Error::Damaged { .. }) => fs::rename(&live, kept).map_err(|error| Error::io(&live, &error))?,
+                Err(StoreError::Damaged { .. }) => fs::rename(&live, kept).map_err(|error| Error::io(&live, &error))?,
                 copied => copied?,
             }
         }
-        Store::open(&live)?.restore_from(&self.store)
+        Ok(Store::open(&live)?.restore_from(&self.store)?)
     }
 }
 

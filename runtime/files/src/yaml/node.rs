@@ -53,8 +53,8 @@ impl Node {
                 None => Fault::new(path, format!("this is not valid YAML: {cause}")),
             };
             fault.line = error.location().map(|place| place.line() as usize).filter(|&line| line > 0);
-            let slip = fault.line.and_then(|line| text.lines().nth(line - 1)).and_then(usual_slip);
-            fault.hint = odd_space(text).or(slip.map(str::to_owned));
+            let mistake = fault.line.and_then(|line| text.lines().nth(line - 1)).and_then(likely_mistake);
+            fault.hint = odd_space(text).or(mistake.map(str::to_owned));
             fault
         })
     }
@@ -89,7 +89,7 @@ fn odd_space(text: &str) -> Option<String> {
 }
 
 /// What a person most often meant by a line that does not parse.
-fn usual_slip(line: &str) -> Option<&'static str> {
+fn likely_mistake(line: &str) -> Option<&'static str> {
     let value = line.split_once(": ").map_or_else(|| line.trim_start_matches([' ', '-']), |(_, value)| value.trim());
     if line.trim_start_matches(' ').starts_with('\t') {
         Some("indent with spaces, not tabs")

@@ -17,7 +17,7 @@ use node::Node;
 pub use scalars::{Scalar, scalars};
 
 /// Finding a fault costs a pass over the file, so the number reported for one file is bounded.
-pub(crate) const MOST_FAULTS: usize = 100;
+pub const MOST_FAULTS: usize = 100;
 
 /// Reads and parses a file of at most 1 MiB.
 pub fn read<T: DeserializeOwned>(path: &Path) -> Result<T, Faults> {

@@ -1,20 +1,21 @@
 //! Decides whose each path of a core is: the operator's, or a package's.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use super::{
+use demiurge_files::{files, yaml};
+
+use crate::{
     ComponentRecord, Kind, Ledger, MARKER, PROVENANCE_FILE, PackageRecord, PackageRef, Provenance, is_within,
     server_hash,
 };
-use crate::manifest::McpManifest;
 
 /// The record as it applies to one core. Paths given to it are relative to the core, with forward slashes.
 #[derive(Debug)]
 pub struct CoreConsent<'a> {
     ledger: &'a Ledger,
-    pub(super) core: String,
-    pub(super) dir: PathBuf,
+    pub(crate) core: String,
+    pub(crate) dir: PathBuf,
     /// Paths under `agents/` that `packages.yaml` lists.
     listed: Vec<(String, PackageRef)>,
     unreadable: Option<String>,
@@ -22,6 +23,15 @@ pub struct CoreConsent<'a> {
     displaced: Vec<(&'a PackageRecord, &'a ComponentRecord)>,
     /// Set when the whole core is a package's.
     whole: Option<Claim<'a>>,
+}
+
+/// What the loader found out about one MCP server.
+#[derive(Debug)]
+pub struct ServerRequest<'a> {
+    /// The host's secrets and variables that it is handed.
+    pub variables: BTreeSet<&'a str>,
+    /// The values of its `env` or `headers`, as they are written.
+    pub settings: Vec<&'a String>,
 }
 
 /// Something that a check of the core must fail on. It does not stop a turn: the code runs without what it lacks.
@@ -33,14 +43,14 @@ pub struct Problem {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Claim<'a> {
+pub(crate) enum Claim<'a> {
     Recorded(&'a PackageRecord),
     /// A package's content in a place that the record does not give it.
     Stray(PackageRef),
 }
 
 impl Claim<'_> {
-    pub(super) fn package(&self) -> &PackageRef {
+    pub(crate) fn package(&self) -> &PackageRef {
         match self {
             Self::Recorded(record) => &record.package,
             Self::Stray(package) => package,
@@ -89,14 +99,14 @@ impl<'a> CoreConsent<'a> {
     }
 
     /// Whether the MCP server declared in the file `path` may be started or reached. If not, the loader leaves it out.
-    pub fn admit_server(&self, path: &str, manifest: &McpManifest) -> Result<(), Problem> {
+    pub fn admit_server(&self, path: &str, server: &ServerRequest<'_>) -> Result<(), Problem> {
         let record = match self.claim(path) {
             None => return Ok(()),
             Some(Claim::Stray(package)) => return Err(self.stray(path, &package)),
             Some(Claim::Recorded(record)) => record,
         };
         let file = self.dir.join(path);
-        let declared = crate::yaml::read(&file).ok();
+        let declared = yaml::read(&file).ok();
         let hash = declared.map(|declaration| server_hash(&declaration));
         let refusal = |what: &str| Err(unapproved(path, &record.package, &format!("{what}, and it is left out")));
         let consent = record.consents.get(&self.under_agents(path));
@@ -106,9 +116,9 @@ impl<'a> CoreConsent<'a> {
         let is_consented = |name: &str| match &consent.variables {
             Some(names) => names.contains(name),
             // When such a consent was given, only a plain `${NAME}` in `env` or `headers` was filled in.
-            None => manifest.settings().values().any(|value| value.contains(&format!("${{{name}}}"))),
+            None => server.settings.iter().any(|value| value.contains(&format!("${{{name}}}"))),
         };
-        match manifest.variables().into_iter().find(|name| !is_consented(name)) {
+        match server.variables.iter().find(|name| !is_consented(name)) {
             Some(name) => refusal(&format!("an MCP server that is handed ${{{name}}}, which was not consented to")),
             None => Ok(()),
         }
@@ -122,12 +132,12 @@ impl<'a> CoreConsent<'a> {
             .collect()
     }
 
-    pub(super) fn under_agents(&self, path: &str) -> String {
+    pub(crate) fn under_agents(&self, path: &str) -> String {
         format!("{}/{path}", self.core)
     }
 
     /// The recorded packages that hold `path` or a folder above it. Several do when they share it.
-    pub(super) fn recorded(&self, path: &str) -> Vec<&'a PackageRecord> {
+    pub(crate) fn recorded(&self, path: &str) -> Vec<&'a PackageRecord> {
         // Some file systems ignore case, so a change of case must not shake off the record.
         let path = self.under_agents(path).to_lowercase();
         let holds = |record: &&PackageRecord| {
@@ -136,7 +146,7 @@ impl<'a> CoreConsent<'a> {
         self.ledger.packages.iter().filter(holds).collect()
     }
 
-    pub(super) fn claim(&self, path: &str) -> Option<Claim<'a>> {
+    pub(crate) fn claim(&self, path: &str) -> Option<Claim<'a>> {
         if let Some(record) = self.recorded(path).first() {
             return Some(Claim::Recorded(record));
         }
@@ -152,7 +162,7 @@ impl<'a> CoreConsent<'a> {
         marked.or_else(|| self.recognise(&self.dir.join(path), false)).map(Claim::Stray)
     }
 
-    pub(super) fn stray(&self, path: &str, package: &PackageRef) -> Problem {
+    pub(crate) fn stray(&self, path: &str, package: &PackageRef) -> Problem {
         let (id, core) = (&package.id, &self.core);
         let message = format!(
             "this is part of the package `{id}`, but the host has no consent for it here, so it holds no grants. If it was \
@@ -165,7 +175,7 @@ impl<'a> CoreConsent<'a> {
     fn marked(&self, folder: &Path) -> Option<PackageRef> {
         let marker = folder.join(MARKER);
         marker.symlink_metadata().ok()?;
-        let text = crate::files::read_text(&marker).unwrap_or_default();
+        let text = files::read_text(&marker).unwrap_or_default();
         let (repository, id) = text.lines().next().and_then(|line| line.split_once('/')).unwrap_or(("", "unknown"));
         Some(PackageRef { core: self.core.clone(), repository: repository.to_owned(), id: id.trim().to_owned() })
     }
@@ -193,7 +203,7 @@ fn is_same(component: &ComponentRecord, found: &BTreeMap<String, String>) -> boo
     }
 }
 
-pub(super) fn unapproved(path: &str, package: &PackageRef, what: &str) -> Problem {
+pub(crate) fn unapproved(path: &str, package: &PackageRef, what: &str) -> Problem {
     let PackageRef { id, core, .. } = package;
     let message =
         format!("the package `{id}` asks for {what}. Review it with `demiurge package approve {id} --core {core}`");

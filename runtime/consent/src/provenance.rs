@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use demiurge_files::{Fault, yaml};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{ConsentError, Kind, PackageRef, failed};
+use crate::{ConsentError, Kind, PackageRef};
 
 pub const PROVENANCE_FILE: &str = "packages.yaml";
 
@@ -50,10 +51,10 @@ impl Provenance {
     pub fn read(core_dir: &Path) -> Result<Self, ConsentError> {
         let path = core_dir.join(PROVENANCE_FILE);
         let empty = Self { schema_version: 1, installed: Vec::new() };
-        if !path.try_exists().map_err(failed("read", &path))? {
+        if !path.try_exists().map_err(|error| Fault::io(&path, "read", &error))? {
             return Ok(empty);
         }
-        match crate::yaml::read::<Option<Self>>(&path) {
+        match yaml::read::<Option<Self>>(&path) {
             Ok(parsed) => Ok(parsed.unwrap_or(empty)),
             Err(faults) => Err(ConsentError::Provenance(faults)),
         }

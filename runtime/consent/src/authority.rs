@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use demiurge_grants::{Capability, Grants, HostPattern, Name, Remedy, Target};
 
-use super::ownership::{Claim, unapproved};
-use super::{Consent, CoreConsent, PackageRecord, PackageRef, Problem, SecretRecord, is_within};
+use crate::ownership::{Claim, unapproved};
+use crate::{Consent, CoreConsent, PackageRecord, PackageRef, Problem, SecretRecord, is_within};
 
 /// What the loader found out about one slot or tool. Paths are relative to the core, with forward slashes.
 #[derive(Clone, Copy, Debug)]
@@ -215,5 +215,5 @@ impl CoreConsent<'_> {
 /// Makes one safe folder name of a name that may have come from `packages.yaml`.
 fn segment(name: &str) -> String {
     let plain = name.starts_with(|c: char| c.is_alphanumeric() || c == '_') && !name.contains(['/', '\\', '\0']);
-    if plain { name.to_owned() } else { super::hash_bytes(name.as_bytes()) }
+    if plain { name.to_owned() } else { crate::hash_bytes(name.as_bytes()) }
 }

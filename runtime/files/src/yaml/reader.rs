@@ -19,7 +19,7 @@ pub(super) fn salvage<T: DeserializeOwned>(document: &Document, faults: &mut Vec
         let root = Reader { node: &document.root, text: &document.text, left_out: &left_out };
         let error = match T::deserialize(root) {
             Ok(value) => return Some(value),
-            Err(error) => root.excuse(error),
+            Err(error) => root.silence_if_reported(error),
         };
         if error.kind != Kind::Silent || (error.culprit.is_none() && faults.len() == before) {
             let keys: Vec<&str> = error.keys.iter().rev().map(String::as_str).collect();
@@ -72,7 +72,7 @@ impl<'a> Reader<'a> {
     }
 
     /// Silences a complaint that a field is missing when it is there, and was left out for a fault of its own.
-    fn excuse(self, mut error: Error) -> Error {
+    fn silence_if_reported(self, mut error: Error) -> Error {
         if let (None, Kind::Missing(field), Value::Map(entries)) = (error.culprit, error.kind, &self.node.value) {
             let faulty = |value: &Node| self.is_left_out(value) && !matches!(value.value, Value::Null);
             if entries.iter().any(|(key, value)| faulty(value) && self.at(key).spelling().as_deref() == Some(field)) {
@@ -83,7 +83,7 @@ impl<'a> Reader<'a> {
     }
 
     fn blame(self, error: Error, line: usize) -> Error {
-        let mut error = self.excuse(error);
+        let mut error = self.silence_if_reported(error);
         error.culprit.get_or_insert((self.node, line));
         error
     }

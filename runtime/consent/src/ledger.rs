@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use demiurge_files::{Fault, HomeLock};
 use demiurge_grants::Grants;
 use serde::{Deserialize, Serialize};
 
-use super::{ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, failed, file_hashes};
+use crate::{ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, file_hashes};
 
 const FORMAT: u32 = 1;
 
@@ -19,6 +20,33 @@ struct Versioned<T> {
 #[derive(Deserialize)]
 struct Anything {}
 
+/// Readies a home's packages for use: undoes a change that was killed, and enters into the record the packages that
+/// were installed without it. It writes only if there is one or the other.
+pub fn settle(home: &Path) -> Result<(), ConsentError> {
+    settle_with(home, |home| HomeLock::acquire(home).map(Some)).map(drop)
+}
+
+/// As [`settle`], but gives `false` at once where that would wait for another process.
+pub fn try_settle(home: &Path) -> Result<bool, ConsentError> {
+    settle_with(home, HomeLock::try_acquire)
+}
+
+fn settle_with(home: &Path, lock: fn(&Path) -> Result<Option<HomeLock>, Fault>) -> Result<bool, ConsentError> {
+    let agents = home.join("agents");
+    if !HomeLock::has_unfinished_change(home) && Ledger::load(home)?.enrol(&agents).is_empty() {
+        return Ok(true);
+    }
+    let Some(lock) = lock(home)? else { return Ok(false) };
+    let mut ledger = Ledger::load(home)?;
+    if ledger.enrol(&agents).is_empty() {
+        return Ok(true);
+    }
+    let mut change = lock.change()?;
+    change.write(&Ledger::path(home), &ledger.to_json())?;
+    change.commit()?;
+    Ok(true)
+}
+
 impl Ledger {
     /// Where the record of a runtime home is. A loaded core is stale once this file changes.
     pub fn path(home: &Path) -> PathBuf {
@@ -30,7 +58,7 @@ impl Ledger {
         let path = Self::path(home);
         let bytes = match std::fs::read(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(Self::default()),
-            read => read.map_err(failed("read", &path))?,
+            read => read.map_err(|error| Fault::io(&path, "read", &error))?,
         };
         let damaged = |error: serde_json::Error| ConsentError::Damaged { path: path.clone(), cause: error.to_string() };
         let found = serde_json::from_slice::<Versioned<Anything>>(&bytes).map_err(damaged)?.format;

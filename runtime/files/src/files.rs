@@ -1,6 +1,6 @@
 //! Reading the text files that people write, and replacing a file in one step.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{Read, Write};
 use std::path::Path;
 
@@ -46,7 +46,8 @@ pub fn read_text(path: &Path) -> Result<String, Fault> {
     read_exact(path).map(|text| plain(&text))
 }
 
-pub(crate) fn plain(text: &str) -> String {
+/// Without a byte-order mark, and with `\n` for every line ending.
+pub fn plain(text: &str) -> String {
     text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
 }
 
@@ -64,4 +65,20 @@ pub fn replace(path: &Path, content: impl AsRef<[u8]>) -> Result<(), Fault> {
         file.persist(&target).map(drop).map_err(|failed| failed.error)
     };
     write().map_err(|error| Fault::io(path, "write", &error))
+}
+
+/// Waits until no other process holds the lock file at `path`, and holds it until the result is dropped.
+pub fn lock(path: &Path) -> std::io::Result<File> {
+    path.parent().map_or(Ok(()), fs::create_dir_all)?;
+    let file = File::create(path)?;
+    file.lock().map(|()| file)
+}
+
+/// Options that open or create a file which only its owner can read.
+pub fn private() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true);
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
 }

@@ -1,22 +1,22 @@
-//! A whole home as one `.tar.zst` file, written while other processes go on using the home.
+//! Writing a backup: one `.tar.zst` file, and the parts of a home that go in it.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use demiurge_surface::Home;
-use demiurge_surface::consent::PackageLock;
+use demiurge_store::Store;
+use demiurge_surface::{Home, files};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, Store};
+use crate::{Error, Result};
 
 pub(crate) const BACKUP_FORMAT: u32 = 1;
 /// The first entry of the archive.
 pub(crate) const LABEL: &str = "backup.json";
 pub(crate) const STORE: &str = "runtime/store.redb";
 
-/// What a package change or a promotion alters together, and so is read and replaced under their lock.
+/// What commands change together, and so is read and replaced under the home's lock.
 pub(crate) const AUTHORED: &[&str] =
     &["config.yaml", "agents", ".core.git", ".core-ignore", "runtime/consent.json", "runtime/withheld.json"];
 pub(crate) const DATA: &[&str] = &["runtime/session-files", "runtime/data", "runtime/site-packages", "runtime/wheels"];
@@ -49,14 +49,13 @@ impl Backup {
         let (copy, draft) = (scratch.path().join("store"), scratch.path().join("archive"));
         Store::open(home.store_path())?.copy_to(&copy)?;
 
-        let mut encoder =
-            zstd::Encoder::new(crate::file::private().open(&draft).map_err(failed)?, 0).map_err(failed)?;
+        let mut encoder = zstd::Encoder::new(files::private().open(&draft).map_err(failed)?, 0).map_err(failed)?;
         encoder.include_checksum(true).map_err(failed)?;
         let own = [scratch.path(), file].map(demiurge_surface::real_path);
         let mut archive = Archive { tar: tar::Builder::new(encoder), home: home.root(), file, own };
         archive.add_label(&label).map_err(failed)?;
         archive.tar.append_path_with_name(&copy, STORE).map_err(failed)?;
-        let lock = lock_packages(home)?;
+        let lock = home.lock()?;
         archive.add_all(AUTHORED)?;
         drop(lock);
         for (wanted, parts) in [(true, DATA), (extras.secrets, SECRETS), (extras.workspace, WORKSPACE)] {
@@ -66,10 +65,6 @@ impl Backup {
         fs::rename(&draft, file).and_then(|()| File::open(folder)?.sync_all()).map_err(failed)?;
         Ok(label)
     }
-}
-
-pub(crate) fn lock_packages(home: &Home) -> Result<PackageLock> {
-    PackageLock::acquire(home.root()).map_err(|error| Error::Io { path: home.root().into(), cause: error.to_string() })
 }
 
 struct Archive<'a, W: Write> {
@@ -103,7 +98,7 @@ impl<W: Write> Archive<'_, W> {
                     // A running gateway may remove a file at any moment.
                     Err(error) if error.kind() == io::ErrorKind::NotFound => {}
                     Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                        return Err(Error::Io { path, cause: error.to_string() });
+                        return Err(Error::Unreadable { path, cause: error });
                     }
                     added => added.map_err(|error| Error::io(self.file, &error))?,
                 }

@@ -116,7 +116,7 @@ pub struct Consent {
     /// Whether a tool's `approval_policy: auto` holds.
     #[serde(default)]
     pub auto_approval: bool,
-    /// For an MCP server, the [`server_hash`](super::server_hash) of the declaration.
+    /// For an MCP server, the [`server_hash`](crate::server_hash) of the declaration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,
     /// For an MCP server, the secrets and variables that it may be handed. Version 0.1.0 did not record them.
