@@ -77,7 +77,9 @@ impl App {
 
     fn open_runtime(&self, own: TurnFlags, launched_in: Option<PathBuf>) -> CommandResult<Runtime> {
         let TurnFlags { provider, model, fake_script, workspace, timezone } = self.turn_flags(own);
-        let runtime = Runtime::builder(self.ready_home()?).provider(provider.as_deref()).model(model.as_deref());
+        let home = self.ready_home()?;
+        home.env()?.warnings.iter().for_each(|warning| self.ui.warn(warning.to_string()));
+        let runtime = Runtime::builder(home).provider(provider.as_deref()).model(model.as_deref());
         let runtime = runtime.fake_script(fake_script).timezone(timezone.as_deref());
         Ok(runtime.workspace(workspace).launched_in(launched_in).open()?)
     }

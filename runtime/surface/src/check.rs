@@ -20,7 +20,8 @@ impl Home {
             report.faults.extend(self.missing_ca_file(config));
             report.faults.extend(self.missing_default_core(config, &ids).filter(|_| only.is_none()));
         }
-        report.faults.splice(0..0, config.err().into_iter().chain(self.env().err()).flatten());
+        let env = self.env().map(|env| report.warnings.extend(env.warnings));
+        report.faults.splice(0..0, config.err().into_iter().chain(env.err()).flatten());
         report
     }
 

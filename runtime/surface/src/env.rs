@@ -13,15 +13,17 @@ use crate::{Fault, Faults, files};
 pub struct Env {
     process: BTreeMap<String, String>,
     file: BTreeMap<String, String>,
+    /// The values of the file that may not be what their author meant.
+    pub warnings: Vec<Fault>,
 }
 
 impl Env {
     /// The process's variables over those of the file at `path`, which need not exist.
     pub fn load(path: &Path) -> Result<Self, Faults> {
-        let file = if path.exists() { parse(path, &files::read_text(path)?)? } else { BTreeMap::new() };
+        let of_file = if path.exists() { parse(path, &files::read_text(path)?)? } else { Self::default() };
         let readable =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Ok(Self { process: readable.collect(), file })
+        Ok(Self { process: readable.collect(), ..of_file })
     }
 
     /// A variable's value. One that is empty counts as unset.
@@ -78,15 +80,25 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
     is_name(name).then_some((name, value))
 }
 
-fn parse(path: &Path, text: &str) -> Result<BTreeMap<String, String>, Faults> {
-    let (mut variables, mut faults) = (BTreeMap::new(), Vec::new());
+fn parse(path: &Path, text: &str) -> Result<Env, Faults> {
+    let (mut env, mut faults) = (Env::default(), Vec::new());
     for (line, number) in text.lines().map(str::trim).zip(1..) {
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
         // The line is not quoted in a fault, since it may hold a secret.
         match assignment(line).map(|(name, written)| (name, value(written))) {
-            Some((name, Some(value))) => drop(variables.insert(name.to_owned(), value)),
+            Some((name, Some(value))) => {
+                if value.is_ambiguous() {
+                    let message = format!(
+                        r"in `{name}`, a backslash inside double quotes is read as an escape, as in `\n` or `\\`"
+                    );
+                    env.warnings.push(
+                        Fault::new(path, message).line(number).hint("to keep every backslash, use single quotes"),
+                    );
+                }
+                env.file.insert(name.to_owned(), value.text);
+            }
             Some((name, None)) => faults.push(
                 Fault::new(path, format!("the quotes of `{name}` do not close at the end of its line"))
                     .line(number)
@@ -95,32 +107,57 @@ fn parse(path: &Path, text: &str) -> Result<BTreeMap<String, String>, Faults> {
             None => faults.push(Fault::new(path, "expected `NAME=value`").line(number).hint(NAME_RULE)),
         }
     }
-    if faults.is_empty() { Ok(variables) } else { Err(Faults(faults)) }
+    if faults.is_empty() { Ok(env) } else { Err(Faults(faults)) }
 }
 
-fn value(written: &str) -> Option<String> {
+#[derive(Default)]
+struct Value {
+    text: String,
+    /// Whether a backslash in double quotes was read as an escape, other than of a quote.
+    has_escape: bool,
+    /// Whether one was kept, since it starts no escape.
+    has_backslash: bool,
+}
+
+impl Value {
+    /// As in `"C:\new\dir"` and `"CORP\tom"`. Text that is meant to span lines, such as a PEM key, has spaces too.
+    fn is_ambiguous(&self) -> bool {
+        let is_one_word = !self.text.trim_end().contains(' ');
+        self.has_escape && (self.has_backslash || is_one_word && self.text.trim_end().contains(['\n', '\r', '\t']))
+    }
+}
+
+fn value(written: &str) -> Option<Value> {
     let mut characters = written.trim_start().chars();
     let Some(quote @ ('"' | '\'')) = characters.next() else {
         let end = [" #", "\t#"].into_iter().filter_map(|comment| written.find(comment)).min();
-        return Some(written[..end.unwrap_or(written.len())].trim().to_owned());
+        return Some(Value { text: written[..end.unwrap_or(written.len())].trim().to_owned(), ..Value::default() });
     };
-    let mut value = String::new();
+    let mut value = Value::default();
     loop {
         match characters.next()? {
-            '\\' if quote == '"' => value.push(match characters.next()? {
-                'n' => '\n',
-                'r' => '\r',
-                't' => '\t',
-                other => other,
-            }),
+            '\\' if quote == '"' => {
+                let next = characters.next()?;
+                let escaped = match next {
+                    'n' => Some('\n'),
+                    'r' => Some('\r'),
+                    't' => Some('\t'),
+                    // As a shell reads them, since the file is often sourced too.
+                    '"' | '\\' | '$' | '`' => Some(next),
+                    _ => None,
+                };
+                value.has_escape |= escaped.is_some() && next != '"';
+                value.has_backslash |= escaped.is_none();
+                value.text.extend(escaped.is_none().then_some('\\').into_iter().chain([escaped.unwrap_or(next)]));
+            }
             '\\' if characters.as_str().strip_prefix(quote).is_some_and(|rest| rest.contains(quote)) => {
-                value.extend(characters.next());
+                value.text.extend(characters.next());
             }
             closing if closing == quote => {
                 let rest = characters.as_str().trim_start();
                 return (rest.is_empty() || rest.starts_with('#')).then_some(value);
             }
-            other => value.push(other),
+            other => value.text.push(other),
         }
     }
 }

@@ -151,3 +151,23 @@ fn the_manual_gives_every_limit_with_its_default() {
     let lines = defaults.iter().map(|(name, default)| format!("  {name}: {}\n", default.replace("none", "null")));
     assert_eq!(parse(&format!("limits:\n{}", lines.collect::<String>())), Config::default());
 }
+
+#[test]
+fn a_backslash_that_is_no_escape_stays_and_a_doubtful_one_is_warned_of() {
+    let scratch = Scratch::new();
+    let cases = [
+        (r#""CORP\svc\Key9""#, r"CORP\svc\Key9", false),
+        (r#""CORP\\tom""#, r"CORP\tom", false),
+        (r#""pa\$s""#, "pa$s", false),
+        (r#""BEGIN KEY\nabc\n""#, "BEGIN KEY\nabc\n", false),
+        (r"'CORP\tom'", r"CORP\tom", false),
+        (r#""CORP\tom""#, "CORP\tom", true),
+        (r#""C:\my files\new""#, "C:\\my files\new", true),
+        (r#""\\host\share""#, r"\host\share", true),
+    ];
+    for (written, read, is_warned_of) in cases {
+        fs::write(scratch.home.env_path(), format!("LOGIN={written}\n")).unwrap();
+        assert_eq!(scratch.home.env().unwrap().get("LOGIN"), Some(read));
+        assert_eq!(scratch.warnings().starts_with(".env:1: in `LOGIN`"), is_warned_of, "{written}");
+    }
+}
