@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use demiurge_files::{files, yaml};
+use demiurge_files::{Fault, files, yaml};
 
 use crate::{
     ComponentRecord, Kind, Ledger, MARKER, PROVENANCE_FILE, PackageRecord, PackageRef, Provenance, is_within,
@@ -34,7 +34,7 @@ pub struct ServerRequest<'a> {
     pub settings: Vec<&'a String>,
 }
 
-/// Something that a check of the core must fail on. It does not stop a turn: the code runs without what it lacks.
+/// A lack of consent, which fails a check of the core. It does not stop a turn: the code runs without what it lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Problem {
     /// Relative to the core.
@@ -125,11 +125,8 @@ impl<'a> CoreConsent<'a> {
     }
 
     /// What is wrong with the core's `packages.yaml`, if anything.
-    pub fn problems(&self) -> Vec<Problem> {
-        self.unreadable
-            .iter()
-            .map(|message| Problem { path: PROVENANCE_FILE.into(), message: message.clone() })
-            .collect()
+    pub fn provenance_fault(&self) -> Option<Fault> {
+        self.unreadable.as_ref().map(|message| Fault::new(self.dir.join(PROVENANCE_FILE), message))
     }
 
     pub(crate) fn under_agents(&self, path: &str) -> String {

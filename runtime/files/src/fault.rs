@@ -15,6 +15,18 @@ pub struct Fault {
     pub line: Option<usize>,
     pub message: String,
     pub hint: Option<String>,
+    #[serde(skip)]
+    pub kind: FaultKind,
+}
+
+/// What code may need to know of a fault, so that it never has to read the message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum FaultKind {
+    Other,
+    /// The YAML entry under these keys is unknown, or has a value that cannot be read.
+    Entry(Box<[String]>),
+    /// A package asks for something that the operator has not consented to.
+    NeedsConsent,
 }
 
 fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
@@ -23,7 +35,17 @@ fn lossy<S: serde::Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::E
 
 impl Fault {
     pub fn new(path: impl Into<PathBuf>, message: impl Into<String>) -> Self {
-        Self { path: path.into(), line: None, message: message.into(), hint: None }
+        Self { path: path.into(), line: None, message: message.into(), hint: None, kind: FaultKind::Other }
+    }
+
+    /// Whether it was found in reading the YAML entry under `keys`, or one inside that.
+    pub fn is_in(&self, keys: &[&str]) -> bool {
+        matches!(&self.kind, FaultKind::Entry(entry) if entry.get(..keys.len()).is_some_and(|start| start == keys))
+    }
+
+    #[must_use]
+    pub fn kind(self, kind: FaultKind) -> Self {
+        Self { kind, ..self }
     }
 
     /// A failure of the system to do something to a file, such as `Fault::io(path, "read", &error)`.

@@ -8,7 +8,7 @@ pub mod files;
 mod lock;
 pub mod yaml;
 
-pub use fault::{Fault, Faults};
+pub use fault::{Fault, FaultKind, Faults};
 pub use lock::{Change, HomeLock};
 
 /// A JSON object that the host passes on without reading.

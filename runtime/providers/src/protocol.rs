@@ -65,7 +65,7 @@ pub(crate) fn with_options(
     for (name, value) in options {
         if value.is_null() {
             fields.shift_remove(name);
-        } else if !matches!(name.as_str(), "model" | "messages" | "input" | "system" | "instructions" | "tools" | "n") {
+        } else if !demiurge_surface::manifest::FIXED_OPTIONS.contains(&name.as_str()) {
             fields.insert(name.clone(), value.clone());
         }
     }

@@ -1,6 +1,6 @@
 //! The check of a whole home. It reads and never writes.
 
-use crate::config::BUILTIN_PROVIDERS;
+use crate::config::{BUILTIN_PROVIDERS, RepositoryKind};
 use crate::manifest::ModelSettings;
 use crate::yaml::Document;
 use crate::{Config, Fault, Home, Loader, Report};
@@ -17,12 +17,33 @@ impl Home {
         let mut report = loader.check(&ids);
         if let Ok(config) = &config {
             report.warnings.extend(self.unknown_providers(config, &ids));
+            report.warnings.extend(self.ignored_settings(config));
             report.faults.extend(self.missing_ca_file(config));
             report.faults.extend(self.missing_default_core(config, &ids).filter(|_| only.is_none()));
         }
         let env = self.env().map(|env| report.warnings.extend(env.warnings));
         report.faults.splice(0..0, config.err().into_iter().chain(env.err()).flatten());
         report
+    }
+
+    fn ignored_settings(&self, config: &Config) -> Vec<Fault> {
+        let (Ok(document), mut warnings) = (Document::read(&self.config_path()), Vec::new()) else { return Vec::new() };
+        let mut ignored =
+            |keys: &[&str], why: &str| warnings.push(document.fault(keys, format!("this is ignored, since {why}")));
+        for (alias, repository) in &config.packages.repositories {
+            if repository.git_ref.is_some() && repository.kind != RepositoryKind::Git {
+                ignored(&["packages", "repositories", alias, "ref"], "only a `git` repository has a `ref`");
+            }
+            if repository.subdir.is_some() && repository.kind == RepositoryKind::Builtin {
+                ignored(&["packages", "repositories", alias, "subdir"], "the built-in repository has no `subdir`");
+            }
+        }
+        for (list, folders) in [("read", &config.confinement.read), ("write", &config.confinement.write)] {
+            for folder in folders.iter().filter(|folder| !folder.exists()).map(|folder| folder.display().to_string()) {
+                ignored(&["confinement", list, &folder], &format!("{folder} does not exist"));
+            }
+        }
+        warnings
     }
 
     fn missing_ca_file(&self, config: &Config) -> Option<Fault> {

@@ -33,7 +33,7 @@ pub use component::{Component, Entrypoint, Role};
 pub use config::{Config, Limits};
 pub use cron::{Cron, CronError};
 pub use demiurge_consent as consent;
-pub use demiurge_files::{Change, Fault, Faults, HomeLock, files, yaml};
+pub use demiurge_files::{Change, Fault, FaultKind, Faults, HomeLock, files, yaml};
 pub use env::Env;
 pub use home::{Home, create_private_dir, expand_tilde, real_path};
 pub use load::{Loader, Report};

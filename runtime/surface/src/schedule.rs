@@ -36,7 +36,7 @@ impl Schedule {
     pub fn parse(core: &Core, path: &str, text: &str) -> Result<Self, Faults> {
         let (document, mut faults) = (Document::parse(core.root.join(path), text)?, Vec::new());
         let Some(mut manifest) = document.salvage::<ScheduleManifest>(&mut faults) else { return Err(Faults(faults)) };
-        for fault in faults.iter_mut().filter(|fault| fault.message == "unknown field `timezone`") {
+        for fault in faults.iter_mut().filter(|fault| fault.is_in(&["timezone"])) {
             fault.hint = Some("schedules run in the runtime's zone, which is `runtime.timezone` in config.yaml".into());
         }
         manifest.prompt = manifest.prompt.trim().to_owned();

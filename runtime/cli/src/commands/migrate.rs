@@ -3,6 +3,7 @@
 use demiurge_packages::inert;
 use demiurge_packages::migrate::{Migration, migrate};
 use demiurge_store::Store;
+use demiurge_surface::FaultKind;
 use serde::Serialize;
 
 use crate::app::App;
@@ -39,8 +40,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     let store = (!args.preview || file.exists()).then(|| Store::open(file)).transpose()?;
     let migration = migrate(&home, store.as_ref(), args.preview)?;
     // Each package that awaits approval is listed once, rather than at each of its manifests.
-    let faults =
-        home.check(None).faults.into_iter().filter(|fault| !fault.message.contains("demiurge package approve"));
+    let faults = home.check(None).faults.into_iter().filter(|fault| fault.kind != FaultKind::NeedsConsent);
     let report =
         Report { ok: true, applied: !args.preview, migration, faults: faults.map(|fault| fault.to_string()).collect() };
     app.ui.report(&report, |ui| show(ui, &report))

@@ -70,6 +70,20 @@ impl Node {
         }
     }
 
+    /// The keys that lead from here to `target`. The items of a list share their keys.
+    pub fn keys_to(&self, target: *const Node) -> Option<Vec<String>> {
+        match &self.value {
+            _ if std::ptr::eq(self, target) => Some(Vec::new()),
+            Value::List(items) => items.iter().find_map(|item| item.keys_to(target)),
+            Value::Map(entries) => entries.iter().find_map(|(key, value)| {
+                let mut keys = value.keys_to(target)?;
+                keys.insert(0, if let Value::Text(text) = &key.value { text.clone() } else { String::new() });
+                Some(keys)
+            }),
+            _ => None,
+        }
+    }
+
     pub fn line_of(&self, keys: &[&str]) -> usize {
         let (mut node, mut line) = (self, self.line);
         for key in keys {

@@ -11,7 +11,7 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, IntoDeserialize
 use super::error::{Error, Kind};
 use super::node::{Node, Value};
 use super::{Document, MOST_FAULTS};
-use crate::Fault;
+use crate::{Fault, FaultKind};
 
 pub(super) fn salvage<T: DeserializeOwned>(document: &Document, faults: &mut Vec<Fault>) -> Option<T> {
     let (mut left_out, before) = (HashSet::new(), faults.len());
@@ -26,7 +26,9 @@ pub(super) fn salvage<T: DeserializeOwned>(document: &Document, faults: &mut Vec
             let message =
                 if keys.is_empty() { error.message } else { format!("{}: {}", keys.join("."), error.message) };
             let line = error.culprit.map_or(document.root.line, |(_, line)| line);
-            faults.push(Fault { hint: error.hint, ..Fault::new(&document.path, message).line(line) });
+            let entry = error.culprit.and_then(|(node, _)| document.root.keys_to(node));
+            let kind = entry.map_or(FaultKind::Other, |keys| FaultKind::Entry(keys.into()));
+            faults.push(Fault { hint: error.hint, kind, ..Fault::new(&document.path, message).line(line) });
         }
         left_out.insert(error.culprit?.0);
     }

@@ -96,7 +96,8 @@ impl Loading<'_> {
         {
             tool.approval_policy = ApprovalPolicy::Prompt;
         }
-        let at_capabilities = |message: &String| document.fault(&["capabilities"], message);
+        let at_capabilities =
+            |message: &String| document.fault(&["capabilities"], message).kind(crate::FaultKind::NeedsConsent);
         self.core.problems.extend(authority.problems.iter().map(|problem| at_capabilities(&problem.message)));
         self.look_for_code(&document, &path, &entrypoint);
         Some(Component { id, path, folder, entrypoint, role, authority })

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Loading;
 use crate::consent::ServerRequest;
 use crate::manifest::McpManifest;
-use crate::{Fault, Faults, McpServer, Schedule, names};
+use crate::{Fault, FaultKind, Faults, McpServer, Schedule, names};
 
 impl Loading<'_> {
     /// A faulty schedule is left out, so that it stops no other.
@@ -35,7 +35,10 @@ impl Loading<'_> {
                 Ok(()) => {
                     self.core.mcp_servers.push(McpServer { id, package: self.consent.owner(&path), path, manifest })
                 }
-                Err(problem) => self.add_problems([problem]),
+                Err(problem) => {
+                    let fault = Fault::new(self.core.root.join(problem.path), problem.message);
+                    self.core.problems.push(fault.kind(FaultKind::NeedsConsent));
+                }
             }
         }
     }

@@ -9,11 +9,11 @@ mod skills;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use crate::consent::{CoreConsent, Ledger, Problem};
+use crate::consent::{CoreConsent, Ledger};
 use crate::manifest::{AgentManifest, Fallback};
 use crate::watch::Watch;
 use crate::yaml::Document;
-use crate::{Core, Fault, Faults, Home, Roots, names, real_path, yaml};
+use crate::{Core, Fault, Faults, Home, Roots, names, real_path};
 
 /// Loads the cores of one agents tree: the live one, a candidate, or a staged install. Consent is always the home's.
 #[derive(Debug, Clone)]
@@ -92,7 +92,10 @@ impl<'a> Loader<'a> {
         {
             watch.file(path.clone());
         }
-        let fallback = read_fallback(&fallback_path, &mut faults);
+        let (fallback, warnings) = read_fallback(&fallback_path).unwrap_or_else(|found| {
+            faults.extend(found);
+            Default::default()
+        });
         let loaded;
         let ledger = match self.ledger {
             Some(ledger) => ledger,
@@ -122,7 +125,7 @@ impl<'a> Loader<'a> {
             schedules: Vec::new(),
             mcp_servers: Vec::new(),
             problems: Vec::new(),
-            warnings: Vec::new(),
+            warnings,
             pipelines: Default::default(),
             watch,
         };
@@ -142,28 +145,26 @@ impl<'a> Loader<'a> {
     }
 }
 
-fn read_fallback(path: &Path, faults: &mut Vec<Fault>) -> Fallback {
+/// The fallback file, and its warnings.
+fn read_fallback(path: &Path) -> Result<(Fallback, Vec<Fault>), Faults> {
     if !path.exists() {
-        return Fallback::default();
+        return Ok(Default::default());
     }
-    let fallback = yaml::read::<Fallback>(path).and_then(|fallback| {
-        if fallback.approval.schedules.is_empty() {
-            return Ok(fallback);
+    let document = Document::read(path)?;
+    let fallback = document.value::<Fallback>().map_err(|mut faults| {
+        let of_a_core =
+            ["schema_version", "agent", "runtime", "channels", "slots", "tools", "capabilities", "dependencies"];
+        for fault in faults.0.iter_mut().filter(|fault| of_a_core.iter().any(|field| fault.is_in(&[field]))) {
+            fault.hint = Some("this file is the fallback for all cores; put that in a core's own agent.yaml".into());
         }
-        let fault = Document::read(path)?.fault(&["approval", "schedules"], "a schedule belongs to one core");
-        Err(fault.hint("move `approval.schedules` to that core's agent.yaml").into())
-    });
-    fallback.unwrap_or_else(|found| {
-        faults.extend(found.into_iter().map(|fault| {
-            let of_a_core =
-                ["schema_version", "agent", "runtime", "channels", "slots", "tools", "capabilities", "dependencies"];
-            if of_a_core.iter().any(|field| fault.message == format!("unknown field `{field}`")) {
-                return fault.hint("this file is the fallback for all cores; put that in a core's own agent.yaml");
-            }
-            fault
-        }));
-        Fallback::default()
-    })
+        faults
+    })?;
+    if !fallback.approval.schedules.is_empty() {
+        let fault = document.fault(&["approval", "schedules"], "a schedule belongs to one core");
+        return Err(fault.hint("move `approval.schedules` to that core's agent.yaml").into());
+    }
+    let warnings = settings::option_warnings(&document, &fallback.model);
+    Ok((fallback, warnings))
 }
 
 /// A core that is being filled in, a part at a time.
@@ -187,20 +188,16 @@ impl Loading<'_> {
             self.read_mcp_servers();
             if let Some(manifest) = manifest {
                 self.read_schedules();
+                self.warn_of_ignored_settings(manifest);
                 self.warn_of_unused_settings(manifest);
             }
         }
-        self.add_problems(self.consent.problems());
+        self.core.problems.extend(self.consent.provenance_fault());
         (self.core, self.faults)
     }
 
     fn keep<T>(&mut self, result: Result<T, impl Into<Faults>>) -> Option<T> {
         result.map_err(|faults| self.faults.extend(faults.into())).ok()
-    }
-
-    fn add_problems(&mut self, problems: impl IntoIterator<Item = Problem>) {
-        let faults = problems.into_iter().map(|problem| Fault::new(self.core.root.join(problem.path), problem.message));
-        self.core.problems.extend(faults);
     }
 
     /// Where `path` leads once links are followed, from the core's folder. It may not leave the core or enter its data.

@@ -6,9 +6,9 @@ use std::path::Path;
 use indexmap::IndexMap;
 
 use super::Loading;
-use crate::manifest::{GrantList, RuntimeSettings};
+use crate::manifest::{GrantList, JsonObject, ModelSettings, RuntimeSettings, model_options};
 use crate::yaml::{Document, MOST_FAULTS};
-use crate::{Roots, Toolset, names};
+use crate::{Fault, Roots, Toolset, names};
 
 impl Loading<'_> {
     pub(super) fn check_settings(&mut self, document: &Document) {
@@ -34,10 +34,7 @@ impl Loading<'_> {
             };
             self.core.warnings.extend([display, output].into_iter().filter_map(fault));
         }
-        if manifest.dependencies.mode.trim() != "host_shared" {
-            let message = "this is ignored, since `host_shared` is the only dependency mode";
-            self.core.warnings.push(document.fault(&["dependencies", "mode"], message));
-        }
+        self.core.warnings.extend(option_warnings(document, &manifest.model));
         if let Some(package) = self.core.packaged.as_ref().filter(|_| manifest.channels.any_enabled()) {
             let message = format!("this core belongs to the package `{}`, so it may have no channels", package.id);
             self.faults.push(document.fault(&["channels"], message));
@@ -110,6 +107,49 @@ impl Loading<'_> {
         self.core.soul = parts.join("\n\n");
     }
 
+    /// The settings that are accepted because cores of the Python Demiurge have them, or that name a missing path.
+    pub(super) fn warn_of_ignored_settings(&mut self, document: &Document) {
+        let (manifest, roots, root) = (&self.core.manifest, &self.core.roots, &self.core.root);
+        let warnings = &mut self.core.warnings;
+        let mut ignored = |keys: [&str; 2], why: &str| {
+            warnings.push(document.fault(&keys, format!("`{}` is ignored, since {why}", keys.join("."))));
+        };
+        let (slots, usual) = (&manifest.slots, |name: &str| names::join(&roots.surface, name));
+        let fixed =
+            [("bootstrap", &slots.bootstrap), ("input", &slots.input), ("output", &slots.output), ("lib", &slots.lib)];
+        for (name, written) in fixed {
+            if written.as_deref().is_some_and(|path| names::inner_path(path.trim()).ok() != Some(usual(name))) {
+                ignored(["slots", name], &format!("this folder is always {}", usual(name)));
+            }
+        }
+        if slots.channels.is_some() {
+            ignored(["slots", "channels"], "channels are set under `channels`");
+        }
+        let movable = [
+            ("soul", "SOUL.md", roots.souls.first()),
+            ("tools", "tools", roots.tools.as_ref()),
+            ("skills", "skills", Some(&roots.skills)),
+            ("schedules", "schedules", Some(&roots.schedules)),
+            ("mcp", "mcp", Some(&roots.mcp)),
+        ];
+        for (name, usual_name, path) in movable {
+            if let Some(path) = path.filter(|path| **path != usual(usual_name) && !root.join(path).exists()) {
+                ignored(["slots", name], &format!("{path} does not exist"));
+            }
+        }
+        if manifest.dependencies.mode.trim() != "host_shared" {
+            ignored(["dependencies", "mode"], "`host_shared` is the only dependency mode");
+        }
+        let installs_nothing = "a core installs nothing itself; use `demiurge deps add`";
+        if manifest.dependencies.allow_additional_dependencies {
+            ignored(["dependencies", "allow_additional_dependencies"], installs_nothing);
+        }
+        let written = document.value::<JsonObject>().unwrap_or_default();
+        let fields = written.get("dependencies").and_then(|fields| fields.as_object()).into_iter().flatten();
+        let unknown = fields.filter(|(name, _)| !["mode", "allow_additional_dependencies"].contains(&name.as_str()));
+        unknown.take(MOST_FAULTS).for_each(|(name, _)| ignored(["dependencies", name], installs_nothing));
+    }
+
     /// A setting for something that is not there does nothing, which is seldom what its author meant.
     pub(super) fn warn_of_unused_settings(&mut self, document: &Document) {
         // What failed to load would be reported as missing.
@@ -153,4 +193,13 @@ impl Loading<'_> {
             self.core.warnings.push(warning.hint(format!("add `tools: {usual}` under `slots:`")));
         }
     }
+}
+
+/// `model` is what `document`, a core's `agent.yaml` or the fallback, has under that name.
+pub(super) fn option_warnings(document: &Document, model: &ModelSettings) -> Vec<Fault> {
+    let at_its_line = |(keys, message): (Vec<String>, String)| {
+        let keys: Vec<&str> = ["model", "model_options"].into_iter().chain(keys.iter().map(String::as_str)).collect();
+        document.fault(&keys, message)
+    };
+    model_options::warnings(&model.model_options).into_iter().take(MOST_FAULTS).map(at_its_line).collect()
 }

@@ -83,6 +83,7 @@ pub struct ModelSettings {
     #[serde(deserialize_with = "trimmed")]
     pub model_name: Option<String>,
     /// Sent with each request, such as `temperature`.
+    #[serde(deserialize_with = "super::model_options::deserialize")]
     pub model_options: JsonObject,
     /// How many tokens the model can read. Without it, the server is asked, or a table of known models.
     pub context_window: Option<NonZeroUsize>,

@@ -85,7 +85,7 @@ impl McpManifest {
         let (document, mut faults) = (Document::parse(path, text)?, Vec::new());
         let Some(manifest) = document.salvage::<Self>(&mut faults) else { return Err(Faults(faults)) };
         // With a misspelt transport, what it needs is not known.
-        let transport_known = faults.iter().all(|f| !f.message.starts_with("transport:"));
+        let transport_known = faults.iter().all(|f| !f.is_in(&["transport"]));
         let is_http =
             |url: &str| ["http://", "https://", "${"].iter().any(|start| url.to_ascii_lowercase().starts_with(start));
         match manifest.transport {

@@ -171,3 +171,51 @@ fn a_backslash_that_is_no_escape_stays_and_a_doubtful_one_is_warned_of() {
         assert_eq!(scratch.warnings().starts_with(".env:1: in `LOGIN`"), is_warned_of, "{written}");
     }
 }
+
+#[test]
+fn a_quoted_model_option_has_its_type_or_is_warned_of() {
+    let scratch = Scratch::new();
+    fs::write(scratch.home.fallback_path(), "model:\n  model_options:\n    seed: '7'\n    mirostat: '2'\n").unwrap();
+    let options = "{temperature: '0.2', stream: 'False', store: no, thinking: {budget_tokens: ' 2048'}, \
+                   logit_bias: {'50256': '-100'}, user: '123', stop: '0', top_p: '0,9', cache_prompt: 'true', n: 2}";
+    scratch.write("agent.yaml", format!("agent: {{id: assistant}}\nmodel:\n  model_options: {options}\n"));
+    let expected = serde_json::json!({
+        "seed": 7, "mirostat": "2", "temperature": 0.2, "stream": false, "store": false, "thinking": {"budget_tokens": 2048},
+        "logit_bias": {"50256": -100}, "user": "123", "stop": "0", "top_p": "0,9", "cache_prompt": "true", "n": 2,
+    });
+    assert_eq!(serde_json::Value::from(scratch.core().model.model_options), expected);
+    let said = scratch.warnings();
+    let named: Vec<_> = said.lines().filter_map(|line| line.split('`').nth(1)).collect();
+    assert_eq!(named, ["mirostat", "n", "cache_prompt", "top_p"], "{said}");
+}
+
+#[test]
+fn a_setting_that_is_not_acted_on_is_warned_of() {
+    let scratch = Scratch::new();
+    let warned_of = |manifest: &str| {
+        scratch.write("agent.yaml", format!("agent: {{id: assistant}}\n{manifest}\n"));
+        scratch.warnings()
+    };
+    assert_eq!(
+        warned_of("slots: {soul: agent/SOUL.md, input: ./agent/input/, mcp: agent/mcp, tools: agent/tools}"),
+        ""
+    );
+    for (section, field, value) in [
+        ("slots", "input", "hooks"),
+        ("slots", "lib", "shared"),
+        ("slots", "channels", "agent/channels"),
+        ("slots", "soul", "PERSONA.md"),
+        ("slots", "skills", "agent/skils"),
+        ("dependencies", "mode", "isolated"),
+        ("dependencies", "allow_additional_dependencies", "true"),
+        ("dependencies", "python", "[jinja2]"),
+    ] {
+        let said = warned_of(&format!("{section}: {{{field}: {value}}}"));
+        assert!(said.starts_with(&format!("agent.yaml:2: `{section}.{field}` is ignored")), "{field}: {said}");
+    }
+    let config =
+        "packages: {repositories: {mine: {type: path, path: /srv, ref: v1}}}\nconfinement: {read: [/no/such]}\n";
+    fs::write(scratch.home.config_path(), config).unwrap();
+    let said = warned_of("");
+    assert!(said.contains("config.yaml:1: this is ignored") && said.contains("/no/such does not exist"), "{said}");
+}
