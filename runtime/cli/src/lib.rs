@@ -16,6 +16,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
+use demiurge_store::Panic;
 use serde_json::json;
 
 use crate::app::App;
@@ -24,6 +25,7 @@ use crate::error::{CommandError, CommandResult, Explain};
 use crate::ui::Ui;
 
 pub fn main() -> ExitCode {
+    set_panic_hook();
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let parsed = Cli::command().try_get_matches_from(&arguments).and_then(|matches| {
         // A service has nobody watching it, so its log says more.
@@ -41,6 +43,20 @@ pub fn main() -> ExitCode {
             ui.finish(explain(&ui, &error))
         }
     })
+}
+
+/// A damaged store makes redb panic, and a person should read what to do about it instead of a backtrace.
+fn set_panic_hook() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| match Panic::classify() {
+        Panic::Bug => report(panic),
+        Panic::Damage => {}
+        Panic::FatalDamage => {
+            let (path, cause) = ("in this home".into(), "a page makes no sense".into());
+            tracing::error!("{}", demiurge_store::Error::Damaged { path, cause });
+            std::process::exit(1);
+        }
+    }));
 }
 
 fn run(ui: Ui, mut cli: Cli) -> CommandResult {

@@ -26,6 +26,9 @@ pub enum Error {
         .path.display(), crate::FORMAT
     )]
     Newer { path: PathBuf, found: u32 },
+    /// The closure that used the store panicked. Only its own change is lost.
+    #[error("a bug in Demiurge stopped this read or change, and the store is as it was; please report it: {0}")]
+    Bug(String),
     #[error("there is no {what} `{id}`")]
     NotFound { what: &'static str, id: String },
     /// The caller's data is refused, and the store is as it was.
@@ -64,7 +67,7 @@ impl Error {
         }
     }
 
-    /// Whether the file or the disk is at fault, rather than what the caller asked for.
+    /// Whether the file, the disk or the program is at fault, rather than the data that was to be read or stored.
     pub fn is_storage(&self) -> bool {
         !matches!(self, Self::NotFound { .. } | Self::Invalid(_) | Self::Limit(_))
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use redb::backends::FileBackend;
 use redb::{ConcurrencyMode, Database, ReadableDatabase};
 
-use crate::guard::guarded;
+use crate::guard::{catch_bug, catch_damage};
 use crate::locks::Locks;
 use crate::view::{OpenTables, Source};
 use crate::{Error, FORMAT, Result, Table, Tx, View};
@@ -80,7 +80,7 @@ impl StoreFile {
     pub(crate) fn read<T>(&self, look: impl FnOnce(&View<'_>) -> Result<T>) -> Result<T> {
         self.using(|database| {
             let snapshot = database.begin_read().map_err(|error| Error::redb(&self.path, error))?;
-            look(&self.view(Source::Snapshot(&snapshot)))
+            catch_bug(|| look(&self.view(Source::Snapshot(&snapshot))))
         })
     }
 
@@ -111,8 +111,8 @@ impl StoreFile {
     }
 
     pub(crate) fn using<T>(&self, work: impl FnOnce(&Database) -> Result<T>) -> Result<T> {
-        let outcome = guarded(&self.path, || work(&*self.database()?));
-        if outcome.as_ref().is_err_and(Error::is_storage) {
+        let outcome = catch_damage(&self.path, || work(&*self.database()?));
+        if outcome.as_ref().is_err_and(|error| error.is_storage() && !matches!(error, Error::Bug(_))) {
             self.close();
         }
         outcome
@@ -133,7 +133,7 @@ impl StoreFile {
     fn close(&self) {
         let database = self.database.lock().take();
         // Closing writes to the file, and so can meet the same damage again.
-        _ = guarded(&self.path, || {
+        _ = catch_damage(&self.path, || {
             drop(database);
             Ok(())
         });

@@ -32,6 +32,7 @@ mod writer;
 pub use artifacts::Artifact;
 pub use audit::{AuditEntry, Verdict};
 pub use error::{Error, Result};
+pub use guard::Panic;
 pub use id::{check_session_id, id_floor, new_id};
 pub use locked_session::LockedSession;
 pub use locks::Lock;

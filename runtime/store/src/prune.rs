@@ -12,7 +12,7 @@ use crate::audit::AUDIT;
 use crate::schedule_log::RUNS;
 use crate::table::{RawKey, key_bytes};
 use crate::turns::TURNS;
-use crate::{Error, Order, Result, SessionFilter, Store, Table, TaskStatus, Tx, check_session_id, id_floor};
+use crate::{Error, Order, Result, Scope, SessionFilter, Store, Table, TaskStatus, Tx, check_session_id, id_floor};
 
 /// When the last upkeep began.
 const UPKEEP: Table<Timestamp> = Table::new("meta");
@@ -154,5 +154,18 @@ impl Store {
                 return Ok(total);
             }
         }
+    }
+}
+
+impl Tx<'_> {
+    /// Deletes the session and all that is its own. Its usage and its entries in the audit stay, since they are
+    /// the operator's records. The caller holds its lock, and removes its files.
+    fn delete_session(&mut self, id: &str) -> Result<()> {
+        self.delete_session_record(id)?;
+        self.delete_all(crate::messages::MESSAGES, id)?;
+        self.delete_all(crate::artifacts::ARTIFACTS, id)?;
+        self.delete_all(crate::tasks::TASKS, id)?;
+        self.delete_turns(id)?;
+        self.clear_state(&Scope::Session(id.into()))
     }
 }

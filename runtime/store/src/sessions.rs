@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::id::micros;
-use crate::{Error, Order, Result, Scope, Table, Tx, View, check_session_id};
+use crate::{Error, Order, Result, Table, Tx, View, check_session_id};
 
 const SESSIONS: Table<Session> = Table::new("sessions");
 /// Session ids by `(updated, id)`, and by `(owner, updated, id)`.
@@ -171,21 +171,15 @@ impl Tx<'_> {
         self.put(TODOS, session, &todos)
     }
 
-    /// Deletes the session and all that is its own. Its usage and its entries in the audit stay, since they are
-    /// the operator's records. The caller holds its lock, and removes its files.
-    pub(crate) fn delete_session(&mut self, id: &str) -> Result<()> {
+    /// Deletes the records that this module keeps of a session.
+    pub(crate) fn delete_session_record(&mut self, id: &str) -> Result<()> {
         let session = self.existing_session(id)?;
         self.unlist(&session)?;
         self.delete(SESSIONS, id)?;
         self.delete(BOOTSTRAPS, id)?;
         self.delete(SUMMARIES, id)?;
         self.delete(TODOS, id)?;
-        self.delete(ORIGINS, (&session.core, id))?;
-        self.delete_all(crate::messages::MESSAGES, id)?;
-        self.delete_all(crate::artifacts::ARTIFACTS, id)?;
-        self.delete_all(crate::tasks::TASKS, id)?;
-        self.delete_turns(id)?;
-        self.clear_state(&Scope::Session(id.into()))
+        self.delete(ORIGINS, (&session.core, id)).map(drop)
     }
 
     fn unlist(&mut self, session: &Session) -> Result<()> {

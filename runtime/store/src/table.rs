@@ -4,6 +4,7 @@
 //! each record carries a checksum that every read verifies.
 
 use std::marker::PhantomData;
+use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -122,9 +123,10 @@ pub(crate) fn verified<'a>(key: &[u8], stored: &'a [u8]) -> Option<&'a [u8]> {
     stored.split_last_chunk().filter(|(json, sum)| checksum(key, json) == **sum).map(|(json, _)| json)
 }
 
-pub(crate) fn decode<T: DeserializeOwned>(table: &str, key: &[u8], stored: &[u8]) -> Result<T, String> {
-    let json = verified(key, stored).ok_or_else(|| format!("a record in `{table}` fails its checksum"))?;
-    serde_json::from_slice(json).map_err(|error| format!("a record in `{table}` is unreadable: {error}"))
+pub(crate) fn decode<T: DeserializeOwned>(file: &Path, table: &str, key: &[u8], stored: &[u8]) -> Result<T> {
+    let damaged = |why: &str| Error::damaged(file, format!("a record in `{table}` {why}"));
+    let json = verified(key, stored).ok_or_else(|| damaged("fails its checksum"))?;
+    serde_json::from_slice(json).map_err(|error| damaged(&format!("is unreadable: {error}")))
 }
 
 fn checksum(key: &[u8], json: &[u8]) -> [u8; 4] {

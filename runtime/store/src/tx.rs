@@ -5,6 +5,7 @@ use std::ops::Deref;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::guard::{Running, catch_bug, running};
 use crate::table::{encode, key_bytes, past_prefix};
 use crate::view::Source;
 use crate::{Error, Key, Order, Result, Table, View};
@@ -92,9 +93,9 @@ impl<'t> Tx<'t> {
         Ok(count)
     }
 
-    /// Runs one writer's change, and takes back what it wrote if it fails.
+    /// Runs one writer's change, and takes back what it wrote if it fails or panics.
     pub(crate) fn isolated<T>(&mut self, change: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let outcome = self.broken.clone().map_or_else(|| change(self), Err);
+        let outcome = self.broken.clone().map_or_else(|| catch_bug(|| change(self)), Err);
         let undo = std::mem::take(&mut self.undo);
         if outcome.is_ok() {
             self.changed |= !undo.is_empty();
@@ -122,7 +123,7 @@ impl<'t> Tx<'t> {
 
     fn swap(&mut self, row: &Row) -> Result<Option<Vec<u8>>> {
         let Source::Write(tables) = &self.view.source else { unreachable!("a Tx is made only over a write") };
-        let swapped = (|| -> Result<_, redb::Error> {
+        let swapped = running(Running::Redb, || -> Result<_, redb::Error> {
             let shared = tables.open(row.table)?;
             let mut table = shared.borrow_mut();
             let before = match &row.stored {
@@ -130,7 +131,7 @@ impl<'t> Tx<'t> {
                 None => table.remove(row.key.as_slice())?,
             };
             Ok(before.map(|stored| stored.value().to_vec()))
-        })();
+        });
         swapped.map_err(|error| self.broken.get_or_insert(self.view.fault(error)).clone())
     }
 }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use redb::{ReadTransaction, ReadableTable, TableDefinition, TableError, WriteTransaction};
 use serde::de::DeserializeOwned;
 
+use crate::guard::{Running, running};
 use crate::locks::Locks;
 use crate::table::{decode, key_bytes, past_prefix};
 use crate::{Error, Key, Result, Table};
@@ -63,7 +64,7 @@ impl<'t> OpenTables<'t> {
 /// Evaluates `$body` with `$table` bound to the table, of either of redb's two types, or gives `$absent`.
 macro_rules! with_table {
     ($view:expr, $name:expr, $absent:expr, |$table:ident| $body:expr) => {
-        match &$view.source {
+        running(Running::Redb, || match &$view.source {
             Source::Snapshot(transaction) => match transaction.open_table(definition($name)) {
                 Ok($table) => $body,
                 Err(TableError::TableDoesNotExist(_)) => $absent,
@@ -74,7 +75,7 @@ macro_rules! with_table {
                 let $table = shared.borrow();
                 $body
             }
-        }
+        })
     };
 }
 
@@ -156,7 +157,8 @@ impl View<'_> {
             let mut range = open.range(bounds).map_err(|error| self.fault(error))?;
             while let Some(entry) = if order == Order::Ascending { range.next() } else { range.next_back() } {
                 let (key, stored) = entry.map_err(|error| self.fault(error))?;
-                if !visit(key.value(), stored.value())? {
+                let (key, stored) = (key.value(), stored.value());
+                if !running(Running::Caller, || visit(key, stored))? {
                     break;
                 }
             }
@@ -165,7 +167,7 @@ impl View<'_> {
     }
 
     pub(crate) fn decode<T: DeserializeOwned>(&self, table: Table<T>, key: &[u8], stored: &[u8]) -> Result<T> {
-        decode(table.name, key, stored).map_err(|cause| Error::damaged(self.path, cause))
+        running(Running::Caller, || decode(self.path, table.name, key, stored))
     }
 
     pub(crate) fn fault(&self, error: impl Into<redb::Error>) -> Error {

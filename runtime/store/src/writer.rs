@@ -1,6 +1,7 @@
 //! The thread that commits. Whatever has queued up while one commit was syncing shares the next.
 
 use std::collections::VecDeque;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
@@ -79,7 +80,8 @@ impl Writer {
         let thread = std::thread::Builder::new().name("store".into()).spawn(move || {
             while let Some(mut group) = queue.next_group() {
                 let commit = file.write(|tx| group.iter_mut().for_each(|job| job.apply(tx)));
-                group.into_iter().for_each(|job| job.answer(&commit));
+                // The hook has reported a panic in one answer, and the others are still owed.
+                group.into_iter().for_each(|job| _ = catch_unwind(AssertUnwindSafe(|| job.answer(&commit))));
             }
         });
         Ok(Self { shared, thread: Some(thread.map_err(|error| Error::io(&path, &error))?) })

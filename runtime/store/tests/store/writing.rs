@@ -127,3 +127,20 @@ async fn two_thousand_locked_sessions_share_one_descriptor() {
     let open = std::fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| entry.ok()?.path().read_link().ok());
     assert_eq!(open.filter(|path| path.starts_with(scratch.0.path().canonicalize().unwrap())).count(), 2);
 }
+
+#[tokio::test]
+async fn a_panic_in_a_closure_is_a_bug_that_fails_only_its_own_change() {
+    let scratch = Scratch::new();
+    let store = scratch.open();
+    store.defer(|tx| tx.put(NUMBERS, "a", &1));
+    store.defer(|tx| {
+        tx.put(NUMBERS, "a", &10).and_then(|()| tx.scan(NUMBERS, (), Order::Ascending, |_| panic!("in a scan")))
+    });
+    let failed =
+        store.write(|tx| tx.put(NUMBERS, "b", &20).map(|()| assert_eq!(tx.all(NUMBERS, ()).unwrap().len(), 9)));
+    store.write(|tx| tx.put(NUMBERS, "c", &3)).await.unwrap();
+    assert!(matches!(failed.await, Err(Error::Bug(_))));
+    let error = store.read(|view| view.scan(NUMBERS, (), Order::Ascending, |_| panic!("in a read"))).unwrap_err();
+    assert!(matches!(&error, Error::Bug(text) if text == "in a read"), "{error}");
+    assert_eq!(numbers(&store), [1, 3]);
+}
