@@ -2,7 +2,7 @@
 //!
 //! componentize-py runs the code that it is given with no limits, so it only ever sees a throwaway copy of our own.
 
-mod link;
+mod bundle;
 mod pack;
 mod tools;
 
@@ -15,9 +15,6 @@ use tools::Tools;
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
-/// What a folder named by `DEMIURGE_GUEST` must hold.
-const BUNDLE: [&str; 4] = ["guest.wasm.zst", "files.index", "files.pack", "id"];
-
 fn main() {
     if let Err(error) = run() {
         println!("cargo::error=could not build the Python guest: {}", error.to_string().replace('\n', " "));
@@ -26,14 +23,17 @@ fn main() {
 
 fn run() -> Result<()> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    println!("cargo::rerun-if-env-changed=DEMIURGE_GUEST");
-    if let Some(prebuilt) = env::var_os("DEMIURGE_GUEST") {
-        println!("cargo::rerun-if-changed={}", prebuilt.display());
-        return copy_bundle(Path::new(&prebuilt), &out);
-    }
     let project = Path::new(&env::var("CARGO_MANIFEST_DIR")?).join("../..").canonicalize()?;
     let (wit, python) = (project.join("wit"), project.join("guest-python"));
     println!("cargo::rerun-if-changed={}\ncargo::rerun-if-changed={}", wit.display(), python.display());
+    let folders = [&wit, &python, &project.join("runtime/sandbox/build"), &project.join("runtime/linker/src")];
+    let inputs = folders.into_iter().map(|folder| files_below(folder)).collect::<Result<Vec<_>>>()?.concat();
+    let source = hash(&inputs)?;
+    println!("cargo::rerun-if-env-changed=DEMIURGE_GUEST");
+    if let Some(prebuilt) = env::var_os("DEMIURGE_GUEST") {
+        println!("cargo::rerun-if-changed={}", prebuilt.display());
+        return Ok(bundle::copy(Path::new(&prebuilt), &source, &out)?);
+    }
 
     // Beside the profiles' folders, so that a check, a test build and a release build share one guest.
     let work = out.ancestors().nth(4).unwrap_or(&out).join("guest");
@@ -41,18 +41,24 @@ fn run() -> Result<()> {
     let lock = fs::File::create(work.join("lock"))?;
     lock.lock()?;
     let bundle = work.join("bundle");
-    let inputs = [files_below(&wit)?, files_below(&python)?, files_below(Path::new("build"))?].concat();
-    once(&bundle, &inputs, |bundle| build(&wit, &python, &work, bundle))?;
-    copy_bundle(&bundle, &out)
+    once(&bundle, &inputs, |bundle| {
+        build(&wit, &python, &work, bundle)?;
+        Ok(bundle::seal(bundle, &source)?)
+    })?;
+    Ok(bundle::copy(&bundle, &source, &out)?)
 }
 
-/// Makes `folder`, unless it was last made from the same `inputs`.
-fn once(folder: &Path, inputs: &[(String, PathBuf)], make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+fn hash(inputs: &[(String, PathBuf)]) -> Result<String> {
     let mut hasher = blake3::Hasher::new();
     for (name, path) in inputs {
         hasher.update(name.as_bytes()).update(blake3::hash(&fs::read(path)?).as_bytes());
     }
-    let (stamp, hash) = (folder.with_extension("stamp"), hasher.finalize().to_string());
+    Ok(hasher.finalize().to_string())
+}
+
+/// Makes `folder`, unless it was last made from the same `inputs`.
+fn once(folder: &Path, inputs: &[(String, PathBuf)], make: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+    let (stamp, hash) = (folder.with_extension("stamp"), hash(inputs)?);
     if folder.is_dir() && fs::read_to_string(&stamp).is_ok_and(|last| last == hash) {
         return Ok(());
     }
@@ -76,11 +82,6 @@ fn copy(files: &[(String, PathBuf)], to: &Path) -> Result<()> {
         fs::copy(path, target)?;
     }
     Ok(())
-}
-
-fn copy_bundle(from: &Path, to: &Path) -> Result<()> {
-    copy(&BUNDLE.map(|name| (name.to_owned(), from.join(name))), to)
-        .map_err(|error| format!("{} must hold {}: {error}", from.display(), BUNDLE.join(", ")).into())
 }
 
 fn build(wit: &Path, python: &Path, work: &Path, bundle: &Path) -> Result<()> {
@@ -115,7 +116,7 @@ fn build(wit: &Path, python: &Path, work: &Path, bundle: &Path) -> Result<()> {
     pack.add("sdk", [("componentize_py_types.py".to_owned(), bindings.join("componentize_py_types.py"))])?;
     pack.write(&bundle.join("files.index"), &bundle.join("files.pack"))?;
 
-    let guest = link::statically(&fs::read(guest)?, &fs::read(app.join("immortal"))?)?;
+    let guest = demiurge_linker::link(&fs::read(guest)?, &fs::read(app.join("immortal"))?)?;
     fs::write(bundle.join("guest.wasm.zst"), zstd::bulk::compress(&guest, pack::LEVEL)?)?;
     fs::write(bundle.join("id"), blake3::hash(&guest).to_string())?;
     Ok(fs::remove_dir_all(&tools.scratch)?)

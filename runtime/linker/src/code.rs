@@ -9,9 +9,9 @@ use wasm_encoder::{
 };
 use wasmparser::{ElementItems, ElementKind, FuncType, Operator};
 
-use super::graph::{Graph, Item, Kind, Module};
-use super::memory;
 use crate::Result;
+use crate::graph::{Graph, Item, Kind, Module};
+use crate::memory;
 
 pub struct Merged {
     pub bytes: Vec<u8>,
@@ -52,9 +52,9 @@ pub fn merge(graph: &Graph) -> Result<Merged> {
     let (mut functions, mut code) = (FunctionSection::new(), CodeSection::new());
     for &function in &layout.functions {
         if let Some((library, nth)) = graph.definition(function) {
-            let mut moved = Moved { graph, layout: &layout, library };
-            functions.function(moved.type_index(library.function_types[nth])?);
-            moved.parse_function_body(&mut code, library.bodies[nth].clone())?;
+            let mut renumbering = Renumbering { graph, layout: &layout, library };
+            functions.function(renumbering.type_index(library.function_types[nth])?);
+            renumbering.parse_function_body(&mut code, library.bodies[nth].clone())?;
         } else {
             let wanted = graph.libraries().find_map(|library| library.type_of_import(function));
             let index = layout.type_places[wanted.ok_or("no library imports a function that is used")?];
@@ -76,7 +76,7 @@ pub fn merge(graph: &Graph) -> Result<Merged> {
 
     let mut globals = GlobalSection::new();
     for (library, nth) in layout.globals.iter().filter_map(|global| graph.definition(*global)) {
-        Moved { graph, layout: &layout, library }.parse_global(&mut globals, library.globals[nth].clone())?;
+        Renumbering { graph, layout: &layout, library }.parse_global(&mut globals, library.globals[nth].clone())?;
     }
     module.section(&globals);
 
@@ -149,19 +149,19 @@ impl<'a> Layout<'a> {
 }
 
 /// Renumbers one library's code.
-struct Moved<'a> {
+struct Renumbering<'a> {
     graph: &'a Graph<'a>,
     layout: &'a Layout<'a>,
     library: &'a Module<'a>,
 }
 
-impl Moved<'_> {
+impl Renumbering<'_> {
     fn place(&self, kind: Kind, index: u32) -> Option<u32> {
         self.layout.places.get(&self.library.indices.get(kind, index)).copied()
     }
 }
 
-impl Reencode for Moved<'_> {
+impl Reencode for Renumbering<'_> {
     type Error = std::io::Error;
 
     fn type_index(&mut self, index: u32) -> std::result::Result<u32, Error<Self::Error>> {

@@ -1,4 +1,4 @@
-//! Follows a component's instantiation on paper, to learn what each import of each core module is.
+//! Traces a component's instantiation without running it, to learn what each import of each core module is.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -7,7 +7,7 @@ use wasmparser::{
     FunctionBody, Global, Import, Instance, MemoryType, Operator, Parser, Payload, TableType, TypeRef,
 };
 
-use crate::Result;
+use crate::{Error, Result};
 
 /// The table through which the libraries reach the host's functions. Those need the libraries' allocator, so the two
 /// modules that make and fill it cannot be merged with them.
@@ -65,7 +65,7 @@ impl Kind {
             ExternalKind::Table => Kind::Table,
             ExternalKind::Memory => Kind::Memory,
             ExternalKind::Global => Kind::Global,
-            other => return Err(format!("cannot link a {other:?}").into()),
+            other => return Err(Error::Unsupported(format!("a module exports a {other:?}"))),
         })
     }
 }
@@ -110,7 +110,9 @@ impl Indices {
 pub fn sections(component: &[u8]) -> Result<Vec<Payload<'_>>> {
     let (mut parser, mut rest, mut sections) = (Parser::new(0), component, Vec::new());
     while !rest.is_empty() {
-        let Chunk::Parsed { consumed, payload } = parser.parse(rest, true)? else { return Err("cut short".into()) };
+        let Chunk::Parsed { consumed, payload } = parser.parse(rest, true)? else {
+            return Err("the component is cut short".into());
+        };
         let nested = match &payload {
             Payload::ModuleSection { unchecked_range, .. } | Payload::ComponentSection { unchecked_range, .. } => {
                 unchecked_range.len()
@@ -251,7 +253,7 @@ impl<'a> Module<'a> {
                 Payload::DataSection(section) => module.data = all(section)?,
                 Payload::CodeSectionEntry(body) => module.bodies.push(body),
                 Payload::StartSection { .. } | Payload::TagSection(_) => {
-                    return Err("cannot link a module with a start function or with tags".into());
+                    return Err("a module has a start function or tags".into());
                 }
                 _ => {}
             }

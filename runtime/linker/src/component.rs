@@ -10,10 +10,10 @@ use wasm_encoder::{
 };
 use wasmparser::{CanonicalFunction, ComponentAlias, Payload};
 
-use super::code::{IMPORTS, Merged};
-use super::graph::{Graph, Item, Kind, sections};
-use super::memory;
 use crate::Result;
+use crate::code::{IMPORTS, Merged};
+use crate::graph::{Graph, Item, Kind, sections};
+use crate::memory;
 
 #[derive(Clone, Copy, Hash, PartialEq, Eq)]
 enum Part {
@@ -98,7 +98,9 @@ impl Writer<'_> {
         if let Some(place) = self.places.get(&item) {
             return Ok(*place);
         }
-        let (part, name) = self.source(item).ok_or_else(|| format!("{item:?} is needed before it is made"))?;
+        let (part, name) = self
+            .source(item)
+            .ok_or_else(|| crate::Error::Unsupported(format!("{item:?} is needed before it is made")))?;
         let alias = Alias::CoreInstanceExport { instance: self.instance(part)?, kind: export_kind(item), name: &name };
         self.component.section(ComponentAliasSection::new().alias(alias));
         Ok(self.number(item))
