@@ -1,4 +1,5 @@
 //! `demiurge setup` and `demiurge secret`.
 
+mod concurrent;
 mod providers;
 mod secrets;

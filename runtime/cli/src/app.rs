@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use demiurge_agent::Runtime;
 use demiurge_ctx::Runner;
 use demiurge_egress::{Egress, Secrets};
-use demiurge_surface::{Core, Home, Templates};
+use demiurge_surface::{Core, Home, Templates, Zone};
 
-use crate::args::{Cli, SessionFlags, ToolDisplay, TurnFlags};
+use crate::args::{Cli, SessionFlags, ToolDisplay, TurnFlags, named_zone};
 use crate::error::{CommandError, CommandResult};
 use crate::ui::Ui;
 
@@ -57,6 +57,14 @@ impl App {
 
     pub fn load_core(&self, home: &Home) -> CommandResult<Core> {
         Ok(home.load_core(&self.core_id(home)?)?)
+    }
+
+    /// The time zone, for a command that starts no turn.
+    pub fn zone(&self, home: &Home) -> CommandResult<Zone> {
+        match &self.cli.turn.timezone {
+            Some(name) => named_zone(name),
+            None => Ok(Zone::resolve(None, &home.env()?, &home.config()?)?),
+        }
     }
 
     /// What runs slots and tools, for a command that starts no turn.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{ArgAction, Args, Parser, ValueEnum};
 use demiurge_agent::Runtime;
-use demiurge_surface::manifest;
+use demiurge_surface::{Config, Env, Zone, manifest};
 
 use crate::commands::Command;
 use crate::error::{CommandError, CommandResult};
@@ -121,4 +121,9 @@ impl From<manifest::ToolDisplay> for ToolDisplay {
             manifest::ToolDisplay::Full => Self::Full,
         }
     }
+}
+
+/// A time zone that was typed on the command line.
+pub fn named_zone(name: &str) -> CommandResult<Zone> {
+    Zone::resolve(Some(name), &Env::default(), &Config::default()).map_err(CommandError::usage)
 }

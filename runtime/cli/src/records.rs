@@ -7,7 +7,6 @@ use jiff::civil::DateTime;
 use jiff::{Span, Timestamp};
 
 use crate::app::App;
-use crate::args::TurnFlags;
 use crate::error::{CommandError, CommandResult};
 use crate::ui::Text;
 
@@ -22,8 +21,7 @@ impl Records {
     pub fn open(app: &App) -> CommandResult<Self> {
         let home = app.existing_home()?;
         let config = home.config()?;
-        let flag = app.turn_flags(TurnFlags::default()).timezone;
-        let zone = Zone::resolve(flag.as_deref(), &home.env()?, &config)?;
+        let zone = app.zone(&home)?;
         Ok(Self { store: Store::open(home.store_path())?, home, config, zone })
     }
 

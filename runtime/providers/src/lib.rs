@@ -22,6 +22,7 @@ mod remote;
 mod responses;
 mod schema;
 mod selection;
+pub mod setup;
 mod think_tags;
 mod tool;
 

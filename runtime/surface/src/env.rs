@@ -35,7 +35,8 @@ impl Env {
             .find(|v| !v.is_empty())
     }
 
-    /// Sets one variable in the file at `path`, creating it if need be and keeping its other lines.
+    /// Sets one variable in the file at `path`, creating it if need be and keeping its other lines. The caller
+    /// holds the [`HomeLock`](crate::HomeLock).
     pub fn store(path: &Path, name: &str, value: &str) -> Result<(), Fault> {
         if !is_name(name) {
             return Err(Fault::new(path, format!("`{name}` cannot name a variable")).hint(NAME_RULE));

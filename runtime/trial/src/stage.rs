@@ -34,6 +34,7 @@ pub struct Reach {
 pub struct Stage {
     runner: Runner,
     home: Home,
+    pub(crate) real_home: Home,
     ledger: Ledger,
     core: Arc<Core>,
     scratch: TempDir,
@@ -50,7 +51,7 @@ impl Stage {
         // The real record of consent, so that a package has the same grants here as in a turn.
         let ledger = Ledger::load(real_home.root()).map_err(io::Error::other)?;
         let core = Arc::new(Loader::new(&home).with_ledger(&ledger).load(&real.id)?);
-        Ok(Self { runner: runner.clone(), home, ledger, core, scratch })
+        Ok(Self { runner: runner.clone(), home, real_home: real_home.clone(), ledger, core, scratch })
     }
 
     /// Runs `component` of the real core once, from a clean slate.

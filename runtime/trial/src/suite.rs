@@ -103,7 +103,8 @@ impl Stage {
                 reason: format!("with the narrower grants, the case `{}` fails or is denied", case.name),
             });
         }
-        files::replace(&path, text)?;
+        // The cases took a while, so the file is read again.
+        self.real_home.lock()?.edit(&path, |text| edit::set(&path, text, &["capabilities"], &capabilities))?;
         Ok(Fix::Narrowed { capabilities })
     }
 }

@@ -28,7 +28,9 @@ enum Command {
 pub async fn run(app: &App, args: Args) -> CommandResult {
     let Command::New { name } = args.command;
     scaffold::check_tool_name(&name)?;
-    let core = app.load_core(&app.ready_home()?)?;
+    let home = app.ready_home()?;
+    let lock = home.lock()?;
+    let core = app.load_core(&home)?;
     scaffold::check_free(&core, &name)?;
     if let Some(set) = Toolset::of(&name).filter(|set| core.manifest.tools.toolsets.contains(set)) {
         let error = CommandError::failed(format!("`{name}` is a built-in tool of the toolset `{set}`"));
@@ -45,5 +47,6 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     let folder = core.root.join(core.roots.tools.as_ref().unwrap_or(&usual)).join(&name);
     let finish = || edited.map_or(Ok(()), |text| files::replace(&manifest, text));
     let created = scaffold::create(&folder, &scaffold::starters(None), finish)?;
+    drop(lock);
     scaffold::report(app, &name, &created, remark, &[scaffold::command(app, &["slot", "test", &name])])
 }

@@ -61,6 +61,7 @@ pub fn run(app: &App, args: Args) -> CommandResult {
         return Err(Fault::new(args.file, format!("it has more than the limit of {MOST_SERVERS} servers")).into());
     }
     let home = app.ready_home()?;
+    let lock = home.lock()?;
     let core = app.load_core(&home)?;
     if let Some(package) = &core.packaged {
         let error = CommandError::failed(format!("the core `{}` belongs to the package `{}`", core.id, package.id));
@@ -73,6 +74,7 @@ pub fn run(app: &App, args: Args) -> CommandResult {
         report.error = import(&core, &store, entry, &mut report).err().and_then(|error| error.message());
         reports.push(report);
     }
+    drop(lock);
     Revisions::of(&home).autosave(Some("Import MCP servers"));
 
     let missing: BTreeSet<&str> =

@@ -2,14 +2,18 @@
 
 mod probe;
 mod profiles;
-mod settings;
 mod status;
 mod wizard;
 
+use std::path::PathBuf;
+
+use demiurge_providers::setup::Settings;
+use demiurge_revisions::Revisions;
+use demiurge_surface::{Home, Zone, edit};
 use serde_json::json;
 
-use self::settings::Settings;
 use crate::app::App;
+use crate::args::named_zone;
 use crate::error::{CommandError, CommandResult};
 
 /// Choose providers, a core's model and the time zone
@@ -75,20 +79,36 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
 
 fn set_model(app: &App, provider: &str, model: &str) -> CommandResult {
     let settings = Settings::read(app.ready_home()?)?;
-    let (provider, model, core) = (settings.known_id(provider)?, model.trim(), settings.core_id(app));
+    let (provider, model, core) = (settings.known_id(provider)?, model.trim(), app.core_id(&settings.home)?);
     if model.is_empty() {
         return Err(CommandError::usage("--model is empty"));
     }
-    let path = settings.set_model(&core, &provider, model)?;
+    let path = write_model(&settings.home, &core, &provider, model)?;
     let report = json!({"ok": true, "core": core, "path": path, "provider": provider, "model": model});
     app.ui.report(&report, |ui| ui.line(format!("The core {core} now uses {model} from {provider}.")))
 }
 
+/// Gives the file that was changed.
+fn write_model(home: &Home, core: &str, provider: &str, model: &str) -> CommandResult<PathBuf> {
+    let revisions = Revisions::of(home);
+    revisions.autosave(None);
+    let lock = home.lock()?;
+    let path = home.load_core(core)?.root.join("agent.yaml");
+    lock.edit(&path, |text| {
+        let text = edit::set(&path, text, &["model", "provider"], &provider)?;
+        edit::set(&path, &text, &["model", "model_name"], &model)
+    })?;
+    drop(lock);
+    revisions.autosave(Some(&format!("Set the model of {core}")));
+    Ok(path)
+}
+
 fn set_zone(app: &App, name: Option<&str>) -> CommandResult {
-    let mut settings = Settings::read(app.ready_home()?)?;
-    let chosen = name.map(|name| settings.zone(Some(name))).transpose()?;
-    settings.change(&[(&["runtime", "timezone"], Some(json!(chosen.as_ref().map(|zone| zone.name()))))])?;
-    let zone = settings.zone(None)?;
+    let chosen = name.map(named_zone).transpose()?;
+    let Settings { home, env, .. } = Settings::read(app.ready_home()?)?;
+    let (path, name) = (home.config_path(), chosen.as_ref().map(Zone::name));
+    home.lock()?.edit(&path, |text| edit::set(&path, text, &["runtime", "timezone"], &name))?;
+    let zone = Zone::resolve(None, &env, &home.config()?)?;
     let report = json!({"ok": true, "runtime_timezone": zone.name(), "runtime_timezone_source": zone.source});
     app.ui.report(&report, |ui| ui.line(format!("The time zone is {zone}.")))
 }

@@ -1,10 +1,10 @@
 //! What `setup` asks of a provider's server: its models, and a short conversation with a tool call.
 
+use demiurge_providers::setup::Settings;
 use demiurge_providers::{FAKE, Message, Overrides, Progress, Reply, Request, ToolDefinition};
 use demiurge_surface::manifest::ModelSettings;
 use serde_json::json;
 
-use super::settings::Settings;
 use super::status;
 use crate::app::App;
 use crate::error::CommandResult;
@@ -17,7 +17,7 @@ pub async fn models(app: &App, settings: &Settings, id: &str) -> CommandResult<V
 /// Every turn offers tools, and some models refuse those or the results that follow, so the test has both.
 pub async fn test(app: &App, settings: &Settings, id: &str, model: Option<String>) -> CommandResult {
     let id = settings.known_id(id)?;
-    let of_core = settings.home.load_core(&settings.core_id(app)).ok().map(|core| core.model);
+    let of_core = settings.home.load_core(&app.core_id(&settings.home)?).ok().map(|core| core.model);
     let uses_it = |model: &ModelSettings| settings.providers(Overrides::default()).choice(model).0 == id;
     let chosen = of_core.filter(uses_it).unwrap_or_default();
     let model =

@@ -1,17 +1,14 @@
 //! `demiurge setup providers`.
 
 use clap::builder::PossibleValuesParser;
-use demiurge_providers::{Preset, Profile, normalize_id};
-use demiurge_surface::config::{ApiMode, BUILTIN_PROVIDERS, is_reserved_provider};
-use secrecy::ExposeSecret;
-use serde_json::{Value, json};
+use demiurge_providers::Profile;
+use demiurge_providers::setup::{ProfileEdit, Saved, Settings, SetupError};
+use demiurge_surface::config::{ApiMode, BUILTIN_PROVIDERS};
+use serde_json::json;
 
-use super::settings::{Change, Settings};
 use super::{probe, status};
 use crate::app::App;
 use crate::error::{CommandError, CommandResult};
-
-const DEFAULT: &[&str] = &["providers", "default"];
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -90,10 +87,13 @@ pub async fn run(app: &App, action: Option<Action>) -> CommandResult {
             }
             show(app, &settings, profile)
         }
-        Action::Remove(Named { id }) => remove(app, &mut settings, &id),
+        Action::Remove(Named { id }) => {
+            let id = settings.remove(&id).map_err(explained)?;
+            let report = json!({"ok": true, "removed": id, "default_provider": settings.config.providers.default});
+            app.ui.report(&report, |ui| ui.line(format!("Removed {id} from config.yaml.")))
+        }
         Action::SetDefault(Named { id }) => {
-            let id = settings.known_id(&id)?;
-            settings.change(&[(DEFAULT, Some(json!(id)))])?;
+            let id = settings.set_default(&id).map_err(explained)?;
             let report = json!({"ok": true, "default_provider": id});
             app.ui.report(&report, |ui| ui.line(format!("The default provider is {id}.")))
         }
@@ -118,89 +118,26 @@ fn show(app: &App, settings: &Settings, profile: Profile) -> CommandResult {
 
 /// Writes what the flags give, and leaves the rest of the profile as it is.
 pub fn save(app: &App, settings: &mut Settings, edit: Edit) -> CommandResult<Profile> {
-    let id = normalize_id(&edit.id);
-    let providers = &settings.config.providers;
-    let existing = providers.custom.get(&id);
-    // Where the id is free for one, an address without `--preset` means a custom provider.
-    let is_new_custom = !is_reserved_provider(&id)
-        && edit.base_url.is_some()
-        && edit.preset.is_none()
-        && !providers.builtin.contains_key(&id);
-    let preset = Preset::find(&id).filter(|_| existing.is_none() && !is_new_custom);
-    if is_new_custom && existing.is_none() && Preset::find(&id).is_some() {
+    let Edit { id, preset, api_mode, base_url, api_key_env, api_key, write_env, set_default } = edit;
+    let edit = ProfileEdit { id, preset, api_mode, base_url, api_key_env, api_key, write_env, set_default };
+    let Saved { profile, hides_preset, shadowed_variable } = settings.save(edit).map_err(explained)?;
+    if hides_preset {
+        let id = &profile.id;
         app.ui.note(format!(
             "This custom provider hides the preset {id}. With `--preset {id}`, only the preset's address changes."
         ));
     }
-    if preset.is_some_and(|preset| preset.key_variables.is_empty()) && edit.api_key.is_some() {
-        let error = CommandError::usage(format!("the preset `{id}` sends no key"));
-        return Err(error.hint("add a custom provider with --base-url"));
+    if let Some(variable) = shadowed_variable {
+        app.ui.warn(format!("{variable} is also in the environment or the secret store, which comes before .env"));
     }
-    check(&id, &edit, preset.is_some(), existing.is_some())?;
-    let (key_for_env, key) = if edit.write_env { (edit.api_key, Some(String::new())) } else { (None, edit.api_key) };
-    let unnamed = key_for_env.is_some() && preset.is_none() && existing.is_none_or(|old| old.api_key_env.is_none());
-    let variable = edit.api_key_env.or_else(|| unnamed.then(|| usual_variable(&id)));
-    let fields =
-        [("base_url", edit.base_url), ("api_mode", edit.api_mode), ("api_key_env", variable), ("api_key", key)];
+    Ok(profile)
+}
 
-    let section = if preset.is_some() { "builtin" } else { "custom" };
-    let places: Vec<_> =
-        fields.into_iter().filter_map(|(name, value)| Some((["providers", section, &id, name], value?))).collect();
-    // An empty value takes the field out.
-    let value = |text: &str| Some(text.trim()).filter(|text| !text.is_empty()).map(Value::from);
-    let mut changes: Vec<Change> = places.iter().map(|(keys, text)| (&keys[..], value(text))).collect();
-    changes.extend(edit.set_default.then(|| (DEFAULT, Some(json!(id)))));
-    settings.change(&changes)?;
-
-    if let (Some(key), Some(variable)) = (key_for_env, settings.profile(&id)?.key_variable) {
-        settings.write_key(&variable, &key)?;
-        if settings.secrets().get(&variable)?.is_some_and(|used| used.expose_secret() != key.trim()) {
-            app.ui.warn(format!("{variable} is also in the environment or the secret store, which comes before .env"));
+fn explained(error: SetupError) -> CommandError {
+    match error {
+        SetupError::Invalid { message, hint } => {
+            hint.into_iter().fold(CommandError::usage(message), CommandError::hint)
         }
+        error => error.into(),
     }
-    settings.profile(&id)
-}
-
-fn check(id: &str, edit: &Edit, is_preset: bool, exists: bool) -> CommandResult {
-    let refuse = |message: &str, hint: &str| Err(CommandError::usage(message).hint(hint));
-    let is_name = |name: &str| {
-        !name.starts_with(|c: char| c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    };
-    if edit.preset.as_ref().is_some_and(|preset| preset != id) {
-        refuse("--preset must be the same as the provider's id", "for another id, give --base-url instead")
-    } else if is_preset && edit.api_key_env.is_some() {
-        refuse("a preset's key variable is fixed", "add a custom provider with an id of your own")
-    } else if is_preset && edit.api_key.is_some() && !edit.write_env {
-        refuse("a preset's key is not kept in config.yaml", "add --write-env")
-    } else if !is_preset && !exists && edit.base_url.is_none() {
-        let hint = demiurge_grants::nearest(id, BUILTIN_PROVIDERS).map(|nearest| format!("did you mean `{nearest}`?"));
-        let message = format!("`{id}` is not a preset, so it needs --base-url");
-        refuse(&message, hint.as_deref().unwrap_or("`demiurge setup providers list` shows the presets"))
-    } else if edit.api_key_env.as_deref().is_some_and(|name| !is_name(name.trim())) {
-        refuse(
-            "--api-key-env takes the name of a variable, such as LOCAL_API_KEY",
-            "give the key itself with --api-key",
-        )
-    } else {
-        Ok(())
-    }
-}
-
-fn usual_variable(id: &str) -> String {
-    format!("{}_API_KEY", id.to_uppercase().replace('-', "_"))
-}
-
-fn remove(app: &App, settings: &mut Settings, id: &str) -> CommandResult {
-    let Profile { id, preset, .. } = settings.profile(id)?;
-    let providers = &settings.config.providers;
-    let is_default = providers.default.as_deref().map(normalize_id).as_ref() == Some(&id);
-    if preset.is_some() && !providers.builtin.contains_key(&id) && !is_default {
-        return Err(format!("`{id}` is a preset, and config.yaml has no changes to it").into());
-    }
-    let place = ["providers", if preset.is_some() { "builtin" } else { "custom" }, &id];
-    let mut changes: Vec<Change> = vec![(&place, None)];
-    changes.extend(is_default.then_some((DEFAULT, Some(Value::Null))));
-    settings.change(&changes)?;
-    let report = json!({"ok": true, "removed": id, "default_provider": settings.config.providers.default});
-    app.ui.report(&report, |ui| ui.line(format!("Removed {id} from config.yaml.")))
 }

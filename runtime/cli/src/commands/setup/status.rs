@@ -1,19 +1,18 @@
 //! `demiurge setup status`, and how a provider is described. Neither shows a key.
 
+use demiurge_providers::setup::Settings;
 use demiurge_providers::{FAKE, Overrides, Profile};
 use serde_json::{Value, json};
 use url::Url;
 
-use super::settings::Settings;
 use crate::app::App;
-use crate::args::TurnFlags;
 use crate::error::CommandResult;
 use crate::ui::{Table, Text};
 
 pub fn run(app: &App) -> CommandResult {
     let settings = Settings::read(app.home()?)?;
-    let (home, core) = (&settings.home, settings.core_id(app));
-    let zone = settings.zone(app.turn_flags(TurnFlags::default()).timezone.as_deref())?;
+    let (home, core) = (&settings.home, app.core_id(&settings.home)?);
+    let zone = app.zone(home)?;
     let loaded = home.core_dir(&core).exists().then(|| home.load_core(&core)).transpose()?;
     let (provider, model) = loaded.map(|core| settings.providers(Overrides::default()).choice(&core.model)).unzip();
     let model = model.flatten();
@@ -40,7 +39,7 @@ pub fn run(app: &App) -> CommandResult {
         match settings.profile(provider) {
             Ok(profile) => table.row(["Address".into(), address(&profile)]).row(["Key".into(), key_text(&profile)]),
             Err(_) if provider == FAKE => table.row(["", "It only echoes. `demiurge setup` connects a real one."]),
-            Err(error) => table.row([Text::new(), Text::new().bad(error.message().unwrap_or_default())]),
+            Err(error) => table.row([Text::new(), Text::new().bad(error)]),
         };
     }
     table.row(["Time zone".into(), zone.to_string()]);

@@ -1,11 +1,11 @@
 //! A bare `demiurge setup`: the questions that lead from a new home to a model that answers.
 
 use demiurge_providers::Profile;
+use demiurge_providers::setup::Settings;
 use demiurge_surface::config::ApiMode;
 
 use super::probe;
 use super::profiles::{self, Edit};
-use super::settings::Settings;
 use crate::app::App;
 use crate::error::{CommandResult, ErrorKind, Explain};
 
@@ -28,8 +28,8 @@ pub async fn run(app: &App) -> CommandResult {
         }
     };
     let model = ask_model(app, &settings, &profile).await?;
-    let core = settings.core_id(app);
-    settings.set_model(&core, &profile.id, &model)?;
+    let core = app.core_id(&settings.home)?;
+    super::write_model(&settings.home, &core, &profile.id, &model)?;
     ui.line(format!("The core {core} now uses {model} from {}.", profile.id));
     if ui.yes_or_no("Send it a short test message?", true, INSTEAD)? {
         let tested = probe::test(app, &settings, &profile.id, Some(model)).await;

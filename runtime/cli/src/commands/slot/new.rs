@@ -28,7 +28,9 @@ pub struct Args {
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
     let Args { phase, id, before, after } = args;
-    let core = app.load_core(&app.ready_home()?)?;
+    let home = app.ready_home()?;
+    let lock = home.lock()?;
+    let core = app.load_core(&home)?;
     scaffold::check_free(&core, &id)?;
     let place = match (&before, &after) {
         (Some(neighbour), _) => Place::Before(neighbour),
@@ -40,6 +42,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     let edited = edit::insert_slot(&pipelines, &files::read_exact(&pipelines)?, phase, Lane::Serial, &id, place)?;
     let folder = core.root.join(core.roots.phase(phase)).join(&id);
     let created = scaffold::create(&folder, &scaffold::starters(Some(phase)), || files::replace(&pipelines, edited))?;
+    drop(lock);
 
     let remark = format!("Added {id} to the {phase} pipeline in {}", pipelines.display());
     let next = [scaffold::command(app, &["slot", "run", &id]), scaffold::command(app, &["slot", "test", &id])];
