@@ -101,3 +101,12 @@ fn without_migrating_a_package_that_the_reference_installed_holds_nothing() {
     std::fs::remove_file(home.core.join("packages.yaml")).unwrap();
     assert_eq!(home.probed().value(), "nothing granted");
 }
+
+#[test]
+fn the_state_of_a_migrated_session_can_be_read_and_changed_before_its_first_turn() {
+    let home = made_by_the_reference(&Server::pong());
+    assert_eq!(home.json(&["migrate"])["faults"], json!([]));
+    home.ok(&["state", "set", "next", "3", "--session", "session_1"]);
+    assert_eq!(home.json(&["state", "get", "--session", "session_1"])["value"], json!({"next": 3, "step": 2}));
+    assert_says(&home.refused(&["state", "get", "--session", "session_2"]), &["there is no session"]);
+}

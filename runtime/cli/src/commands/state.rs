@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use demiurge_store::{Scope, StateLimits, StateOp};
+use demiurge_store::{Scope, StateLimits, StateOp, View};
 use demiurge_surface::Size;
 use serde_json::{Value, json};
 
@@ -54,7 +54,16 @@ struct Set {
 pub async fn run(app: &App, args: Args) -> CommandResult {
     let records = Records::open(app)?;
     let (core, scope) = match &args.session {
-        Some(id) => (records.session(id)?.core, Scope::Session(id.clone())),
+        Some(id) => {
+            let scope = Scope::Session(id.clone());
+            // `migrate` brings a session's state without the session, which begins with its next turn.
+            let is_migrated =
+                |view: &View<'_>| Ok(view.session(id)?.is_none() && !view.state_snapshot(&scope)?.is_empty());
+            (
+                if records.store.read(is_migrated)? { app.core_id(&records.home)? } else { records.session(id)?.core },
+                scope,
+            )
+        }
         None => {
             let core = app.core_id(&records.home)?;
             let cores = records.home.core_ids();
@@ -72,6 +81,9 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
             let unset =
                 || CommandError::failed(format!("`{key}` is not set")).hint("without a key, all of the state is shown");
             (key.clone(), value.ok_or_else(unset)?)
+        }
+        Action::Set(set) if set.key.trim_matches('.').is_empty() => {
+            return Err(CommandError::usage("a state key needs a name, such as `count` or `preferences.tone`"));
         }
         Action::Set(set) => {
             let limits = StateLimits::from(&records.config.limits);
@@ -106,7 +118,7 @@ impl Set {
             if bytes.len() as u64 == longest {
                 return Err(format!("the input is past the limit of {limit} (limits.state_value)").into());
             }
-            let read = String::from_utf8(bytes).context("standard input is not UTF-8 text")?;
+            let read = String::from_utf8(bytes).map_err(|_| CommandError::usage("standard input is not UTF-8 text"))?;
             text = read.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into();
         }
         if self.string {
