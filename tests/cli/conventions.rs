@@ -85,3 +85,40 @@ fn completions_know_nested_commands_and_flags() {
         assert!(script.contains("fake-script") && script.contains("watch") && script.contains("fix"), "{shell}");
     }
 }
+
+#[test]
+fn a_call_that_no_home_could_take_exits_2_and_a_name_that_this_one_lacks_exits_1() {
+    let home = Home::new();
+    let wrong = [
+        "run hi --timezone Mars/Base",
+        "--timezone Mars/Base usage",
+        "--timezone Mars/Base setup status",
+        "setup timezone set Mars/Base",
+        "run hi --resume ../x",
+        "sessions show ../x",
+        "state get --session ../x",
+        "state set . 1",
+        "package repo add . --alias ../x",
+    ];
+    let missing = [
+        "inspect --core nope",
+        "slot run nope",
+        "slot test nope",
+        "run hi --resume nope",
+        "run hi --attach nope",
+        "sessions show nope",
+        "trace nope",
+        "state get nope",
+        "secret remove nope",
+        "setup providers show nope",
+        "package install nope",
+        "restore nope",
+        "mcp import nope",
+    ];
+    for (code, kind, lines) in [(2, "usage", &wrong[..]), (1, "failed", &missing)] {
+        for line in lines {
+            let output = home.cli(&line.split(' ').chain(["--json"]).collect::<Vec<_>>());
+            assert_eq!((output.code, &output.json()["kind"]), (code, &json!(kind)), "{line}: {output}");
+        }
+    }
+}

@@ -39,11 +39,13 @@ fn a_dash_reads_the_message_from_standard_input() {
     let args = [&home.turn_flags()[..], &["run", "-"]].concat();
     assert_eq!(home.cli_with_input(&args, "\u{feff}one\r\ntwo\r\n").stdout, "ok\n");
     assert_eq!(home.model.dialogue(-1), ["user: one\ntwo"]);
-    for (input, cause) in
-        [(vec![b'x'; 3 << 20], "limit of 1 MiB"), (vec![0xff, 0xfe, b'a', 0], "not UTF-8"), (b" \n".into(), "empty")]
-    {
+    for (input, code, cause) in [
+        (vec![b'x'; 3 << 20], 1, "limit of 1 MiB"),
+        (vec![0xff, 0xfe, b'a', 0], 2, "not UTF-8"),
+        (b" \n".into(), 2, "empty"),
+    ] {
         let output = home.cli_with_input(&args, input);
-        assert!(output.code == 2 && output.stderr.contains(cause), "{output}");
+        assert!(output.code == code && output.stderr.contains(cause), "{output}");
     }
     assert_eq!(home.model.count(), 1);
 }
@@ -64,7 +66,7 @@ fn a_turn_that_cannot_start_has_the_same_json_fields() {
     let turn = home.run_with("hi", &["--core", "asistant"]);
     assert!(turn.code == 1 && !turn.ok && turn.error.contains("`assistant`"), "{turn:?}");
     let turn = home.run_with("hi", &["--attach", "missing.png"]);
-    assert!(turn.code == 2 && turn.error.contains("cannot attach missing.png"), "{turn:?}");
+    assert!(turn.code == 1 && turn.error.contains("cannot attach missing.png"), "{turn:?}");
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl App {
 
     fn open_runtime(&self, own: TurnFlags, launched_in: Option<PathBuf>) -> CommandResult<Runtime> {
         let TurnFlags { provider, model, fake_script, workspace, timezone } = self.turn_flags(own);
+        timezone.as_deref().map(named_zone).transpose()?;
         let home = self.ready_home()?;
         home.env()?.warnings.iter().for_each(|warning| self.ui.warn(warning.to_string()));
         let runtime = Runtime::builder(home).provider(provider.as_deref()).model(model.as_deref());

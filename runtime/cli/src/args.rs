@@ -96,7 +96,7 @@ pub struct SessionFlags {
 impl SessionFlags {
     /// The session that the flags name, if they name one.
     pub fn session(&self, runtime: &Runtime) -> CommandResult<Option<String>> {
-        if let Some(id) = &self.session {
+        if let Some(id) = self.session.as_ref().or(self.resume.as_ref()) {
             demiurge_store::check_session_id(id).map_err(CommandError::usage)?;
         }
         if let Some(id) = &self.resume {

@@ -26,6 +26,7 @@ impl Records {
     }
 
     pub fn session(&self, id: &str) -> CommandResult<Session> {
+        demiurge_store::check_session_id(id).map_err(CommandError::usage)?;
         self.store.read(|view| view.session(id))?.ok_or_else(|| {
             CommandError::failed(format!("there is no session `{id}`")).hint("`demiurge sessions list` shows them")
         })

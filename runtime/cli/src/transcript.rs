@@ -80,7 +80,7 @@ pub async fn cancel_on_interrupt<T>(cancel: &CancellationToken, work: impl Futur
 
 /// A file that the user names, checked before the turn starts.
 pub fn attachment(path: &Path) -> CommandResult<Attachment> {
-    let refuse = |cause: String| CommandError::usage(format!("cannot attach {}: {cause}", path.display()));
+    let refuse = |cause: String| CommandError::failed(format!("cannot attach {}: {cause}", path.display()));
     let file = path.canonicalize().map_err(|error| refuse(error.to_string()))?;
     if !file.is_file() {
         return Err(refuse("it is not a file".into()));

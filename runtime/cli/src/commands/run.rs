@@ -86,7 +86,7 @@ fn piped_message(app: &App, limit: Size) -> CommandResult<String> {
     std::io::stdin().take(limit.bytes() as u64 + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
     if bytes.len() > limit.bytes() {
         let message = format!("the message is past the limit of {limit} (limits.inbound_message)");
-        return Err(CommandError::usage(message).hint("send it as a file, with --attach"));
+        return Err(CommandError::failed(message).hint("send it as a file, with --attach"));
     }
     let text = String::from_utf8(bytes).map_err(|_| CommandError::usage("standard input is not UTF-8 text"));
     let text = text.hint("convert it to UTF-8, or send it as a file, with --attach")?;

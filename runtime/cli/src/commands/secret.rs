@@ -7,7 +7,7 @@ use demiurge_surface::Env;
 use serde_json::json;
 
 use crate::app::App;
-use crate::error::{CommandError, CommandResult, Explain};
+use crate::error::{CommandError, CommandResult};
 
 /// Keep secrets that slots, providers and MCP servers use by name
 #[derive(clap::Args)]
@@ -82,7 +82,10 @@ fn read_value(app: &App, name: &str) -> CommandResult<String> {
     let value = if std::io::stdin().is_terminal() {
         app.ui.password(&format!("Value of {name}"), "the value on standard input")?
     } else {
-        std::io::read_to_string(std::io::stdin().take(MOST_BYTES)).context("cannot read the value")?
+        std::io::read_to_string(std::io::stdin().take(MOST_BYTES)).map_err(|error| match error.kind() {
+            std::io::ErrorKind::InvalidData => CommandError::usage("standard input is not UTF-8 text"),
+            _ => format!("cannot read the value: {error}").into(),
+        })?
     };
     Ok(value.trim_start_matches('\u{feff}').replace("\r\n", "\n").trim().to_owned())
 }

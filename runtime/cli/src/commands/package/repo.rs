@@ -24,7 +24,7 @@ pub enum Command {
         /// A folder, or a Git address
         location: String,
         /// Your name for it; without this, the id in its repository.yaml
-        #[arg(long)]
+        #[arg(long, value_parser = crate::scaffold::new_id)]
         alias: Option<String>,
         /// The Git branch, tag or commit to use
         #[arg(long = "ref", value_name = "REF")]

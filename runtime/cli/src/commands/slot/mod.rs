@@ -44,6 +44,6 @@ fn find<'a>(core: &'a Core, name: &str) -> CommandResult<&'a Arc<Component>> {
             Some(nearest) => format!("did you mean `{nearest}`?"),
             None => "`demiurge inspect` lists them".to_owned(),
         };
-        CommandError::usage(format!("the core `{}` has no slot or tool `{name}`", core.id)).hint(hint)
+        CommandError::failed(format!("the core `{}` has no slot or tool `{name}`", core.id)).hint(hint)
     })
 }

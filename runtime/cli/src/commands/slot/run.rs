@@ -87,7 +87,7 @@ fn given_of(component: &Component, name: &str) -> CommandResult<Given> {
         Some(index) => Ok(cases.swap_remove(index).given),
         None => {
             let names: Vec<_> = cases.iter().map(|case| format!("`{}`", case.name)).collect();
-            let error = CommandError::usage(format!("{} has no case `{name}`", component.path));
+            let error = CommandError::failed(format!("{} has no case `{name}`", component.path));
             Err(error.hint(format!("its cases are {}", names.join(", "))))
         }
     }

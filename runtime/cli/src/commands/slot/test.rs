@@ -68,7 +68,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     }
     if suites.is_empty() {
         return Err(match args.case {
-            Some(part) => CommandError::usage(format!("no case's name contains `{part}`")),
+            Some(part) => CommandError::failed(format!("no case's name contains `{part}`")),
             None => CommandError::failed(format!("the core `{}` has no cases", core.id))
                 .hint(format!("cases go in a {CASES_FILE} beside a slot; `demiurge slot new` writes a first one")),
         });
