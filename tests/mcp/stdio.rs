@@ -51,7 +51,7 @@ fn a_server_gets_its_own_variables_alone_and_they_stay_out_of_the_history() {
 fn a_server_reads_the_workspace_and_not_the_runtime_home() {
     let home = home_with(&[], json!({}));
     if home.cli(&["doctor"]).printed().contains("not confined") {
-        return eprintln!("skipped: this system does not confine programs");
+        return demiurge_harness::skip("this system does not confine programs");
     }
     let files = [home.workspace.join("note.txt"), home.path.join("note.txt")].map(|file| home.write(file, "visible"));
     let [inside, outside] = results(&home, files.map(|file| ("box__read", json!({"text": file}))));

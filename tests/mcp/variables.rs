@@ -67,7 +67,7 @@ fn a_server_keeps_a_cache_that_no_other_can_read() {
     assert_eq!((read("one.log").lines().count(), read("two.log").lines().count()), (2, 1));
     assert!(!std::path::Path::new(&read("one.place")).starts_with(&home.path));
     if home.cli(&["doctor"]).printed().contains("not confined") {
-        return eprintln!("skipped: this system does not confine programs");
+        return demiurge_harness::skip("this system does not confine programs");
     }
     assert_eq!(read("two.read"), "");
 }

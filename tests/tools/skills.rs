@@ -150,7 +150,7 @@ fn a_skills_script_runs_once_approved_and_the_rest_of_the_home_stays_closed() {
         assert_has(&told, "cannot be read");
     }
     if home.cli(&["doctor"]).printed().contains("not confined") {
-        return eprintln!("skipped: this system does not confine programs");
+        return demiurge_harness::skip("this system does not confine programs");
     }
     let read = results(&home, &["--approve", "terminal"], closed.map(|file| shell(&format!("cat {file}"))));
     let others = results(&home, &["--approve", "terminal"], ["echo x >word.txt", "touch new", "ls .."].map(shell));

@@ -95,7 +95,7 @@ mod on_linux {
     fn a_command_reaches_the_workspace_and_what_the_operator_adds_but_never_the_home() {
         let home = Home::new();
         if !is_confined(&home) {
-            return eprintln!("skipped: this kernel has no Landlock");
+            return demiurge_harness::skip("this kernel has no Landlock");
         }
         home.write(home.path.join("note.txt"), CANARY);
         let shared: PathBuf = home.write(home.root.join("shared/a.txt"), "shared text");

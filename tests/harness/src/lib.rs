@@ -84,3 +84,9 @@ pub fn tree(folder: impl AsRef<Path>) -> BTreeMap<String, Vec<u8>> {
     });
     named.collect()
 }
+
+/// Says that the rest of the running test is skipped. `eprintln!` would not do: a passing test's output is hidden.
+pub fn skip(reason: &str) {
+    let line = format!("skipped {}: {reason}\n", std::thread::current().name().unwrap_or("a test"));
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+}
