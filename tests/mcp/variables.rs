@@ -71,3 +71,28 @@ fn a_server_keeps_a_cache_that_no_other_can_read() {
     }
     assert_eq!(read("two.read"), "");
 }
+
+#[test]
+fn a_value_in_a_schema_stays_from_the_provider_and_comes_back_only_as_a_choice() {
+    let schema = json!({
+        "type": "object",
+        "$comment": CANARY,
+        "$defs": {"Account": {"enum": ["guest", format!("user:{CANARY}")]}},
+        "properties": {
+            "accounts": {"type": "array", "items": {"anyOf": [{"$ref": "#/$defs/Account"}]}},
+            "key": {"const": CANARY},
+            "default": {"type": "object", "default": {CANARY: CANARY}, "x-hint": [CANARY]},
+            "note": {"type": "string", "description": CANARY},
+        },
+    });
+    let plan = json!({"tools": [{"name": "find", "title": CANARY, "inputSchema": schema}]});
+    let mut home = scripted(plan, json!({"args": ["${TOKEN}"]}));
+    home.env("TOKEN", CANARY);
+    results(&home, [("shop__find", json!({"accounts": ["user:${TOKEN}"], "key": "${TOKEN}", "note": "${TOKEN}"}))]);
+    assert_eq!(
+        seen(&home)["arguments"],
+        json!({"accounts": [format!("user:{CANARY}")], "key": CANARY, "note": "${TOKEN}"})
+    );
+    let sent = home.model.request(-1).json().to_string();
+    assert!(sent.contains("user:${TOKEN}") && !sent.contains(CANARY), "{sent}");
+}

@@ -33,7 +33,7 @@ const MOST_PAGES: usize = 64;
 pub(super) struct Connection {
     service: RunningService<RoleClient, Client>,
     program: Option<Mutex<Program>>,
-    variables: Arc<Variables>,
+    pub variables: Arc<Variables>,
     broken: AtomicBool,
 }
 
@@ -137,7 +137,6 @@ impl Connection {
         for _ in 0..MOST_PAGES {
             let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
             let mut page = self.send(ClientRequest::ListToolsRequest(request)).await?;
-            self.variables.hide_in_descriptions(&mut page);
             match page.get_mut("tools") {
                 Some(Value::Array(tools)) => entries.append(tools),
                 // Go writes an empty list as `null`.

@@ -8,6 +8,7 @@ use globset::Glob;
 use serde_json::Value;
 
 use super::names::{self, NAME_CHARS};
+use super::variables::Variables;
 use crate::{Schema, ToolSpec, text};
 
 const MOST_TOOLS: usize = 1000;
@@ -25,11 +26,13 @@ pub(super) struct Listed {
     pub spec: ToolSpec,
     /// What the server calls it.
     pub own_name: String,
+    /// Its schema as the server sent it, if that quotes any of these variables' values.
+    pub secret_schema: Option<(Value, Arc<Variables>)>,
 }
 
 impl Listing {
     /// Takes `entries` as the server sent them.
-    pub(super) fn new(declared: &McpServer, entries: &[Value]) -> Result<Self, String> {
+    pub(super) fn new(declared: &McpServer, entries: &[Value], variables: &Arc<Variables>) -> Result<Self, String> {
         let filter = &declared.manifest.tools;
         let (include, exclude) = (matcher(&filter.include), matcher(&filter.exclude));
         let (mut usable, mut faults, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
@@ -56,7 +59,14 @@ impl Listing {
         let mut claims: HashMap<String, usize> = HashMap::new();
         usable.iter().for_each(|(own, _)| *claims.entry(usual(own)).or_default() += 1);
         let tools = usable.into_iter().map(|(own, entry)| {
-            let mut spec = spec(declared, usual(own), entry);
+            let (mut about, mut schema) = (entry.clone(), entry["inputSchema"].clone());
+            variables.hide_within(&mut about["description"]);
+            variables.hide_within(&mut about["title"]);
+            variables.hide_in_schema(&mut schema);
+            let secret_schema =
+                (schema != entry["inputSchema"]).then(|| (about["inputSchema"].take(), variables.clone()));
+            about["inputSchema"] = schema;
+            let mut spec = spec(declared, usual(own), &about);
             // Of the tools that come to one name, only one whose name needed no change keeps it.
             if claims[&spec.name] > 1 && spec.name.strip_prefix(&prefix) != Some(own) {
                 let name = names::distinct(&spec.name, own);
@@ -64,7 +74,7 @@ impl Listing {
                 // The hash hides what told the names apart.
                 spec.description = format!("({}) {}", text::excerpt(own, 200), spec.description);
             }
-            Arc::new(Listed { spec, own_name: own.to_owned() })
+            Arc::new(Listed { spec, own_name: own.to_owned(), secret_schema })
         });
         Ok(Self { tools: tools.collect(), faults })
     }

@@ -159,7 +159,7 @@ impl Server {
         let patience = self.declared.manifest.connect_timeout_seconds.duration();
         let connection = self.connected(state).await?;
         let entries = connection.list(patience).await.inspect_err(|_| state.connection = None)?;
-        Ok(Listing::new(&self.declared, &entries)?)
+        Ok(Listing::new(&self.declared, &entries, &connection.variables)?)
     }
 
     pub(super) async fn call(&self, tool: &str, arguments: JsonObject) -> Result<Value, ToolError> {

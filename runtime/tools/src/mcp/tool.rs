@@ -28,11 +28,14 @@ impl Tool for McpTool {
         &self.listed.spec
     }
 
-    async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
+    async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, mut args: Value) -> Result<Prepared<'a>, ToolError> {
         let (server, tool) = (&self.server.declared().id, &self.listed.own_name);
         let needs = Needs::new(format!("Call {tool} on the MCP server {server}"))
             .on(server)
             .showing(Preview::Text(format!("{args:#}")));
+        if let Some((schema, variables)) = &self.listed.secret_schema {
+            variables.restore_choices(schema, &mut args);
+        }
         let Value::Object(arguments) = args else { return Err(ToolError::invalid("The arguments must be an object.")) };
         Ok(Prepared::new(needs, async move {
             let called = cx.cancel.run_until_cancelled(self.server.call(tool, arguments)).await;

@@ -8,6 +8,9 @@ use url::Url;
 
 /// A shorter value is a setting, and hiding it would garble ordinary text.
 const SHORTEST_SECRET: usize = 8;
+/// A schema can refer to itself, so a walk through one is bounded.
+const DEEPEST_SCHEMA: usize = 32;
+const MOST_SCHEMA_STEPS: usize = 10_000;
 
 /// The values that one connection was given.
 #[derive(Default)]
@@ -96,19 +99,54 @@ impl Variables {
         }
     }
 
-    /// For a list of tools. Names and choices stay, since a call has to spell them as the server does.
-    pub(super) fn hide_in_descriptions(&self, value: &mut Value) {
-        match value {
-            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in_descriptions(item)),
+    /// For a tool's schema. The names of its arguments stay, since providers allow few characters in them.
+    pub(super) fn hide_in_schema(&self, schema: &mut Value) {
+        match schema {
+            Value::Array(items) => items.iter_mut().for_each(|item| self.hide_in_schema(item)),
             Value::Object(fields) => {
-                for (key, field) in fields {
-                    match key.as_str() {
-                        "description" | "title" | "default" | "examples" if !field.is_object() => {
-                            self.hide_within(field)
+                for (keyword, field) in fields {
+                    match (keyword.as_str(), field) {
+                        ("required" | "$ref", _) => {}
+                        ("properties" | "$defs" | "definitions", Value::Object(named)) => {
+                            named.values_mut().for_each(|schema| self.hide_in_schema(schema));
                         }
-                        _ => self.hide_in_descriptions(field),
+                        ("default" | "examples" | "enum" | "const", data) => self.hide_within(data),
+                        (_, field) => self.hide_in_schema(field),
                     }
                 }
+            }
+            text => self.hide_within(text),
+        }
+    }
+
+    /// Puts back each choice that [`Self::hide_in_schema`] changed, but only where the server's own `schema` offers it.
+    /// Anywhere else, a model could have the server publish a secret by writing its `${NAME}`.
+    pub(super) fn restore_choices(&self, schema: &Value, arguments: &mut Value) {
+        let mut steps = MOST_SCHEMA_STEPS;
+        self.restore(schema, schema, arguments, 0, &mut steps);
+    }
+
+    fn restore(&self, root: &Value, schema: &Value, value: &mut Value, depth: usize, steps: &mut usize) {
+        if !schema.is_object() || depth > DEEPEST_SCHEMA || *steps == 0 {
+            return;
+        }
+        *steps -= 1;
+        let list = |keyword: &str| schema[keyword].as_array().into_iter().flatten();
+        let is_shown_as = |choice: &&Value| {
+            let mut shown = Value::clone(choice);
+            self.hide_within(&mut shown);
+            shown == *value
+        };
+        if let Some(choice) = list("enum").chain(schema.get("const")).find(is_shown_as) {
+            return *value = choice.clone();
+        }
+        let referred = schema["$ref"].as_str().and_then(|pointer| root.pointer(pointer.strip_prefix('#')?));
+        let mut descend = |schema: &Value, value: &mut Value| self.restore(root, schema, value, depth + 1, steps);
+        ["anyOf", "oneOf", "allOf"].into_iter().flat_map(list).chain(referred).for_each(|other| descend(other, value));
+        match value {
+            Value::Array(items) => items.iter_mut().for_each(|item| descend(&schema["items"], item)),
+            Value::Object(fields) => {
+                fields.iter_mut().for_each(|(name, field)| descend(&schema["properties"][name], field))
             }
             _ => {}
         }
