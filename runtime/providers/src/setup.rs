@@ -2,11 +2,15 @@
 
 use demiurge_egress::{Egress, Secrets};
 use demiurge_surface::config::{BUILTIN_PROVIDERS, is_reserved_provider};
+use demiurge_surface::manifest::JsonObject;
 use demiurge_surface::{Config, Env, Fault, Faults, Home, HomeLock, edit};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use crate::{Error, FAKE, Overrides, PRESETS, Preset, Profile, Providers, normalize_id};
+use crate::{
+    Error, FAKE, Message, Model, Overrides, PRESETS, Preset, Profile, Providers, Reply, Request, ToolDefinition, Watch,
+    normalize_id,
+};
 
 const DEFAULT: &[&str] = &["providers", "default"];
 
@@ -211,4 +215,35 @@ fn check(id: &str, edit: &ProfileEdit, is_preset: bool, exists: bool) -> Result<
 
 fn usual_variable(id: &str) -> String {
     format!("{}_API_KEY", id.to_uppercase().replace('-', "_"))
+}
+
+impl Model {
+    /// Asks for a tool call and then an answer, and gives the last reply and whether the tool was called.
+    /// Every turn offers tools, and some models refuse those or the results that follow, so the test has both.
+    pub async fn try_a_tool_call(&self, options: &JsonObject, watch: &Watch<'_>) -> Result<(Reply, bool), Error> {
+        let schema = json!({"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]});
+        let tools = [ToolDefinition::new("echo", "Returns the word that it is given.", &schema)];
+        let ask = async |messages: &[Message]| {
+            let request = Request { tools: &tools, ..Request::new(&self.name, messages, options) };
+            self.provider.complete(request, watch).await
+        };
+        let mut messages =
+            vec![Message::user("Call the tool `echo` with the word ok. Then answer with what it returned.")];
+        let mut reply = ask(&messages).await?;
+        let called = !reply.tool_calls.is_empty();
+        if called {
+            let Reply { text, tool_calls, reasoning, .. } = reply;
+            let results = tool_calls.clone().into_iter().map(|call| Message::Tool {
+                call_id: call.id,
+                name: call.name,
+                text: "ok".into(),
+                is_error: false,
+                images: Vec::new(),
+            });
+            messages.push(Message::Assistant { text, tool_calls, reasoning });
+            messages.extend(results);
+            reply = ask(&messages).await?;
+        }
+        Ok((reply, called))
+    }
 }

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod case;
+mod incremental;
 mod narrow;
 mod pattern;
 mod record;
@@ -16,6 +17,7 @@ use std::io;
 use demiurge_surface::{Fault, Faults};
 
 pub use case::{CASES_FILE, Case, Cases, Field, Given, State};
+pub use incremental::{IncrementalBuild, has_cases};
 pub use narrow::{GrantUse, Verdict};
 pub use pattern::Mismatch;
 pub use record::{Effects, Record};

@@ -1,24 +1,20 @@
 //! `demiurge build`, once or on each save.
 
-use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use demiurge_ctx::Runner;
-use demiurge_surface::{Component, Core, Fault, Faults, Home, files};
-use demiurge_trial::Stage;
+use demiurge_surface::{Core, Fault, Faults, Home};
+use demiurge_trial::{IncrementalBuild, has_cases};
 use serde::Serialize;
 
-use super::slot::test::{has_cases, show_suite, summary};
+use super::slot::test::{show_suite, summary};
 use crate::app::App;
 use crate::error::{CommandError, CommandResult};
 use crate::ui::{Text, Ui};
 
 /// How often the files' metadata is looked at. A core that does not load has to be read again, so that waits longer.
-const GLANCE: Duration = Duration::from_millis(25);
-const RETRY: Duration = Duration::from_millis(80);
+const POLL_INTERVAL: Duration = Duration::from_millis(25);
+const RELOAD_INTERVAL: Duration = Duration::from_millis(80);
 
 /// Compile a core's slots, tools and libraries, and check their entrypoints
 ///
@@ -48,7 +44,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     let runner = app.runner(&home)?;
     if args.watch && home.core_ids().contains(&id) {
         app.warm(&runner).await?;
-        let mut watch = Watch { ui: &app.ui, home, runner, passed: HashMap::new(), seen: Vec::new() };
+        let mut watch = Watch { ui: &app.ui, builds: IncrementalBuild::new(runner, home.clone()), home };
         return tokio::select! {
             failure = watch.forever(&id) => failure,
             _ = tokio::signal::ctrl_c() => Ok(()),
@@ -90,11 +86,7 @@ fn show_faults(ui: &Ui, faults: &[Fault]) {
 struct Watch<'a> {
     ui: &'a Ui,
     home: Home,
-    runner: Runner,
-    /// By path, the fingerprint at which each component last built and passed.
-    passed: HashMap<String, u64>,
-    /// All the fingerprints of the last round, so that a change to no code does not repeat its failures.
-    seen: Vec<u64>,
+    builds: IncrementalBuild,
 }
 
 impl Watch<'_> {
@@ -113,10 +105,10 @@ impl Watch<'_> {
                         }
                         Ok(None) => {}
                         Err(error) if core.is_current() => self.ui.error(&error),
-                        Err(_) => self.seen.clear(),
+                        Err(_) => self.builds.forget_last_round(),
                     }
                     while core.is_current() {
-                        tokio::time::sleep(GLANCE).await;
+                        tokio::time::sleep(POLL_INTERVAL).await;
                     }
                 }
                 Err(faults) => {
@@ -125,7 +117,7 @@ impl Watch<'_> {
                         show_faults(self.ui, &faults.0);
                         shown = Some(faults);
                     }
-                    tokio::time::sleep(RETRY).await;
+                    tokio::time::sleep(RELOAD_INTERVAL).await;
                 }
             }
         }
@@ -133,44 +125,20 @@ impl Watch<'_> {
 
     /// Builds and tests what has changed or was failing, and gives the line that sums that up.
     async fn round(&mut self, core: &Arc<Core>, was_broken: bool) -> CommandResult<Option<Text>> {
-        let libraries = fingerprint(&core.root.join(&core.roots.lib));
-        let print_of = |component: &Component| {
-            let mut hasher = DefaultHasher::new();
-            let entrypoint = fingerprint(&core.root.join(&component.entrypoint.file));
-            (libraries, fingerprint(&component.folder), entrypoint, component.grants(), core.lane(component))
-                .hash(&mut hasher);
-            hasher.finish()
-        };
-        let all: Vec<u64> = core.components().map(|component| print_of(component)).collect();
-        let is_same = std::mem::replace(&mut self.seen, all) == self.seen;
-        let prints = core.components().cloned().zip(self.seen.iter().copied());
-        let (due, prints): (Vec<_>, Vec<_>) =
-            prints.filter(|(one, print)| self.passed.get(&one.path) != Some(print)).unzip();
-        if (is_same || due.is_empty()) && !was_broken {
-            return Ok(None);
-        }
+        let Some(due) = self.builds.due(core, was_broken) else { return Ok(None) };
         self.ui.line("");
         let progress = self.ui.progress("Building");
-        let build = self.runner.build_only(core, &due).await?;
-        if !build.faults.is_empty() {
-            due.iter().for_each(|component| _ = self.passed.remove(&component.path));
-            show_faults(self.ui, &build.faults);
-            return Ok(Some(Text::new().bad(some(build.faults.len(), "fault"))));
+        let faults = self.builds.build(core, &due).await?;
+        if !faults.is_empty() {
+            show_faults(self.ui, &faults);
+            return Ok(Some(Text::new().bad(some(faults.len(), "fault"))));
         }
-        let stage =
-            due.iter().any(|one| has_cases(one)).then(|| Stage::new(&self.runner, &self.home, core)).transpose()?;
         let mut suites = Vec::new();
-        for (component, print) in due.iter().zip(prints) {
-            self.passed.insert(component.path.clone(), print);
-            if let Some(stage) = stage.as_ref().filter(|_| has_cases(component)) {
-                progress.set(format!("Testing {}", component.path));
-                let suite = stage.test(component, None, false).await?;
-                show_suite(self.ui, component, &suite);
-                if !suite.ok {
-                    self.passed.remove(&component.path);
-                }
-                suites.push(suite);
-            }
+        for component in due.iter().filter(|component| has_cases(component)) {
+            progress.set(format!("Testing {}", component.path));
+            let suite = self.builds.test(core, component).await?;
+            show_suite(self.ui, component, &suite);
+            suites.push(suite);
         }
         let built = Text::new().good("Built ").plain(match &due[..] {
             [only] => only.id.clone(),
@@ -179,16 +147,4 @@ impl Watch<'_> {
         });
         Ok(Some(if suites.is_empty() { built } else { built.plain("; ").append(&summary(&suites)) }))
     }
-}
-
-/// Of the names and contents of the files at or under `path`.
-fn fingerprint(path: &Path) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    for entry in walkdir::WalkDir::new(path).sort_by_file_name().into_iter().flatten() {
-        // An editor's swap file changes with every key.
-        if entry.file_type().is_file() && !entry.file_name().as_encoded_bytes().starts_with(b".") {
-            (entry.path(), files::read_start(entry.path(), files::SOURCE_LIMIT).ok()).hash(&mut hasher);
-        }
-    }
-    hasher.finish()
 }

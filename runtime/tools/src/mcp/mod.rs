@@ -2,6 +2,7 @@
 
 mod connection;
 mod content;
+pub mod import;
 mod listing;
 mod names;
 mod server;

@@ -1,9 +1,7 @@
 //! `demiurge mcp`.
 
-mod foreign;
 mod import;
 mod list;
-mod secrets;
 
 use crate::app::App;
 use crate::error::CommandResult;

@@ -1,7 +1,7 @@
 //! What `setup` asks of a provider's server: its models, and a short conversation with a tool call.
 
 use demiurge_providers::setup::Settings;
-use demiurge_providers::{FAKE, Message, Overrides, Progress, Reply, Request, ToolDefinition};
+use demiurge_providers::{FAKE, Overrides, Progress};
 use demiurge_surface::manifest::ModelSettings;
 use serde_json::json;
 
@@ -14,7 +14,6 @@ pub async fn models(app: &App, settings: &Settings, id: &str) -> CommandResult<V
     Ok(settings.providers(Overrides::default()).provider(id)?.models().await?)
 }
 
-/// Every turn offers tools, and some models refuse those or the results that follow, so the test has both.
 pub async fn test(app: &App, settings: &Settings, id: &str, model: Option<String>) -> CommandResult {
     let id = settings.known_id(id)?;
     let of_core = settings.home.load_core(&app.core_id(&settings.home)?).ok().map(|core| core.model);
@@ -23,34 +22,13 @@ pub async fn test(app: &App, settings: &Settings, id: &str, model: Option<String
     let model =
         settings.providers(Overrides { provider: Some(id.clone()), model, fake_script: None }).model(&chosen)?;
 
-    let schema = json!({"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"]});
-    let tools = [ToolDefinition::new("echo", "Returns the word that it is given.", &schema)];
     let watch = |progress: Progress<'_>| {
         if let Progress::Warning(warning) = progress {
             app.ui.warn(warning);
         }
     };
-    let ask = async |messages: &[Message]| {
-        let request = Request { tools: &tools, ..Request::new(&model.name, messages, &chosen.model_options) };
-        model.provider.complete(request, &watch).await
-    };
     let progress = app.ui.progress(format!("Asking {} at {id}", model.name));
-    let mut messages = vec![Message::user("Call the tool `echo` with the word ok. Then answer with what it returned.")];
-    let mut reply = ask(&messages).await?;
-    let called = !reply.tool_calls.is_empty();
-    if called {
-        let Reply { text, tool_calls, reasoning, .. } = reply;
-        let results = tool_calls.clone().into_iter().map(|call| Message::Tool {
-            call_id: call.id,
-            name: call.name,
-            text: "ok".into(),
-            is_error: false,
-            images: Vec::new(),
-        });
-        messages.push(Message::Assistant { text, tool_calls, reasoning });
-        messages.extend(results);
-        reply = ask(&messages).await?;
-    }
+    let (reply, called) = model.try_a_tool_call(&chosen.model_options, &watch).await?;
     let window = model.context_window(true).await;
     drop(progress);
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use demiurge_surface::Component;
-use demiurge_trial::{CASES_FILE, CaseReport, Fix, Record, Stage, SuiteReport, Verdict};
+use demiurge_trial::{CASES_FILE, CaseReport, Fix, Record, Stage, SuiteReport, Verdict, has_cases};
 use serde::Serialize;
 
 use crate::app::App;
@@ -34,10 +34,6 @@ struct Report {
     passed: usize,
     failed: usize,
     components: Vec<SuiteReport>,
-}
-
-pub fn has_cases(component: &Component) -> bool {
-    component.folder.join(CASES_FILE).exists()
 }
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
