@@ -7,23 +7,23 @@ use demiurge_ctx::Runner;
 use demiurge_egress::{Egress, Secrets};
 use demiurge_surface::{Core, Home, Templates, Zone};
 
-use crate::args::{Cli, SessionFlags, ToolDisplay, TurnFlags, named_zone};
+use crate::args::{Flags, SessionFlags, ToolDisplay, TurnFlags, named_zone};
 use crate::error::{CommandError, CommandResult};
 use crate::ui::Ui;
 
 pub struct App {
     pub ui: Ui,
-    cli: Cli,
+    flags: Flags,
 }
 
 impl App {
-    pub fn new(ui: Ui, cli: Cli) -> Self {
-        Self { ui, cli }
+    pub fn new(ui: Ui, flags: Flags) -> Self {
+        Self { ui, flags }
     }
 
     /// The runtime home, which may not exist.
     pub fn home(&self) -> CommandResult<Home> {
-        Ok(Home::locate(self.cli.global.home.as_deref())?)
+        Ok(Home::locate(self.flags.global.home.as_deref())?)
     }
 
     /// The runtime home, for a command that has nothing to do without one.
@@ -61,7 +61,7 @@ impl App {
 
     /// The time zone, for a command that starts no turn.
     pub fn zone(&self, home: &Home) -> CommandResult<Zone> {
-        match &self.cli.turn.timezone {
+        match &self.flags.turn.timezone {
             Some(name) => named_zone(name),
             None => Ok(Zone::resolve(None, &home.env()?, &home.config()?)?),
         }
@@ -102,31 +102,31 @@ impl App {
     }
 
     pub fn tool_display(&self) -> Option<ToolDisplay> {
-        self.cli.tool_display
+        self.flags.tool_display
     }
 
     /// `--home`, if it was given.
     pub fn home_flag(&self) -> Option<&Path> {
-        self.cli.global.home.as_deref()
+        self.flags.global.home.as_deref()
     }
 
     /// `--core`, if it was given.
     pub fn core_flag(&self) -> Option<&str> {
-        self.cli.global.core.as_deref()
+        self.flags.global.core.as_deref()
     }
 
     /// `--agents-root`, if it was given.
     pub fn agents_root(&self) -> Option<&Path> {
-        self.cli.agents_root.as_deref()
+        self.flags.agents_root.as_deref()
     }
 
     /// A command's own turn flags, completed by those that came before the command.
     pub fn turn_flags(&self, own: TurnFlags) -> TurnFlags {
-        own.or(self.cli.turn.clone())
+        own.or(self.flags.turn.clone())
     }
 
     pub fn session_flags(&self, own: SessionFlags) -> SessionFlags {
-        let before = self.cli.session.clone();
+        let before = self.flags.session.clone();
         let approve = [&before.approve[..], &own.approve].concat();
         SessionFlags { approve, ..if own.session.is_some() || own.resume.is_some() { own } else { before } }
     }

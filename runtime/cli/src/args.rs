@@ -1,22 +1,16 @@
-//! The top of the command line, and the flags that several commands share.
+//! The flags that several commands share.
 
 use std::path::PathBuf;
 
-use clap::{ArgAction, Args, Parser, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum};
 use demiurge_agent::Runtime;
 use demiurge_surface::{Config, Env, Zone, manifest};
 
-use crate::commands::Command;
 use crate::error::{CommandError, CommandResult};
 
-/// Run LLM agents whose Python slots and tools are sandboxed
-///
-/// Without a command, starts a chat.
-#[derive(Parser)]
-#[command(name = "demiurge", bin_name = "demiurge", version, max_term_width = 100)]
-pub struct Cli {
-    #[command(subcommand)]
-    pub command: Option<Command>,
+// The flags that may come before a command. A doc comment here would replace the program's own in its help.
+#[derive(Args)]
+pub struct Flags {
     #[command(flatten)]
     pub turn: TurnFlags,
     #[command(flatten)]

@@ -20,7 +20,7 @@ use demiurge_store::Panic;
 use serde_json::json;
 
 use crate::app::App;
-use crate::args::Cli;
+use crate::commands::Cli;
 use crate::error::{CommandError, CommandResult, Explain};
 use crate::ui::Ui;
 
@@ -34,8 +34,8 @@ pub fn main() -> ExitCode {
     });
     ExitCode::from(match parsed {
         Ok((cli, is_service)) => {
-            let ui = Ui::new(cli.global.json);
-            logging::start(&ui, cli.global.verbose.saturating_add(is_service.into()));
+            let ui = Ui::new(cli.flags.global.json);
+            logging::start(&ui, cli.flags.global.verbose.saturating_add(is_service.into()));
             ui.finish(run(ui.clone(), cli))
         }
         Err(error) => {
@@ -59,10 +59,9 @@ fn set_panic_hook() {
     }));
 }
 
-fn run(ui: Ui, mut cli: Cli) -> CommandResult {
+fn run(ui: Ui, Cli { command, flags }: Cli) -> CommandResult {
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().context("cannot start threads")?;
-    let command = cli.command.take();
-    let app = App::new(ui, cli);
+    let app = App::new(ui, flags);
     let result = runtime.block_on(async {
         match command {
             Some(command) => command.run(&app).await,

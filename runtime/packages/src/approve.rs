@@ -1,12 +1,16 @@
-//! Works out fresh consent to an installed package, as its files are now.
+//! Turns what a package's manifests ask, and the operator's `--grant` and `--deny`, into its entry in the record.
 
-use demiurge_surface::consent::{ComponentRecord, Kind, Ledger, PackageRecord, PackageRef};
-use demiurge_surface::{Home, files};
+use demiurge_grants::{Capability, Grants};
+use demiurge_surface::consent::{
+    ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, hash_bytes, server_hash,
+};
+use demiurge_surface::{Home, files, yaml};
 
+use crate::consent::{Cast, code, cores, owns, withholds};
 use crate::error::{Result, refuse};
-use crate::plan::Effects;
+use crate::operation::Effects;
 use crate::stage::Stage;
-use crate::{Catalog, Operation, Preview, consent, drift, target};
+use crate::{Catalog, Operation, Preview, drift, target};
 
 pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result<(Preview, Effects)> {
     let old = operation.installed(&ledger)?;
@@ -20,8 +24,8 @@ pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result
     let configs: Vec<Vec<u8>> =
         configs.filter_map(|path| files::read_exact(&path).ok().map(String::into_bytes)).collect();
 
-    let stage = Stage::new(home, &consent::cores(&record), Vec::new())?;
-    let ledger = consent::give(&stage, operation, ledger, record, &mut preview)?;
+    let stage = Stage::new(home, &cores(&record), Vec::new())?;
+    let ledger = grant_consent(&stage, operation, ledger, record, &mut preview)?;
     preview.suggest_hosts(&configs);
     // Trust in a repository covers what came from it, and not what the files have become since.
     let trusted = Catalog::of(home)?.open(&old.package.repository).is_ok_and(|repository| repository.is_trusted());
@@ -65,4 +69,81 @@ pub(crate) fn as_found(home: &Home, operation: &Operation, ledger: &Ledger) -> R
     });
     record.components = hashed.collect();
     Ok(record)
+}
+
+/// Returns `ledger` with consent to `record` as the stage has it, and describes that consent in `preview`.
+pub(crate) fn grant_consent(
+    stage: &Stage<'_>,
+    operation: &Operation,
+    mut ledger: Ledger,
+    mut record: PackageRecord,
+    preview: &mut Preview,
+) -> Result<Ledger> {
+    let cast = Cast::load(stage, &record)?;
+    let asked: Grants =
+        cast.own.iter().flat_map(|core| code(&record, core)).flat_map(|(_, asked)| held(&asked)).collect();
+    adjust(&mut record, operation, &asked)?;
+
+    let mut consents = std::collections::BTreeMap::new();
+    for core in &cast.own {
+        for (component, asked) in code(&record, core) {
+            let is_denied = |grant: &Capability| record.denied.iter().any(|denied| withholds(denied, grant));
+            let (withheld, granted) = held(&asked).into_iter().partition(is_denied);
+            let auto_approval = component.authority.auto_approval;
+            consents.insert(
+                format!("{}/{}", core.id, component.path),
+                Consent { granted, withheld, auto_approval, ..Consent::default() },
+            );
+        }
+        for server in core.mcp_servers.iter().filter(|server| owns(&record, core, &server.path)) {
+            let consent = Consent {
+                server: Some(server_hash(&yaml::read(&core.root.join(&server.path))?)),
+                variables: Some(server.manifest.variables().into_iter().map(String::from).collect()),
+                ..Consent::default()
+            };
+            consents.insert(format!("{}/{}", core.id, server.path), consent);
+        }
+    }
+    (record.consents, record.approved) = (consents, true);
+    preview.describe(&record, &cast, ledger.find(&record.package));
+    preview.content = hash_bytes(serde_json::json!(record.components).to_string().as_bytes());
+
+    match ledger.packages.iter_mut().find(|other| other.package == record.package) {
+        Some(old) => *old = record.clone(),
+        None => ledger.packages.push(record.clone()),
+    }
+    // Only under the new record does the loader apply the rules for packages, such as where an entrypoint may lie.
+    let own: Vec<&str> = record.components.iter().map(|component| component.path.as_str()).collect();
+    for id in cores(&record) {
+        stage.expect_sound(&stage.load(id, &ledger)?, &own)?;
+    }
+    Ok(ledger)
+}
+
+fn held(grants: &Grants) -> Vec<Capability> {
+    grants.iter().cloned().collect()
+}
+
+/// Applies `--deny` and then `--grant`. A `--deny` that would leave the package able to do the thing is refused.
+fn adjust(record: &mut PackageRecord, operation: &Operation, asked: &Grants) -> Result<()> {
+    let is_denied =
+        |grant: &Capability| operation.deny.iter().chain(&record.denied).any(|denied| withholds(denied, grant));
+    for denied in &operation.deny {
+        let remaining = asked.iter().filter(|grant| !is_denied(grant)).chain(&operation.grant);
+        if let Some(wider) = remaining.into_iter().find(|grant| grant.covers(denied)) {
+            refuse!(
+                "`--deny {denied}` would have no effect beside `{wider}`; deny that, and `--grant` what you want of it"
+            );
+        }
+        if !asked.iter().chain(&record.added).any(|grant| withholds(denied, grant)) {
+            let asks: Vec<String> = asked.iter().map(|grant| format!("`{grant}`")).collect();
+            let asks = if asks.is_empty() { "nothing".to_owned() } else { asks.join(", ") };
+            refuse!("`--deny {denied}` matches nothing: the package asks for {asks}");
+        }
+    }
+    record.added.retain(|grant| !operation.deny.iter().any(|denied| withholds(denied, grant)));
+    record.denied.extend(operation.deny.iter().cloned());
+    record.denied.retain(|denied| !operation.grant.contains(denied));
+    record.added.extend(operation.grant.iter().cloned());
+    Ok(())
 }

@@ -8,7 +8,7 @@ use demiurge_surface::consent::PackageRecord;
 use serde::Serialize;
 
 use crate::error::{Result, refuse};
-use crate::plan::{current_ledger, expect_core};
+use crate::operation::{current_ledger, expect_core};
 use crate::text::inert;
 
 /// An installed package, as the host's record has it.

@@ -9,15 +9,15 @@ use demiurge_surface::{Core, Home, files};
 use serde_json::Value;
 
 use crate::error::{Result, refuse};
+use crate::operation::{Effects, Step};
 use crate::options::Answers;
-use crate::plan::{Effects, Step};
 use crate::preview::{Change, Fate};
 use crate::recipe::phase_of;
 use crate::render::{Rendered, Renderer, secret_record};
 use crate::source::Files;
 use crate::stage::Stage;
 use crate::text::prose;
-use crate::{Action, Catalog, Operation, Preview, Recipe, consent, drift, provenance, target, uninstall};
+use crate::{Action, Catalog, Operation, Preview, Recipe, approve, consent, drift, provenance, target, uninstall};
 
 pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Result<(Preview, Effects)> {
     let old = (operation.action == Action::Upgrade).then(|| operation.installed(&ledger)).transpose()?;
@@ -69,7 +69,7 @@ pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Re
     stage.apply(&effects.then)?;
     let entry = provenance::entry(&record, &recipe, &repository, &rendered);
     effects.then.push(provenance::update(home, &operation.core, &recipe.id, Some(entry))?);
-    effects.ledger = consent::give(&stage, operation, ledger, record, &mut preview)?;
+    effects.ledger = approve::grant_consent(&stage, operation, ledger, record, &mut preview)?;
 
     preview.about = prose(format!("{}: {}", recipe.name, recipe.summary).trim_matches([':', ' ']));
     preview.manual_dependencies = recipe.manual_dependencies.iter().map(|name| prose(name)).collect();
@@ -91,7 +91,7 @@ fn answer(
     let still_secret = before.iter().filter(|secret| is_secret(&secret.option));
     kept.extend(still_secret.map(|secret| (secret.option.clone(), secret.placeholder.as_str().into())));
 
-    let answers = Answers::resolve(recipe, &operation.options, &kept)?;
+    let answers = Answers::resolve(&recipe.id, &recipe.options, &operation.options, &kept)?;
     for (id, value) in &answers.0 {
         if !is_secret(id) {
             record.options.insert(id.clone(), value.clone());

@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Recipe;
 use crate::error::{Result, alternatives, refuse};
 
 const LONGEST_VALUE: usize = 64 << 10;
@@ -144,13 +143,18 @@ pub(crate) struct Answers(pub BTreeMap<String, Value>);
 
 impl Answers {
     /// Takes each option from `given`, else from what was `kept` from an earlier install, else from its default.
-    pub fn resolve(recipe: &Recipe, given: &[(String, String)], kept: &BTreeMap<String, Value>) -> Result<Self> {
-        if let Some((id, _)) = given.iter().find(|(id, _)| recipe.option(id).is_none()) {
-            let others = alternatives(id, recipe.options.iter().map(|option| option.id.as_str()));
-            refuse!("the package `{}` has no option `{id}`{others}", recipe.id);
+    pub fn resolve(
+        package: &str,
+        options: &[PackageOption],
+        given: &[(String, String)],
+        kept: &BTreeMap<String, Value>,
+    ) -> Result<Self> {
+        if let Some((id, _)) = given.iter().find(|(id, _)| options.iter().all(|option| option.id != *id)) {
+            let others = alternatives(id, options.iter().map(|option| option.id.as_str()));
+            refuse!("the package `{package}` has no option `{id}`{others}");
         }
         let mut answers = BTreeMap::new();
-        for option in &recipe.options {
+        for option in options {
             let id = &option.id;
             let typed_in = given.iter().rfind(|(name, _)| name == id).map(|(_, text)| Value::from(text.as_str()));
             if let (true, None, Some(placeholder)) = (option.is_secret(), &typed_in, kept.get(id)) {
@@ -171,9 +175,10 @@ impl Answers {
     }
 
     /// Whether every option that `when` names has the value that it gives.
-    pub fn satisfy(&self, recipe: &Recipe, when: &JsonObject) -> bool {
+    pub fn satisfy(&self, options: &[PackageOption], when: &JsonObject) -> bool {
         when.iter().all(|(id, expected)| {
-            recipe.option(id).and_then(|option| option.typed(expected).ok()).as_ref() == self.0.get(id)
+            options.iter().find(|option| option.id == *id).and_then(|option| option.typed(expected).ok()).as_ref()
+                == self.0.get(id)
         })
     }
 

@@ -7,7 +7,7 @@ use demiurge_surface::{Home, edit, files};
 use serde_json::{Map, Value, json};
 
 use crate::error::Result;
-use crate::plan::Step;
+use crate::operation::Step;
 use crate::render::Rendered;
 use crate::{Recipe, Repository};
 

@@ -53,7 +53,9 @@ impl Renderer<'_> {
     /// The components that the answers select, in the order of their kinds.
     pub fn components(&self) -> Result<Vec<Rendered>> {
         let (mut rendered, mut allowance) = (Vec::<Rendered>::new(), Allowance::default());
-        for component in self.recipe.components.iter().filter(|one| self.answers.satisfy(self.recipe, &one.when)) {
+        for component in
+            self.recipe.components.iter().filter(|one| self.answers.satisfy(&self.recipe.options, &one.when))
+        {
             let path = target::of(component, self.core)?;
             if let Some(twin) = rendered.iter().find(|other| target::identity(&other.path) == target::identity(&path)) {
                 refuse!("the components `{}` and `{}` have the same target, {path}", twin.recipe.id, component.id);
@@ -105,7 +107,8 @@ impl Renderer<'_> {
 
     /// A component's `config` with each `config_when` that applies, and with the options filled in.
     fn config(&self, component: &RecipeComponent) -> Result<Option<Value>> {
-        let conditional = component.config_when.iter().filter(|entry| self.answers.satisfy(self.recipe, &entry.when));
+        let conditional =
+            component.config_when.iter().filter(|entry| self.answers.satisfy(&self.recipe.options, &entry.when));
         let layers = component.config.iter().chain(conditional.map(|entry| &entry.config));
         let merged = layers.map(|layer| Value::from(layer.clone())).reduce(|mut base, layer| {
             merge(&mut base, layer);

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use crate::error::Result;
-use crate::plan::Step;
+use crate::operation::Step;
 use crate::recipe::is_yaml;
 
 pub(crate) struct Stage<'a> {

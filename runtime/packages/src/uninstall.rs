@@ -7,7 +7,7 @@ use demiurge_surface::manifest::PipelinesManifest;
 use demiurge_surface::{Home, edit, files, yaml};
 
 use crate::error::Result;
-use crate::plan::{Effects, Step};
+use crate::operation::{Effects, Step};
 use crate::preview::{Change, Fate};
 use crate::recipe::phase_of;
 use crate::stage::Stage;

@@ -16,12 +16,15 @@ use reedline::{
 use unicode_width::UnicodeWidthStr;
 
 use super::slash;
-use super::view::theme;
 use crate::ui::{Text, Ui, screen};
 
 const HISTORY_LINES: usize = 1000;
 const MENU: &str = "commands";
 pub const PROMPT: &str = "› ";
+
+pub fn theme(config::Color(red, green, blue): config::Color) -> anstyle::Style {
+    anstyle::RgbColor(red, green, blue).on_default()
+}
 
 pub enum Read {
     Line(String),

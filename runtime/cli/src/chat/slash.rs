@@ -4,7 +4,8 @@ use clap::{Parser, ValueEnum};
 use demiurge_surface::config::BusyMode;
 
 use super::Chat;
-use crate::args::{Cli, ToolDisplay};
+use crate::args::ToolDisplay;
+use crate::commands::Cli;
 use crate::error::{CommandError, CommandResult};
 use crate::transcript::{attachment, show_markdown};
 use crate::ui::{Table, Text};

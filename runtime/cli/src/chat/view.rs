@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use anstyle::Style;
 use demiurge_agent::{Delivery, DeliveryKind, TurnReport};
-use demiurge_surface::config::{Color, UiConfig};
+use demiurge_surface::config::UiConfig;
 
-use super::editor::PROMPT;
+use super::editor::{PROMPT, theme};
 use super::events::{Event, FinishedTool, Question};
 use crate::args::ToolDisplay;
 use crate::transcript::show_delivery;
@@ -15,10 +15,6 @@ use crate::ui::{Progress, Text, Ui, markdown, screen};
 const THINKING: &str = "Thinking";
 /// Of a tool's output, with `--tool-display full`.
 const MOST_OUTPUT_LINES: usize = 40;
-
-pub fn theme(Color(red, green, blue): Color) -> Style {
-    anstyle::RgbColor(red, green, blue).on_default()
-}
 
 pub struct View {
     ui: Ui,

@@ -4,8 +4,8 @@ use clap::CommandFactory;
 use clap_complete::Shell;
 use serde_json::json;
 
+use super::Cli;
 use crate::app::App;
-use crate::args::Cli;
 use crate::error::CommandResult;
 
 /// Print a script that completes commands and flags in a shell

@@ -29,7 +29,20 @@ mod trace;
 mod usage;
 
 use crate::app::App;
+use crate::args::Flags;
 use crate::error::CommandResult;
+
+/// Run LLM agents whose Python slots and tools are sandboxed
+///
+/// Without a command, starts a chat.
+#[derive(clap::Parser)]
+#[command(name = "demiurge", bin_name = "demiurge", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten)]
+    pub flags: Flags,
+}
 
 macro_rules! commands {
     ($($name:ident => $module:ident,)*) => {

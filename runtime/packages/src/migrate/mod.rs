@@ -12,7 +12,7 @@ use demiurge_surface::consent::PackageRef;
 use serde::Serialize;
 
 use crate::error::Result;
-use crate::plan::current_ledger;
+use crate::operation::current_ledger;
 
 /// What a migration did, or with a preview would do.
 #[derive(Debug, Default, Serialize)]

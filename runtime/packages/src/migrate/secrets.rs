@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Left, Migration, MovedSecret};
 use crate::Catalog;
 use crate::error::Result;
-use crate::plan::{Effects, Step};
+use crate::operation::{Effects, Step};
 use crate::recipe::is_yaml;
 use crate::render::secret_record;
 
