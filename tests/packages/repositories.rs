@@ -81,7 +81,7 @@ fn what_is_not_a_repository_or_has_a_taken_name_is_not_added() {
     let (folder, before) = (repository.parent().unwrap().to_str().unwrap(), home.read(home.path.join("config.yaml")));
     assert_says(&home.refused(&["package", "repo", "add", "workspace"]), &["repository.yaml"]);
     assert_says(&home.refused(&["package", "repo", "add", folder]), &["already a repository `builtin`"]);
-    assert_says(&home.refused(&["package", "repo", "add", folder, "--alias", "../x"]), &["cannot be"]);
+    assert_says(&home.refused(&["package", "repo", "add", folder, "--alias", "../x"]), &["--alias", "letters, digits"]);
     assert_says(
         &home.refused(&["package", "repo", "add", folder, "--subdir", "../repository"]),
         &["inside the repository"],

@@ -49,7 +49,8 @@ fn deleting_asks_first_and_takes_the_files_too() {
     let turn = home.run_with("hello", &["--session", "a", "--attach", file.to_str().unwrap()]);
     let files = home.path.join("runtime/session-files/a");
     assert!(home.refused(&["sessions", "delete", "a"]).contains("--yes"));
-    assert!(home.refused(&["sessions", "delete", "a", "..", "--yes"]).contains("no session `..`"));
+    assert!(home.refused(&["sessions", "delete", "a", "..", "--yes"]).contains("session id"));
+    assert!(home.refused(&["sessions", "delete", "a", "b0", "--yes"]).contains("no session `b0`"));
     assert!(files.exists());
 
     home.ok(&["sessions", "delete", "a", "--yes"]);

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::path::Path;
 
 use indexmap::IndexMap;
+use serde_json::Value;
 
 use super::Loading;
-use crate::manifest::{GrantList, JsonObject, ModelSettings, RuntimeSettings, model_options};
+use crate::manifest::{GrantList, ModelSettings, RuntimeSettings, model_options};
 use crate::yaml::{Document, MOST_FAULTS};
 use crate::{Fault, Roots, Toolset, names};
 
@@ -111,19 +112,21 @@ impl Loading<'_> {
     pub(super) fn warn_of_ignored_settings(&mut self, document: &Document) {
         let (manifest, roots, root) = (&self.core.manifest, &self.core.roots, &self.core.root);
         let warnings = &mut self.core.warnings;
-        let mut ignored = |keys: [&str; 2], why: &str| {
-            warnings.push(document.fault(&keys, format!("`{}` is ignored, since {why}", keys.join("."))));
+        let mut ignored = |keys: &[&str], why: &str| {
+            if warnings.len() < MOST_FAULTS {
+                warnings.push(document.fault(keys, format!("`{}` is ignored, since {why}", keys.join("."))));
+            }
         };
         let (slots, usual) = (&manifest.slots, |name: &str| names::join(&roots.surface, name));
         let fixed =
             [("bootstrap", &slots.bootstrap), ("input", &slots.input), ("output", &slots.output), ("lib", &slots.lib)];
         for (name, written) in fixed {
             if written.as_deref().is_some_and(|path| names::inner_path(path.trim()).ok() != Some(usual(name))) {
-                ignored(["slots", name], &format!("this folder is always {}", usual(name)));
+                ignored(&["slots", name], &format!("this folder is always {}", usual(name)));
             }
         }
         if slots.channels.is_some() {
-            ignored(["slots", "channels"], "channels are set under `channels`");
+            ignored(&["slots", "channels"], "channels are set under `channels`");
         }
         let movable = [
             ("soul", "SOUL.md", roots.souls.first()),
@@ -134,20 +137,33 @@ impl Loading<'_> {
         ];
         for (name, usual_name, path) in movable {
             if let Some(path) = path.filter(|path| **path != usual(usual_name) && !root.join(path).exists()) {
-                ignored(["slots", name], &format!("{path} does not exist"));
+                ignored(&["slots", name], &format!("{path} does not exist"));
             }
         }
         if manifest.dependencies.mode.trim() != "host_shared" {
-            ignored(["dependencies", "mode"], "`host_shared` is the only dependency mode");
+            ignored(&["dependencies", "mode"], "`host_shared` is the only dependency mode");
         }
         let installs_nothing = "a core installs nothing itself; use `demiurge deps add`";
         if manifest.dependencies.allow_additional_dependencies {
-            ignored(["dependencies", "allow_additional_dependencies"], installs_nothing);
+            ignored(&["dependencies", "allow_additional_dependencies"], installs_nothing);
         }
-        let written = document.value::<JsonObject>().unwrap_or_default();
-        let fields = written.get("dependencies").and_then(|fields| fields.as_object()).into_iter().flatten();
-        let unknown = fields.filter(|(name, _)| !["mode", "allow_additional_dependencies"].contains(&name.as_str()));
-        unknown.take(MOST_FAULTS).for_each(|(name, _)| ignored(["dependencies", name], installs_nothing));
+        let written = document.value::<Value>().unwrap_or_default();
+        for (name, _) in entries(&written["dependencies"]) {
+            if !["mode", "allow_additional_dependencies"].contains(&name) {
+                ignored(&["dependencies", name], installs_nothing);
+            }
+        }
+        let by_slot = entries(&written["capabilities"]["slots"]).map(|(path, list)| (vec!["slots", path], list));
+        for (at, list) in by_slot.chain([(vec!["defaults"], &written["capabilities"]["defaults"])]) {
+            for (capability, note) in entries(list) {
+                // These scopes only repeat what the capability's name says.
+                let repeats = |value: &Value| ["workspace", "core", "session"].iter().any(|scope| value == scope);
+                for (field, _) in entries(note).filter(|(field, value)| !(*field == "scope" && repeats(value))) {
+                    let keys = [&["capabilities"], &at[..], &[capability, field]].concat();
+                    ignored(&keys, "only a capability's name is read, as in `fs.write:workspace/reports`");
+                }
+            }
+        }
     }
 
     /// A setting for something that is not there does nothing, which is seldom what its author meant.
@@ -202,4 +218,8 @@ pub(super) fn option_warnings(document: &Document, model: &ModelSettings) -> Vec
         document.fault(&keys, message)
     };
     model_options::warnings(&model.model_options).into_iter().take(MOST_FAULTS).map(at_its_line).collect()
+}
+
+fn entries(mapping: &Value) -> impl Iterator<Item = (&str, &Value)> {
+    mapping.as_object().into_iter().flatten().map(|(key, value)| (key.as_str(), value))
 }

@@ -148,7 +148,11 @@ fn the_manual_gives_every_limit_with_its_default() {
     let defaults: Vec<_> = rows.map(|(name, rest)| (name, rest.split(" |").next().unwrap())).collect();
     let schema = schemars::schema_for!(demiurge_surface::Limits).to_value();
     assert!(defaults.iter().map(|(name, _)| name).eq(schema["properties"].as_object().unwrap().keys()), "{defaults:?}");
-    let lines = defaults.iter().map(|(name, default)| format!("  {name}: {}\n", default.replace("none", "null")));
+    // The default of `memory` depends on the machine.
+    let lines = defaults
+        .iter()
+        .filter(|(name, _)| *name != "memory")
+        .map(|(name, default)| format!("  {name}: {}\n", default.replace("none", "null")));
     assert_eq!(parse(&format!("limits:\n{}", lines.collect::<String>())), Config::default());
 }
 

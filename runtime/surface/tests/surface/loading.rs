@@ -36,7 +36,10 @@ capabilities:
 dependencies: {mode: host_shared, allow_additional_dependencies: no, notes: kept}
 ",
     );
-    assert_eq!((scratch.faults(), scratch.warnings()), (String::new(), String::new()));
+    assert_eq!(scratch.faults(), "");
+    let said = scratch.warnings();
+    let ignored: Vec<_> = said.lines().filter_map(|line| line.split('`').nth(1)).collect();
+    assert_eq!(ignored, ["slots.channels", "capabilities.defaults.fs.read.max_chars_per_call", "dependencies.notes"]);
     assert_eq!(scratch.core().soul, fs::read_to_string(scratch.path("agent/SOUL.md")).unwrap().trim());
     assert_eq!(*scratch.core().defaults(), ["fs.read", "agents.spawn:evolver"].map(capability).into_iter().collect());
 }
