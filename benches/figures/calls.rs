@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use demiurge_ctx::{Call, Role, Runner, Scene, Status};
+use demiurge_ctx::{Call, Role, Runner, Status, TurnInfo};
 use demiurge_egress::{Egress, Secrets};
 use demiurge_grants::{Lane, Phase};
 use demiurge_harness::{Home, Server, json};
@@ -19,7 +19,7 @@ pub const TRIVIAL: &str = "def process(ctx):\n    ctx.input.add_context('Be brie
 struct Bench {
     runner: Runner,
     core: Arc<Core>,
-    scene: Arc<Scene>,
+    turn: Arc<TurnInfo>,
 }
 
 pub fn run() {
@@ -116,13 +116,13 @@ impl Bench {
             Egress::default(),
             Secrets::new(home.root(), home.env().unwrap()),
         );
-        let scene = Scene {
+        let turn = TurnInfo {
             workspace: scratch.workspace.clone(),
             mount_workspace: true,
             session_dir: home.session_dir("s"),
-            ..Scene::default()
+            ..TurnInfo::default()
         };
-        Bench { runner, core: Arc::new(home.load_core("assistant").unwrap()), scene: Arc::new(scene) }
+        Bench { runner, core: Arc::new(home.load_core("assistant").unwrap()), turn: Arc::new(turn) }
     }
 
     fn component(&self, id: &str) -> &Component {
@@ -132,15 +132,8 @@ impl Bench {
     async fn call(&self, id: &str) -> Duration {
         let component = self.component(id);
         let role = component.phase().map_or(Role::Tool, |phase| Role::Slot(phase, Lane::Serial));
-        let call = Call {
-            core: &self.core,
-            component,
-            role,
-            scene: &self.scene,
-            text: "hello",
-            response: "",
-            arguments: None,
-        };
+        let call =
+            Call { core: &self.core, component, role, turn: &self.turn, text: "hello", response: "", arguments: None };
         let outcome = self.runner.call(call, Arc::new(sink::Sink)).await;
         assert_eq!(outcome.status, Status::Ok, "{:?}", outcome.error);
         outcome.elapsed

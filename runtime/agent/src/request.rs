@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use demiurge_ctx::Delivery;
+pub use demiurge_grants::Sender;
 use demiurge_providers::Model;
 use demiurge_store::Tx;
 use demiurge_surface::Core;
@@ -26,37 +27,6 @@ pub enum Cause {
     TaskReport,
     /// Another turn, as its child agent.
     Parent,
-}
-
-/// Who a turn is for. It owns the sessions that it starts, and is named in `ctx.turn` and the audit.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sender {
-    /// `cli`, `schedule`, or the name of a channel.
-    pub channel: String,
-    /// The channel's own stable id for the person.
-    pub id: String,
-    pub name: Option<String>,
-    /// Whether they may run administrative commands.
-    pub operator: bool,
-}
-
-impl Sender {
-    const LOCAL_CHANNEL: &str = "cli";
-
-    /// The person at the terminal, who owns the runtime home.
-    pub fn local() -> Self {
-        Self { channel: Self::LOCAL_CHANNEL.into(), id: "local".into(), name: None, operator: true }
-    }
-
-    /// The `CHANNEL:ID` that sessions and audit entries record.
-    pub fn key(&self) -> String {
-        format!("{}:{}", self.channel, self.id)
-    }
-
-    /// Only the person at the terminal reaches other people's sessions; a channel's operator does not.
-    pub fn is_local(&self) -> bool {
-        self.channel == Self::LOCAL_CHANNEL
-    }
 }
 
 /// A file that arrives with a message. The turn copies it into the session's folder.

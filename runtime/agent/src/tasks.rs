@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use demiurge_store::{LockedSession, OpenTurn, Store, Task, TaskStatus, Tx, View};
 use demiurge_tools::text::{bounded, excerpt};
-use demiurge_tools::{NewTask, TaskInfo, TaskKind, TaskOutcome, TaskStatus as Shown};
+use demiurge_tools::{NewTask, TaskInfo, TaskKind, TaskOutcome};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
@@ -107,13 +107,13 @@ impl Tasks {
             if is_stored {
                 let outcome = tokio::spawn(work(cancel)).await;
                 let TaskOutcome { status, summary } = outcome
-                    .unwrap_or_else(|stopped| TaskOutcome { status: Shown::Failed, summary: stopped.to_string() });
-                (ended.status, ended.finished) = (stored_status(status), Some(Timestamp::now()));
+                    .unwrap_or_else(|stopped| TaskOutcome { status: TaskStatus::Failed, summary: stopped.to_string() });
+                (ended.status, ended.finished) = (status, Some(Timestamp::now()));
                 ended.summary = bounded(&summary, LONGEST_SUMMARY).into_owned();
                 if let Err(error) = tasks.store.write(move |tx| tx.put_task(&ended)).await {
                     tracing::error!("cannot record the end of task {id}: {error}");
                 }
-                if notify && may_wake && status != Shown::Cancelled {
+                if notify && may_wake && status != TaskStatus::Cancelled {
                     _ = tasks.finished.send(session);
                 }
             }
@@ -184,26 +184,10 @@ impl Tasks {
     }
 }
 
-fn stored_status(status: Shown) -> TaskStatus {
-    match status {
-        Shown::Succeeded => TaskStatus::Succeeded,
-        Shown::Failed => TaskStatus::Failed,
-        Shown::Cancelled => TaskStatus::Cancelled,
-        Shown::Running | Shown::Lost => TaskStatus::Lost,
-    }
-}
-
 /// A task as the model may see it.
 pub(crate) fn info(task: Task) -> TaskInfo {
-    let status = match task.status {
-        TaskStatus::Running => Shown::Running,
-        TaskStatus::Succeeded => Shown::Succeeded,
-        TaskStatus::Cancelled => Shown::Cancelled,
-        TaskStatus::Lost => Shown::Lost,
-        _ => Shown::Failed,
-    };
     let kind = KINDS.iter().find(|(_, name)| *name == task.kind).map_or(TaskKind::Agent, |(kind, _)| *kind);
-    TaskInfo { task_id: task.id, kind, status, title: task.title, summary: task.summary }
+    TaskInfo { task_id: task.id, kind, status: task.status, title: task.title, summary: task.summary }
 }
 
 /// What a session is told of its tasks that have ended.

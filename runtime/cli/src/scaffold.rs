@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use demiurge_grants::Phase;
 use demiurge_surface::{Core, Fault, ID_RULE, is_valid_id};
+use include_dir::{Dir, include_dir};
 use serde_json::json;
 
 use crate::app::App;
@@ -14,20 +15,13 @@ use crate::ui::Text;
 /// A file's name and its content.
 pub type Starter = (&'static str, &'static str);
 
-macro_rules! starters {
-    ($kind:literal: $($name:literal),*) => {
-        [$(($name, include_str!(concat!("../../../builtin/scaffold/", $kind, "/", $name)))),*]
-    };
-}
+static TEMPLATES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../builtin/scaffold");
 
 /// The code, the manifest and the first test of a slot of `phase`, or with no phase of a tool.
-pub fn starters(phase: Option<Phase>) -> [Starter; 3] {
-    match phase {
-        Some(Phase::Bootstrap) => starters!("bootstrap": "module.py", "slot.yaml", "cases.yaml"),
-        Some(Phase::Input) => starters!("input": "module.py", "slot.yaml", "cases.yaml"),
-        Some(Phase::Output) => starters!("output": "module.py", "slot.yaml", "cases.yaml"),
-        None => starters!("tool": "module.py", "tool.yaml", "cases.yaml"),
-    }
+pub fn starters(phase: Option<Phase>) -> Vec<Starter> {
+    let (folder, manifest) = phase.map_or(("tool", "tool.yaml"), |phase| (phase.as_str(), "slot.yaml"));
+    let starter = |name: &'static str| Some((name, TEMPLATES.get_file(format!("{folder}/{name}"))?.contents_utf8()?));
+    ["module.py", manifest, "cases.yaml"].into_iter().filter_map(starter).collect()
 }
 
 /// Parses the id of something new, for clap.
@@ -96,4 +90,16 @@ pub fn command(app: &App, words: &[&str]) -> String {
     let flags = flags.into_iter().filter_map(|(flag, value)| Some([flag, value?])).flatten();
     let words = ["demiurge"].into_iter().chain(words.iter().copied()).chain(flags);
     shlex::try_join(words).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_phase_has_its_templates() {
+        for phase in Phase::ALL.iter().copied().map(Some).chain([None]) {
+            assert_eq!(starters(phase).len(), 3, "{phase:?} lacks a file in builtin/scaffold");
+        }
+    }
 }

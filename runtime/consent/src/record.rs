@@ -2,20 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
+use std::sync::LazyLock;
 
-use demiurge_grants::Grants;
+use demiurge_grants::{Grants, Phase};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// The nine kinds of component, in the order in which they are installed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
+/// The kinds of component, in the order in which they are installed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Lib,
-    Bootstrap,
-    Input,
-    Output,
+    Slot(Phase),
     Tool,
     Skill,
     Core,
@@ -28,9 +26,7 @@ impl Kind {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Lib => "lib",
-            Self::Bootstrap => "bootstrap",
-            Self::Input => "input",
-            Self::Output => "output",
+            Self::Slot(phase) => phase.as_str(),
             Self::Tool => "tool",
             Self::Skill => "skill",
             Self::Core => "core",
@@ -39,13 +35,49 @@ impl Kind {
         }
     }
 
+    pub fn all() -> impl Iterator<Item = Self> {
+        let slots = Phase::ALL.iter().copied().map(Self::Slot);
+        [Self::Lib].into_iter().chain(slots).chain([Self::Tool, Self::Skill, Self::Core, Self::Mcp, Self::Schedule])
+    }
+
+    pub fn phase(self) -> Option<Phase> {
+        if let Self::Slot(phase) = self { Some(phase) } else { None }
+    }
+
     pub fn is_slot(self) -> bool {
-        matches!(self, Self::Bootstrap | Self::Input | Self::Output)
+        self.phase().is_some()
     }
 
     /// Whether a component of this kind is one YAML file rather than a folder.
     pub fn is_file(self) -> bool {
         matches!(self, Self::Mcp | Self::Schedule)
+    }
+}
+
+static KINDS: LazyLock<Vec<&str>> = LazyLock::new(|| Kind::all().map(Kind::as_str).collect());
+
+impl Serialize for Kind {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.as_str())
+    }
+}
+
+impl<'de> Deserialize<'de> for Kind {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let written = String::deserialize(deserializer)?;
+        let name = written.trim().replace('-', "_");
+        let kind = Self::all().find(|kind| kind.as_str().eq_ignore_ascii_case(&name));
+        kind.ok_or_else(|| serde::de::Error::unknown_variant(&written, KINDS.as_slice()))
+    }
+}
+
+impl JsonSchema for Kind {
+    fn schema_name() -> std::borrow::Cow<'static, str> {
+        "Kind".into()
+    }
+
+    fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+        schemars::json_schema!({"type": "string", "enum": KINDS.as_slice()})
     }
 }
 

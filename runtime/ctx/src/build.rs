@@ -6,14 +6,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use demiurge_grants::{Grants, Lane};
+use demiurge_grants::{Grants, Lane, Role};
 use demiurge_sandbox::{CORE, Ending};
 use demiurge_surface::{Component, Core, Fault};
 
+use crate::call::{Call, TurnInfo};
+use crate::clients;
 use crate::code::{Prepared, compile_below, in_guest};
+use crate::error::Error;
 use crate::guest::Guest;
 use crate::mounts::SITE_PACKAGES;
-use crate::{Call, Error, Role, Runner, Scene, interfaces};
+use crate::runner::Runner;
 
 #[derive(Debug, Default)]
 pub struct Build {
@@ -43,7 +46,7 @@ impl Runner {
             files.extend(prepared.files.clone());
             build.faults.extend(self.check(core, component, prepared).await?);
             // So that the first turn finds its component in the cache.
-            sandbox.imports(interfaces::of(component, usual_role(core, component))).await?;
+            sandbox.imports(clients::interfaces(component, usual_role(core, component))).await?;
         }
         build.modules = files.len();
         for (path, code) in files {
@@ -66,10 +69,10 @@ impl Runner {
     ) -> Result<Option<Fault>, Error> {
         let mut bare = component.clone();
         bare.authority.grants = Grants::default();
-        let (role, scene) = (usual_role(core, component), Arc::new(Scene::default()));
-        let call = Call { core, component: &bare, role, scene: &scene, text: "", response: "", arguments: None };
+        let (role, turn) = (usual_role(core, component), Arc::new(TurnInfo::default()));
+        let call = Call { core, component: &bare, role, turn: &turn, text: "", response: "", arguments: None };
         let guest = Guest::new(self.0.clone(), &call, prepared.clone(), Vec::new(), None);
-        let job = self.job(&call, &prepared, guest);
+        let job = self.job(&call, &prepared, guest, None);
         let finished =
             self.0.sandbox.check(job, prepared.program.clone(), if role == Role::Tool { 2 } else { 1 }).await?;
         let (Ending::Raised(report) | Ending::Timeout(report) | Ending::OutOfMemory(report)) = finished.ending else {

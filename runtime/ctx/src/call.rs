@@ -4,28 +4,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use demiurge_grants::{Lane, Phase};
-use demiurge_surface::{Component, Core};
+use demiurge_grants::{Role, Sender};
+use demiurge_surface::{Component, Core, ToolResult};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::ToolResult;
-
-/// The place in a turn from which a component is called, which decides the clients that it can have.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    Slot(Phase, Lane),
-    Tool,
-}
-
 /// What all the calls of one turn have in common.
 #[derive(Clone, Debug, Default)]
-pub struct Scene {
+pub struct TurnInfo {
     pub session_id: String,
     pub turn_id: String,
     pub core_revision: String,
     /// `ctx.turn.sender`.
-    pub sender: SceneSender,
+    pub sender: Sender,
     /// `ctx.turn.metadata`.
     pub metadata: Map<String, Value>,
     /// `ctx.input.attachments`: objects of `id`, `filename`, `media_type`, `path`, `size_bytes` and the like.
@@ -42,19 +33,11 @@ pub struct Scene {
     pub depth: usize,
 }
 
-#[derive(Clone, Debug, Default)]
-pub struct SceneSender {
-    pub channel: String,
-    pub id: String,
-    pub name: Option<String>,
-    pub operator: bool,
-}
-
 pub struct Call<'a> {
     pub core: &'a Arc<Core>,
     pub component: &'a Component,
     pub role: Role,
-    pub scene: &'a Arc<Scene>,
+    pub turn: &'a Arc<TurnInfo>,
     /// The user's text, after any rewrite.
     pub text: &'a str,
     /// The model's final text, for an output slot.

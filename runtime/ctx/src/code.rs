@@ -12,7 +12,7 @@ use demiurge_surface::{Component, Core, Fault};
 use parking_lot::Mutex;
 use walkdir::WalkDir;
 
-use crate::Error;
+use crate::error::Error;
 
 /// Compiled files by their paths in the guest.
 type Files = BTreeMap<String, Arc<Code>>;

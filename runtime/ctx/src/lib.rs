@@ -3,18 +3,25 @@
 
 mod build;
 mod call;
+pub mod clients;
 mod code;
+mod error;
 mod guest;
-mod host;
-mod interfaces;
 mod mounts;
 mod runner;
 mod secrets;
-mod sent;
+mod view;
 
 pub use build::Build;
-pub use call::{Call, Outcome, Role, Scene, SceneSender, Status};
-pub use demiurge_sandbox::{Clock, Excuse};
-pub use host::*;
-pub use runner::{Error, Runner};
-pub use sent::{Artifact, ArtifactKind, Delivery, DeliveryKind};
+pub use call::{Call, Outcome, Status, TurnInfo};
+pub use clients::Host;
+pub use clients::agents::{ChildHandle, ChildRequest, ChildResult};
+pub use clients::artifact::{Artifact, ArtifactKind};
+pub use clients::delivery::{Delivery, DeliveryKind, DeliveryOptions};
+pub use clients::prompt::Section;
+pub use demiurge_grants::{Role, Selection};
+pub use demiurge_sandbox::{Clock, Pause};
+pub use demiurge_surface::ToolResult;
+pub use error::{Error, HostError};
+pub use guest::{AuditEvent, Auditor};
+pub use runner::Runner;

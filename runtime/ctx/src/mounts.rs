@@ -6,7 +6,7 @@ use demiurge_grants::{Capability, DATA_FOLDERS, Folder, Grants, Name, Root, Targ
 use demiurge_sandbox::{CORE, Mount, Source};
 use demiurge_surface::{Component, Core, Home};
 
-use crate::Scene;
+use crate::call::TurnInfo;
 use crate::code::in_guest;
 
 /// `ctx.data_dir`.
@@ -15,17 +15,17 @@ const SCRATCH: &str = "/tmp";
 pub(crate) const SITE_PACKAGES: &str = "/site-packages";
 
 /// The mounts other than the component's code.
-pub(crate) fn of(home: &Home, core: &Core, component: &Component, scene: &Scene) -> Vec<Mount> {
+pub(crate) fn of(home: &Home, core: &Core, component: &Component, turn: &TurnInfo) -> Vec<Mount> {
     let grants = component.grants();
     let scratch = Source::Scratch(home.runtime_dir().join("scratch"));
     let mut mounts = vec![Mount::new(SCRATCH, if grants.holds(Name::FsWrite) { scratch } else { Source::Closed })];
-    if scene.workspace.parent().is_some() {
-        mounts.push(Mount::new(&scene.workspace, Source::Closed));
+    if turn.workspace.parent().is_some() {
+        mounts.push(Mount::new(&turn.workspace, Source::Closed));
     }
     mounts.extend(DATA_FOLDERS.map(|name| Mount::new(in_guest(name), Source::Closed)));
     mounts.push(Mount::new(OWN, Source::Closed));
-    if scene.session_dir.is_absolute() {
-        mounts.push(Mount::new(&scene.session_dir, Source::read_only(scene.session_dir.clone())));
+    if turn.session_dir.is_absolute() {
+        mounts.push(Mount::new(&turn.session_dir, Source::read_only(turn.session_dir.clone())));
     }
 
     for (folder, writable) in granted_folders(grants) {
@@ -34,11 +34,11 @@ pub(crate) fn of(home: &Home, core: &Core, component: &Component, scene: &Scene)
             mounts.push(Mount::new(at, Source::Host { base, below: below.to_vec(), writable }));
         };
         match (folder.root(), folder.below()) {
-            (Root::Workspace, below) if scene.mount_workspace => {
-                open(scene.workspace.clone(), scene.workspace.clone(), below)
+            (Root::Workspace, below) if turn.mount_workspace => {
+                open(turn.workspace.clone(), turn.workspace.clone(), below)
             }
             (Root::Workspace, _) => {}
-            (Root::Session, below) => open(scene.session_dir.clone(), scene.session_dir.clone(), below),
+            (Root::Session, below) => open(turn.session_dir.clone(), turn.session_dir.clone(), below),
             (Root::Own, _) => {
                 open(OWN.into(), home.runtime_dir().join("data").join(&component.authority.data_name), &[])
             }
@@ -72,37 +72,37 @@ fn granted_folders(grants: &Grants) -> Vec<(Folder, bool)> {
     folders.filter(|(folder, writable)| *writable || !is_writable(folder)).collect()
 }
 
-/// What a path of the guest has to do with grants.
+/// Which grant, if any, decides whether the guest may use a path.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) enum Territory {
+pub(crate) enum Location {
     /// The narrowest scope that holds it.
     Folder(Folder),
     /// The private `/tmp`, which any `fs.write` adds.
     Scratch,
-    /// No grant has a say over it.
+    /// No grant opens it.
     Other,
 }
 
 /// `folder` is the one that the guest works in. A scope is at most `depth` names below its root.
-pub(crate) fn territory(scene: &Scene, folder: &Path, depth: usize) -> Territory {
+pub(crate) fn location(turn: &TurnInfo, folder: &Path, depth: usize) -> Location {
     let is_data =
         |below: &Path| below.iter().next().is_some_and(|first| DATA_FOLDERS.iter().any(|name| first == *name));
-    let roots = [(scene.session_dir.as_path(), "session"), (Path::new(CORE), "core"), (&scene.workspace, "workspace")];
+    let roots = [(turn.session_dir.as_path(), "session"), (Path::new(CORE), "core"), (&turn.workspace, "workspace")];
     let found = roots
         .into_iter()
         .find_map(|(top, root)| Some((folder.strip_prefix(top).ok().filter(|_| top.is_absolute())?, root)));
     match found {
-        _ if folder.starts_with(OWN) => Territory::Folder(Folder::whole(Root::Own)),
-        Some((below, "core")) if !is_data(below) => Territory::Other,
+        _ if folder.starts_with(OWN) => Location::Folder(Folder::whole(Root::Own)),
+        Some((below, "core")) if !is_data(below) => Location::Other,
         Some((below, root)) => {
             let names: Vec<_> =
                 std::iter::once(root.into()).chain(below.iter().take(depth).map(|n| n.to_string_lossy())).collect();
             // A name that a grant cannot spell is covered by the folder above it.
             let spelt = (1..=names.len()).rev().find_map(|count| Folder::parse(&names[..count].join("/")).ok());
-            spelt.map_or(Territory::Other, Territory::Folder)
+            spelt.map_or(Location::Other, Location::Folder)
         }
-        None if folder.starts_with(SCRATCH) => Territory::Scratch,
-        None => Territory::Other,
+        None if folder.starts_with(SCRATCH) => Location::Scratch,
+        None => Location::Other,
     }
 }
 

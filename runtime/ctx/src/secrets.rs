@@ -7,8 +7,8 @@ use demiurge_surface::{Component, Core, yaml};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
-use crate::Error;
 use crate::code::{Prepared, in_guest};
+use crate::error::Error;
 
 #[derive(Default)]
 pub(crate) struct Given {

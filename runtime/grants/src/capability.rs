@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::tables::Takes;
 use crate::{Folder, HostPattern, Name, Root, nearest};
 
 /// A name and what it is limited to, such as `fs.write:workspace/reports`.
@@ -112,29 +113,22 @@ fn variable(text: &str) -> Result<String, String> {
 }
 
 fn target(name: Name, text: Option<&str>) -> Result<Target, String> {
-    use Name::*;
     if text.is_some_and(|text| text.chars().any(char::is_control)) {
         return Err("it holds a control character".into());
     }
-    match (name, text) {
+    match (name.takes(), text) {
         (_, Some("")) => Err("nothing follows the colon".into()),
-        (SecretUse, _) => {
+        (Takes::SecretAtHost, _) => {
             let (name, host) = text.and_then(|text| text.split_once('@')).ok_or("write `secret.use:NAME@HOST`")?;
             Ok(Target::Secret { name: variable(name)?, host: HostPattern::parse(host.trim())? })
         }
-        (SecretBind, _) => Ok(Target::Named(Pattern::Exact(variable(text.ok_or("write `secret.bind:NAME`")?)?))),
-        (ToolCall | AgentsRun | AgentsSpawn | LibUse | McpConnect | McpCall, None) => {
-            Err(format!("it needs a target: write `{name}:NAME`, or `{name}:*` for all"))
-        }
-        (ToolCall | AgentsRun | AgentsSpawn | LibUse | McpConnect | McpCall, Some("*")) => {
-            Ok(Target::Named(Pattern::Prefix(String::new())))
-        }
+        (Takes::Secret, _) => Ok(Target::Named(Pattern::Exact(variable(text.ok_or("write `secret.bind:NAME`")?)?))),
+        (Takes::NameOf(_), None) => Err(format!("it needs a target: write `{name}:NAME`, or `{name}:*` for all")),
+        (Takes::NameOf(_), Some("*")) => Ok(Target::Named(Pattern::Prefix(String::new()))),
         (_, None | Some("*")) => Ok(Target::Bare),
-        (InputRewrite | HistoryTools | TerminalExec | ScheduleManage | TaskControl | SessionRead, Some(_)) => {
-            Err(format!("`{name}` takes no target"))
-        }
-        (FsRead | FsWrite, Some(text)) => Folder::parse(text).map(Target::Folder),
-        (NetworkFetch, Some(text)) => HostPattern::parse(text).map(Target::Host),
+        (Takes::Nothing, Some(_)) => Err(format!("`{name}` takes no target")),
+        (Takes::Folder, Some(text)) => Folder::parse(text).map(Target::Folder),
+        (Takes::Host, Some(text)) => HostPattern::parse(text).map(Target::Host),
         (_, Some(text)) => match text.split_once('*') {
             None => Ok(Target::Named(Pattern::Exact(text.to_owned()))),
             Some((prefix, "")) => Ok(Target::Named(Pattern::Prefix(prefix.to_owned()))),

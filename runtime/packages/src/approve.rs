@@ -44,8 +44,7 @@ pub(crate) fn as_found(home: &Home, operation: &Operation, ledger: &Ledger) -> R
     if let Some(owner) = &core.packaged {
         strays.extend((is_it(owner) && unrecorded(&core.id)).then(|| (Kind::Core, core.id.clone(), owner.clone())));
     } else {
-        use Kind::*;
-        for kind in [Lib, Bootstrap, Input, Output, Tool, Skill, Mcp, Schedule] {
+        for kind in Kind::all() {
             let Some(root) = target::root(kind, &core) else { continue };
             for entry in core.root.join(&root).read_dir().into_iter().flatten().flatten() {
                 let inside = format!("{root}/{}", entry.file_name().to_string_lossy());

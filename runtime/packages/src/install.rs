@@ -12,7 +12,6 @@ use crate::error::{Result, refuse};
 use crate::operation::{Effects, Step};
 use crate::options::Answers;
 use crate::preview::{Change, Fate};
-use crate::recipe::phase_of;
 use crate::render::{Rendered, Renderer, secret_record};
 use crate::source::Files;
 use crate::stage::Stage;
@@ -138,7 +137,7 @@ impl Site<'_> {
             if matches!(change.fate, Fate::Add | Fate::Replace) {
                 effects.then.extend(self.steps(one));
             }
-            if let (Fate::Add, Some(phase), Some(at)) = (change.fate, phase_of(one.recipe.kind), &one.recipe.pipeline) {
+            if let (Fate::Add, Some(phase), Some(at)) = (change.fate, one.recipe.kind.phase(), &one.recipe.pipeline) {
                 let (place, words) = match (&at.before, &at.after) {
                     (Some(other), _) => (Place::Before(other), format!("before {}", prose(other))),
                     (_, Some(other)) => (Place::After(other), format!("after {}", prose(other))),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::Path;
 
-use demiurge_grants::{Lane, Phase};
+use demiurge_grants::Lane;
 use demiurge_surface::consent::Kind;
 use demiurge_surface::manifest::{JsonObject, SchemaVersion};
 use demiurge_surface::yaml::Document;
@@ -93,10 +93,6 @@ fn serial() -> Lane {
     Lane::Serial
 }
 
-pub(crate) fn phase_of(kind: Kind) -> Option<Phase> {
-    kind.as_str().parse().ok()
-}
-
 impl Recipe {
     /// Parses a recipe, and reports every fault that can be seen without its sources or a core.
     pub fn parse(path: &Path, text: &str) -> Result<Self, Faults> {
@@ -169,7 +165,10 @@ impl RecipeComponent {
                 places.is_some_and(|places| places.iter().filter(|set| **set).count() != 1),
                 "needs exactly one of `append`, `before` and `after` in its `pipeline`".into(),
             ),
-            (kind == Kind::Bootstrap && parallel, "is a bootstrap slot, which can only be `serial`".into()),
+            (
+                parallel && kind.phase().is_some_and(|phase| phase.refuses(Lane::Parallel).is_some()),
+                format!("is a {kind} slot, which can only be `serial`"),
+            ),
             (
                 core && (self.config.is_some() || !self.config_when.is_empty()),
                 "is a core, so it takes no `config` or `config_when`".into(),

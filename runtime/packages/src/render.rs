@@ -79,7 +79,7 @@ impl Renderer<'_> {
             return Err(Fault::new(origin, format!("the source of a `{kind}` component must be {shape}")).into());
         }
         let manifest = match kind {
-            Kind::Bootstrap | Kind::Input | Kind::Output => Some("slot.yaml"),
+            Kind::Slot(_) => Some("slot.yaml"),
             Kind::Tool => Some("tool.yaml"),
             _ => None,
         };

@@ -6,7 +6,7 @@ use demiurge_surface::consent::Kind;
 use demiurge_surface::{Core, ID_RULE, Toolset, is_valid_id};
 
 use crate::error::{Result, refuse};
-use crate::recipe::{RecipeComponent, is_yaml, phase_of};
+use crate::recipe::{RecipeComponent, is_yaml};
 
 /// The path under `agents/` that `component` takes when it is installed in `core`.
 pub(crate) fn of(component: &RecipeComponent, core: &Core) -> Result<String> {
@@ -54,7 +54,7 @@ pub(crate) fn of(component: &RecipeComponent, core: &Core) -> Result<String> {
 pub(crate) fn root(kind: Kind, core: &Core) -> Option<String> {
     let roots = &core.roots;
     match kind {
-        Kind::Bootstrap | Kind::Input | Kind::Output => phase_of(kind).map(|phase| roots.phase(phase)),
+        Kind::Slot(phase) => Some(roots.phase(phase)),
         Kind::Lib => Some(roots.lib.clone()),
         Kind::Tool => roots.tools.clone(),
         Kind::Skill => Some(roots.skills.clone()),

@@ -9,7 +9,6 @@ use demiurge_surface::{Home, edit, files, yaml};
 use crate::error::Result;
 use crate::operation::{Effects, Step};
 use crate::preview::{Change, Fate};
-use crate::recipe::phase_of;
 use crate::stage::Stage;
 use crate::text::inert;
 use crate::{Operation, Preview, approve, consent, drift, provenance};
@@ -50,7 +49,7 @@ pub(crate) fn fate(ledger: &Ledger, package: &PackageRef, component: &ComponentR
 
 /// The text of `pipelines.yaml` without `component`, if that is a slot and is listed.
 pub(crate) fn unlist(path: &Path, text: String, component: &ComponentRecord) -> Result<String> {
-    let (Some(phase), Some((_, id))) = (phase_of(component.kind), component.path.rsplit_once('/')) else {
+    let (Some(phase), Some((_, id))) = (component.kind.phase(), component.path.rsplit_once('/')) else {
         return Ok(text);
     };
     let pipelines: PipelinesManifest = yaml::parse(path, &text)?;

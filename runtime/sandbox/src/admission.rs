@@ -10,7 +10,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 use wasmtime::Result;
 
-use crate::{Interface, Interfaces};
+use crate::Interfaces;
 
 /// A guest that can wait for a tool or a child agent takes a place among the parents of its own depth; any other,
 /// among the leaves. So a guest only ever waits for places that its own kind cannot fill, and none can deadlock.
@@ -36,8 +36,8 @@ impl Admission {
         self.total.try_into().unwrap_or(u32::MAX)
     }
 
-    pub async fn enter(&self, interfaces: Interfaces, depth: usize) -> Result<OwnedSemaphorePermit> {
-        let is_parent = interfaces.contains(Interface::Tools) || interfaces.contains(Interface::AgentsRun);
+    pub async fn enter(&self, interfaces: &Interfaces, depth: usize) -> Result<OwnedSemaphorePermit> {
+        let is_parent = interfaces.0.iter().any(|interface| interface.nests);
         let places = self.parents.get(depth).filter(|_| is_parent).unwrap_or(&self.leaves);
         Ok(places.clone().acquire_owned().await?)
     }

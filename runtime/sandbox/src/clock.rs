@@ -5,37 +5,49 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use crate::Answer;
+use crate::wit::types::RefusalKind;
+
 /// How often a stopped clock is looked at again.
 const RECHECK: Duration = Duration::from_millis(50);
 
-/// Runs from the start of a call, except while the guest is idle and waits for something that is excused.
+/// Runs from the start of a call, except while the guest is idle and a [`Pause`] is held.
 #[derive(Clone)]
 pub struct Clock(Arc<Mutex<Account>>);
 
 struct Account {
     left: Duration,
     settled: Instant,
-    excuses: usize,
+    pauses: usize,
     idle: bool,
 }
 
 /// While it lives, the guest's waiting does not count. Its computing still does.
-pub struct Excuse(Clock);
+pub struct Pause(Clock);
 
 impl Account {
     fn is_stopped(&self) -> bool {
-        self.idle && self.excuses > 0
+        self.idle && self.pauses > 0
     }
 }
 
 impl Clock {
     pub fn start(limit: Duration) -> Clock {
-        Clock(Arc::new(Mutex::new(Account { left: limit, settled: Instant::now(), excuses: 0, idle: false })))
+        Clock(Arc::new(Mutex::new(Account { left: limit, settled: Instant::now(), pauses: 0, idle: false })))
     }
 
-    pub fn excuse(&self) -> Excuse {
-        self.settle(|account| account.excuses += 1);
-        Excuse(self.clone())
+    pub fn pause(&self) -> Pause {
+        self.settle(|account| account.pauses += 1);
+        Pause(self.clone())
+    }
+
+    /// Waits for `work` until the call's time runs out. Passing that refusal on ends the call.
+    pub async fn within<T>(&self, work: impl Future<Output = T>) -> Answer<T> {
+        tokio::select! {
+            biased;
+            outcome = work => Ok(outcome),
+            () = self.runs_out() => Err(RefusalKind::TimedOut.because("the call's time is up")),
+        }
     }
 
     pub(crate) fn set_idle(&self, idle: bool) {
@@ -65,8 +77,8 @@ impl Clock {
     }
 }
 
-impl Drop for Excuse {
+impl Drop for Pause {
     fn drop(&mut self) {
-        self.0.settle(|account| account.excuses -= 1);
+        self.0.settle(|account| account.pauses -= 1);
     }
 }

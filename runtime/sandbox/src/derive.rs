@@ -114,7 +114,7 @@ fn is_kind(item: &EntityType, kind: ExternalKind) -> bool {
 }
 
 /// Plugs each import that `granted` leaves out with functions that trap, so that the result does not import it.
-pub(crate) fn derive(guest: &[u8], granted: Interfaces) -> Result<Vec<u8>> {
+pub(crate) fn derive(guest: &[u8], granted: &Interfaces) -> Result<Vec<u8>> {
     let stubs = stubs(guest, granted)?;
     let mut graph = CompositionGraph::new();
     let mut register = |name: &str, bytes: Vec<u8>| -> Result<_> {
@@ -126,7 +126,7 @@ pub(crate) fn derive(guest: &[u8], granted: Interfaces) -> Result<Vec<u8>> {
     Ok(graph.encode(EncodeOptions::default())?)
 }
 
-fn stubs(guest: &[u8], granted: Interfaces) -> Result<Vec<u8>> {
+fn stubs(guest: &[u8], granted: &Interfaces) -> Result<Vec<u8>> {
     let DecodedWasm::Component(mut resolve, world) = wit_component::decode(guest).map_err(Error::from_anyhow)? else {
         bail!("the guest is not a component");
     };

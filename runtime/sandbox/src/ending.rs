@@ -5,7 +5,7 @@ use wasmtime_wasi::I32Exit;
 
 use crate::frames::{self, Frame};
 use crate::state::{Expired, State};
-use crate::{Ctx, Interface, Interfaces, Limits, wit};
+use crate::{Ctx, Interfaces, Limits, wit};
 
 /// Where the guest sees the core.
 pub const CORE: &str = "/core";
@@ -25,7 +25,7 @@ pub enum Ending {
 /// The call that ended, for the wording of its limits.
 pub(crate) struct Ended<'a> {
     pub limits: Limits,
-    pub interfaces: Interfaces,
+    pub interfaces: &'a Interfaces,
     pub ctx: Option<&'a dyn Ctx>,
 }
 
@@ -71,7 +71,7 @@ impl Ended<'_> {
             return format!("SystemExit: {status}");
         }
         if let Some((ctx, interface)) = self.ctx.zip(self.absent_interface(stack)) {
-            return format!("CapabilityDenied: {}", ctx.called_absent(interface));
+            return format!("CapabilityDenied: {}", ctx.called_absent(&interface));
         }
         match trap.downcast_ref() {
             Some(Trap::StackOverflow) => "RecursionError: the interpreter's stack is exhausted".into(),
@@ -80,9 +80,9 @@ impl Ended<'_> {
     }
 
     /// The interface that the component lacks, if the guest stopped inside its bindings.
-    fn absent_interface(&self, stack: &[Frame]) -> Option<Interface> {
+    fn absent_interface(&self, stack: &[Frame]) -> Option<String> {
         let name = stack.last()?.file.split_once("wit_world/imports/")?.1.strip_suffix(".py")?.replace('_', "-");
-        Interface::ALL.iter().copied().find(|one| one.name() == name && !self.interfaces.contains(*one))
+        Some(name).filter(|name| !self.interfaces.has(name))
     }
 }
 

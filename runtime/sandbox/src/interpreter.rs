@@ -52,10 +52,10 @@ impl Interpreter {
 
     /// The component that imports these interfaces and nothing else that could be withheld, linked to just that. Blocks.
     pub fn derive(&self, interfaces: Interfaces) -> Result<Derived> {
-        let names: Vec<&str> = interfaces.iter().map(|interface| interface.name()).collect();
+        let names: Vec<&str> = interfaces.0.iter().map(|interface| interface.name.as_str()).collect();
         let key = key("component", &[self.skeleton.as_bytes(), names.join(" ").as_bytes(), RECIPE.as_bytes()]);
         let component = cached_or_made(&self.engine, &self.cache, &key, || {
-            Component::new(&self.engine, derive::derive(&embedded::guest()?, interfaces)?)
+            Component::new(&self.engine, derive::derive(&embedded::guest()?, &interfaces)?)
         })?;
         let mut linker = Linker::new(&self.engine);
         linker.root().module(derive::CODE, &self.code)?;

@@ -1,5 +1,6 @@
 //! Everything that one call is given.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ pub struct Job {
     /// How many parents the turn has.
     pub depth: usize,
     pub ctx: Option<Arc<dyn Ctx>>,
+    /// What the host functions of `interfaces` need.
+    pub data: Option<Box<dyn Any + Send + Sync>>,
 }
 
 impl Default for Limits {

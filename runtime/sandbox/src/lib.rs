@@ -25,15 +25,17 @@ mod state;
 mod ticker;
 pub mod wit;
 
-pub use clock::{Clock, Excuse};
-pub use ctx::{Answer, Barrier, Ctx, FileUse, Started, StateScope};
+pub use clock::{Clock, Pause};
+pub use ctx::{Answer, Barrier, Ctx, FileUse};
 pub use embedded::sdk_files;
 pub use ending::{CORE, Ending};
 pub use fs::{Mount, Source, normalized};
 pub use interface::{Interface, Interfaces};
 pub use job::{Job, Limits};
+pub use operations::Operations;
 pub use program::{Code, Program, Start, SyntaxFault};
 pub use sandbox::{Error, Finished, Sandbox};
+pub use state::State;
 
 /// The parsers that nothing else outside this crate calls, for the fuzzer.
 #[doc(hidden)]

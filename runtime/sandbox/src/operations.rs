@@ -1,30 +1,28 @@
 //! Work that the host does for a guest while the guest goes on. It all ends with the call.
 
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinSet};
 
-use crate::wit::http;
+use crate::Answer;
 use crate::wit::types::RefusalKind;
-use crate::{Answer, Started};
 
 const MOST_OPEN: usize = 1024;
 
-pub(crate) enum Product {
-    Json(String),
-    Response(http::Response),
-}
+type Product = Box<dyn Any + Send>;
 
 /// A share of the bytes that the host holds on the guest's behalf.
 struct Held(Arc<AtomicUsize>, usize);
 
 type Done = Answer<(Product, Held)>;
 
-pub(crate) struct Operations {
+pub struct Operations {
     /// The runtime that the call came from, wherever the guest itself is running by now.
     runtime: Handle,
     tasks: JoinSet<(u32, Done)>,
@@ -54,7 +52,7 @@ impl Drop for Held {
 }
 
 impl Operations {
-    pub fn new(room: usize) -> Operations {
+    pub(crate) fn new(room: usize) -> Operations {
         Operations {
             runtime: Handle::current(),
             tasks: JoinSet::new(),
@@ -66,32 +64,31 @@ impl Operations {
         }
     }
 
-    /// `bytes` is the size of the request.
-    pub fn start<T: 'static>(&mut self, bytes: usize, work: Started<T>, product: fn(T) -> Product) -> Answer<u32> {
+    /// Runs `work`, whose request takes `bytes`. `size` says how many its result takes until the guest fetches it.
+    pub fn start<T: Send + 'static>(
+        &mut self,
+        bytes: usize,
+        work: BoxFuture<'static, Answer<T>>,
+        size: fn(&T) -> usize,
+    ) -> Answer<u32> {
         if self.running.len() + self.done.len() >= MOST_OPEN {
             return Err(
                 RefusalKind::Failed.because(format!("a call can have at most {MOST_OPEN} operations under way"))
             );
         }
-        let (work, request, room) = (work?, Held::take(&self.room, bytes)?, self.room.clone());
+        let (request, room) = (Held::take(&self.room, bytes)?, self.room.clone());
         self.next = self.next.wrapping_add(1);
         let id = self.next;
         let task = work.map(move |answer| {
             drop(request);
-            let hold = |product: Product| {
-                let bytes = match &product {
-                    Product::Json(text) => text.len(),
-                    Product::Response(response) => response.body.len(),
-                };
-                Ok((product, Held::take(&room, bytes)?))
-            };
-            (id, answer.map(product).and_then(hold))
+            let hold = |product: T| Held::take(&room, size(&product)).map(|held| (Box::new(product) as Product, held));
+            (id, answer.and_then(hold))
         });
         self.running.insert(id, self.tasks.spawn_on(task, &self.runtime));
         Ok(id)
     }
 
-    pub fn cancel(&mut self, id: u32) {
+    pub(crate) fn cancel(&mut self, id: u32) {
         self.running.remove(&id).inspect(|task| task.abort());
         self.done.remove(&id);
         while let Some(ended) = self.tasks.try_join_next() {
@@ -100,20 +97,20 @@ impl Operations {
     }
 
     /// Waits, for ever if nothing is running, until some have finished that were not reported before.
-    pub async fn any(&mut self) {
+    pub(crate) async fn any(&mut self) {
         while self.unreported.is_empty() {
             self.collect_next().await;
         }
     }
 
-    pub fn report(&mut self) -> Vec<u32> {
+    pub(crate) fn report(&mut self) -> Vec<u32> {
         while let Some(ended) = self.tasks.try_join_next() {
             self.collect(ended);
         }
         std::mem::take(&mut self.unreported)
     }
 
-    pub async fn finish(&mut self, id: u32) -> Answer<Product> {
+    pub(crate) async fn finish(&mut self, id: u32) -> Answer<Product> {
         while self.running.contains_key(&id) {
             self.collect_next().await;
         }

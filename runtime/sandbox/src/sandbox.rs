@@ -158,8 +158,8 @@ impl Parts {
     }
 
     async fn component(&self, interfaces: Interfaces) -> Result<Arc<Derived>, Error> {
-        let cell = self.components.lock().entry(interfaces).or_default().clone();
-        let derive = || async {
+        let cell = self.components.lock().entry(interfaces.clone()).or_default().clone();
+        let derive = || async move {
             let interpreter = self.interpreter(|| ()).await?.clone();
             blocking(move || interpreter.derive(interfaces).map(Arc::new)).await
         };
@@ -174,10 +174,10 @@ impl Parts {
         ) -> BoxFuture<'a, wasmtime::Result<wit::types::Ending>>,
         F: Send + 'static,
     {
-        let (interfaces, ctx) = (job.interfaces, job.ctx.clone());
-        let ended = Ended { limits: job.limits, interfaces, ctx: ctx.as_deref() };
-        let component = self.component(interfaces).await?;
-        let place = self.admission.enter(interfaces, job.depth).await?;
+        let (interfaces, ctx) = (job.interfaces.clone(), job.ctx.clone());
+        let ended = Ended { limits: job.limits, interfaces: &interfaces, ctx: ctx.as_deref() };
+        let component = self.component(interfaces.clone()).await?;
+        let place = self.admission.enter(&interfaces, job.depth).await?;
         let interpreter = self.interpreter(|| ()).await?;
         let _ticking = interpreter.ticker.during_call();
         let mut instance = Instance::new(&interpreter.snapshot.link(&component)?, job, place).await?;

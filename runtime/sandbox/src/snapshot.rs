@@ -49,7 +49,7 @@ impl Snapshot {
         let mut linker = derived.linker.clone();
         linker.root().module(MEMORY, memory)?;
         let guest = GuestPre::new(linker.instantiate_pre(&derived.component)?)?;
-        guests.insert(derived.interfaces, guest.clone());
+        guests.insert(derived.interfaces.clone(), guest.clone());
         Ok(guest)
     }
 

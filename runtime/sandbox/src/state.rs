@@ -1,36 +1,40 @@
 //! What the host keeps for one instance.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use futures::FutureExt;
 use futures::future::BoxFuture;
 use wasmtime::component::ResourceTable;
-use wasmtime::{ResourceLimiter, Result, UpdateDeadline, format_err};
+use wasmtime::{ResourceLimiter, Result, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use crate::fs::{Files, FilesView};
 use crate::operations::Operations;
 use crate::printed::Printed;
-use crate::{Clock, Ctx, Job, Program};
+use crate::wit::types::RefusalKind;
+use crate::{Answer, Clock, Ctx, Job, Program};
 
 const MOST_RESOURCES: usize = 4096;
 
-pub(crate) struct State {
+pub struct State {
     wasi: WasiCtx,
     table: ResourceTable,
-    ctx: Option<Arc<dyn Ctx>>,
-    pub program: Option<Arc<Program>>,
-    pub files: Files,
+    pub(crate) ctx: Option<Arc<dyn Ctx>>,
+    data: Option<Box<dyn Any + Send + Sync>>,
+    pub(crate) program: Option<Arc<Program>>,
+    pub(crate) files: Files,
     pub operations: Operations,
-    pub printed: Printed,
+    pub(crate) printed: Printed,
     pub clock: Clock,
     memory_limit: usize,
-    pub was_refused_memory: bool,
+    pub(crate) was_refused_memory: bool,
     /// The guest has been told that its time is up, and has this many ticks to say where it was.
     grace: u32,
     has_just_waited: bool,
     /// It has computed from one tick to the next without waiting, and so is moved off the threads that serve turns.
-    pub is_busy: Arc<AtomicBool>,
+    pub(crate) is_busy: Arc<AtomicBool>,
 }
 
 /// The trap that ends a call whose time is up. It holds the frames in which the guest's tasks were waiting, if any.
@@ -40,7 +44,7 @@ pub(crate) struct Expired(pub String);
 
 impl State {
     /// Starts the call's clock.
-    pub fn new(job: Job) -> State {
+    pub(crate) fn new(job: Job) -> State {
         let printed = Printed::new(job.limits.output);
         let mut wasi = WasiCtx::builder();
         wasi.envs(&job.environment).stdout(printed.clone()).stderr(printed.clone()).max_random_size(16 << 20);
@@ -51,6 +55,7 @@ impl State {
             table,
             files: Files::new(job.mounts, job.limits.writes, job.ctx.clone()),
             ctx: job.ctx,
+            data: job.data,
             program: None,
             operations: Operations::new(job.limits.memory),
             printed,
@@ -63,15 +68,23 @@ impl State {
         }
     }
 
-    pub fn host(&self) -> Result<&Arc<dyn Ctx>> {
-        self.ctx.as_ref().ok_or_else(|| format_err!("this instance has no ctx"))
+    /// The job's `data`, if it is a `T`.
+    pub fn data<T: 'static>(&self) -> Option<&T> {
+        self.data.as_ref()?.downcast_ref()
     }
 
-    pub fn files(&mut self) -> FilesView<'_> {
+    /// Waits for one of the guest's [`Operations`], and takes what it came to.
+    pub async fn finish<T: 'static>(&mut self, operation: u32) -> Answer<T> {
+        let product = self.idle(|operations| operations.finish(operation).boxed()).await??;
+        let other_kind = |_| RefusalKind::Invalid.because("the operation belongs to another interface");
+        product.downcast().map(|product| *product).map_err(other_kind)
+    }
+
+    pub(crate) fn files(&mut self) -> FilesView<'_> {
         FilesView { files: &mut self.files, table: &mut self.table }
     }
 
-    pub fn on_tick(&mut self) -> Result<UpdateDeadline> {
+    pub(crate) fn on_tick(&mut self) -> Result<UpdateDeadline> {
         if self.clock.is_up() {
             self.grace = self.grace.checked_sub(1).ok_or_else(Expired::default)?;
         }
@@ -81,32 +94,23 @@ impl State {
         Ok(UpdateDeadline::YieldCustom(1, Box::pin(tokio::task::yield_now())))
     }
 
-    /// Waits on the guest's operations, which is the only time that its clock can stop. None means that its time is up.
-    pub async fn idle<T>(&mut self, wait: impl FnOnce(&mut Operations) -> BoxFuture<'_, T>) -> Option<T> {
+    /// Waits on the guest's operations, which is the only time that its clock can stop.
+    pub(crate) async fn idle<T>(&mut self, wait: impl FnOnce(&mut Operations) -> BoxFuture<'_, T>) -> Answer<T> {
         self.clock.set_idle(true);
         let waited = std::time::Instant::now();
-        let outcome = in_time(&self.clock, wait(&mut self.operations)).await.ok();
+        let outcome = self.clock.within(wait(&mut self.operations)).await;
         self.clock.set_idle(false);
         self.has_just_waited |= waited.elapsed() > crate::ticker::TICK;
         outcome
     }
 
-    /// Once only, lets the guest run a little past its time.
-    pub fn allow_last_words(&mut self) -> Result<()> {
+    /// Lets the guest run a little past its time, once, so that it can report where it was waiting.
+    pub(crate) fn allow_grace(&mut self) -> Result<()> {
         if self.grace > 0 {
             return Err(Expired::default().into());
         }
         self.grace = 20;
         Ok(())
-    }
-}
-
-/// Traps if the call's time runs out first, so that the guest's frames can still be read.
-pub(crate) async fn in_time<T>(clock: &Clock, work: impl Future<Output = T>) -> Result<T> {
-    tokio::select! {
-        biased;
-        outcome = work => Ok(outcome),
-        () = clock.runs_out() => Err(Expired::default().into()),
     }
 }
 

@@ -22,13 +22,15 @@ async fn run_tool(sandbox: &Sandbox, source: &str) -> Ending {
 async fn a_component_imports_what_it_is_granted_and_never_sockets() {
     let sandbox = sandbox(8);
     let bare = sandbox.imports(Interfaces::default()).await.unwrap();
-    let full = sandbox.imports(Interface::ALL.iter().copied().collect()).await.unwrap();
-    let added: Vec<&String> = full.iter().filter(|name| !bare.contains(name)).collect();
-    let mut expected: Vec<String> =
-        Interface::ALL.iter().map(|one| format!("demiurge:ctx/{}@1.0.0", one.name())).collect();
-    expected.sort();
-    assert_eq!(added, expected.iter().collect::<Vec<_>>());
-    assert!(!full.iter().any(|name| name.contains("sockets")), "{full:?}");
+    let http: &Interface = Box::leak(Box::new(Interface { name: "http".into(), link: |_| Ok(()), nests: false }));
+    let granted = sandbox.imports(Interfaces([http].into())).await.unwrap();
+    let of_ctx = |names: &[String]| {
+        let names = names.iter().filter_map(|name| name.strip_prefix("demiurge:ctx/")?.strip_suffix("@1.0.0"));
+        names.collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(of_ctx(&bare), "files modules operations");
+    assert_eq!(of_ctx(&granted), "files http modules operations");
+    assert!(!granted.iter().any(|name| name.contains("sockets")), "{granted:?}");
 }
 
 #[tokio::test]

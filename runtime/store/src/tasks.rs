@@ -1,5 +1,6 @@
 //! Background tasks. They are looked up by session, so that nobody reaches another's by its id.
 
+pub use demiurge_grants::TaskStatus;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -8,29 +9,6 @@ use crate::{Result, Store, Table, Tx, View, new_id};
 
 /// By `(session, id)`.
 pub(crate) const TASKS: Table<Task> = Table::new("tasks");
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TaskStatus {
-    Running,
-    Succeeded,
-    Failed,
-    Cancelled,
-    /// Its process ended first.
-    Lost,
-}
-
-impl TaskStatus {
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Running => "running",
-            Self::Succeeded => "succeeded",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-            Self::Lost => "lost",
-        }
-    }
-}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Task {

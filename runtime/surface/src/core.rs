@@ -41,7 +41,7 @@ pub struct Core {
     pub problems: Vec<Fault>,
     /// What is probably a mistake, but fails nothing.
     pub warnings: Vec<Fault>,
-    pub(crate) pipelines: [Pipeline; 3],
+    pub(crate) pipelines: [Pipeline; Phase::ALL.len()],
     pub(crate) watch: Watch,
 }
 

@@ -28,8 +28,8 @@ pub fn insert_slot(
     place: Place<'_>,
 ) -> Result<String, Fault> {
     let pipelines: PipelinesManifest = parse(path, text)?;
-    if (phase, lane) == (Phase::Bootstrap, Lane::Parallel) {
-        return Err(Fault::new(path, "bootstrap slots run only in `serial`"));
+    if let Some(rule) = phase.refuses(lane) {
+        return Err(Fault::new(path, rule));
     }
     if Lane::ALL.iter().any(|&lane| pipelines.ids(phase, lane).iter().any(|listed| listed == id)) {
         return Err(Fault::new(path, format!("`{id}` is already in the {phase} pipeline")));

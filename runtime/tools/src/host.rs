@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+pub use demiurge_grants::{Selection, TaskStatus};
 use demiurge_surface::{ApprovalPolicy, Risk};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
@@ -68,13 +69,6 @@ pub struct Delegation {
     pub use_bootstrap: bool,
 }
 
-/// Which of a child core's tools or slots take part.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Selection {
-    All,
-    Only(Vec<String>),
-}
-
 /// Background work. It must end soon after its token is cancelled; its summary is bounded.
 pub type TaskWork = Box<dyn FnOnce(CancellationToken) -> BoxFuture<'static, TaskOutcome> + Send>;
 
@@ -103,17 +97,6 @@ pub enum TaskKind {
     Evolver,
     #[serde(rename = "agent.spawn")]
     Agent,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TaskStatus {
-    Running,
-    Succeeded,
-    Failed,
-    Cancelled,
-    /// The process that ran it ended first.
-    Lost,
 }
 
 /// A task as the model may see it.

@@ -1,6 +1,6 @@
 //! `cases.yaml`: what a slot or tool is given, and what is expected of it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 use std::path::{Component, Path};
 
 use demiurge_grants::Folder;
@@ -8,10 +8,11 @@ use demiurge_surface::yaml::Document;
 use demiurge_surface::{Fault, Faults};
 use indexmap::IndexMap;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Deserialize;
+use serde_json::Value;
 
 use crate::pattern;
+use crate::script::{Field, Given};
 
 /// The name of the file, in the folder of the slot or tool that it tests.
 pub const CASES_FILE: &str = "cases.yaml";
@@ -37,124 +38,6 @@ pub struct Case {
     /// Patterns for what happens. Only the fields named are checked, and `status`, which is `ok` unless it is named.
     #[serde(default)]
     pub expect: IndexMap<Field, Value>,
-}
-
-/// The turn that the slot or tool finds itself in.
-#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Given {
-    /// The user's message; `hello` unless it is given.
-    pub text: Option<String>,
-    /// The model's reply, for an output slot; `ok` unless it is given.
-    pub response: Option<String>,
-    /// A tool's arguments.
-    pub arguments: Map<String, Value>,
-    /// `ctx.turn.metadata`.
-    pub metadata: Map<String, Value>,
-    /// The session's earlier messages, oldest first.
-    pub history: Vec<Message>,
-    pub state: State,
-    /// Text by path. A path starts with `workspace/`, `session/`, `own/`, or a data folder such as `core/memory/`.
-    pub files: BTreeMap<String, String>,
-    /// The names of the files in `session/` that came with the message.
-    pub attachments: Vec<String>,
-    /// Settings that replace those of the same name in the folder's `config.yaml`.
-    pub config: Map<String, Value>,
-    /// The values of variables and of a package's secret options.
-    pub secrets: BTreeMap<String, String>,
-    /// What each tool answers: text, or `content`, `is_error` and `data`.
-    pub tools: BTreeMap<String, Answer>,
-    /// What each child core answers: text, or `content` and `result`.
-    pub agents: BTreeMap<String, Answer>,
-    /// Answers to HTTP requests. Several for one address are given in turn, and the last one again.
-    pub http: Vec<Exchange>,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Message {
-    pub role: Speaker,
-    pub content: String,
-    /// For the role `tool`.
-    #[serde(default)]
-    pub tool_name: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Speaker {
-    User,
-    Assistant,
-    Tool,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct State {
-    pub session: Map<String, Value>,
-    pub core: Map<String, Value>,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(untagged, deny_unknown_fields, expecting = "text, or a mapping of `content`, `is_error`, `data` and `result`")]
-pub enum Answer {
-    Text(String),
-    Full {
-        #[serde(default)]
-        content: String,
-        #[serde(default)]
-        is_error: bool,
-        #[serde(default)]
-        data: Option<Value>,
-        #[serde(default)]
-        result: Option<Value>,
-    },
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Exchange {
-    /// How the request's URL starts.
-    pub url: String,
-    /// Any, unless it is given.
-    #[serde(default)]
-    pub method: Option<String>,
-    /// 200 unless it is given.
-    #[serde(default)]
-    pub status: Option<u16>,
-    #[serde(default)]
-    pub headers: BTreeMap<String, String>,
-    #[serde(default)]
-    pub body: String,
-    /// A body to send as JSON.
-    #[serde(default)]
-    pub json: Option<Value>,
-}
-
-/// A field of [`crate::Record`] that a case can check.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, Serialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum Field {
-    Status,
-    Error,
-    Bootstrap,
-    System,
-    User,
-    Rewrite,
-    Skills,
-    Sent,
-    Deliveries,
-    State,
-    Result,
-    Files,
-    ToolCalls,
-    AgentCalls,
-    Requests,
-    Content,
-    IsError,
-    Data,
-    Denials,
-    Printed,
 }
 
 impl Cases {

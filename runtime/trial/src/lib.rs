@@ -9,18 +9,18 @@ mod pattern;
 mod record;
 mod script;
 mod stage;
-mod state;
 mod suite;
 
 use std::io;
 
 use demiurge_surface::{Fault, Faults};
 
-pub use case::{CASES_FILE, Case, Cases, Field, Given, State};
+pub use case::{CASES_FILE, Case, Cases};
 pub use incremental::{IncrementalBuild, has_cases};
 pub use narrow::{GrantUse, Verdict};
 pub use pattern::Mismatch;
-pub use record::{Effects, Record};
+pub use record::Record;
+pub use script::{Effects, Field, Given, State};
 pub use stage::{Reach, Stage};
 pub use suite::{CaseReport, Fix, SuiteReport};
 

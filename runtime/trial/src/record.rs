@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use demiurge_ctx::{ArtifactKind, DeliveryKind, Status};
-use demiurge_grants::{Grants, HistoryPolicy};
+use demiurge_ctx::Status;
 use indexmap::IndexMap;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
-use crate::case::{Field, State};
 use crate::pattern::{self, Mismatch};
+use crate::script::{Effects, Field, State};
 
 #[derive(Debug, Serialize)]
 pub struct Record {
@@ -27,74 +26,6 @@ pub struct Record {
     pub data: Option<Value>,
     pub printed: String,
     pub millis: f64,
-}
-
-/// What the call asked of its host.
-#[derive(Debug, Default, Serialize)]
-pub struct Effects {
-    pub bootstrap: Vec<String>,
-    pub system: Vec<String>,
-    pub user: Vec<String>,
-    pub rewrite: Option<String>,
-    pub skills: Vec<String>,
-    /// The text of each delivery that the user would see.
-    pub sent: Vec<String>,
-    pub deliveries: Vec<Sent>,
-    pub result: Option<Value>,
-    pub tool_calls: Vec<ToolCall>,
-    pub agent_calls: Vec<AgentCall>,
-    pub requests: Vec<Request>,
-    pub denials: Vec<String>,
-    /// Each tool, child or address that was asked for and has no scripted answer.
-    pub unscripted: Vec<String>,
-    /// The narrowest capabilities that allow what was done.
-    pub used: Grants,
-    /// What it asked `ctx.capability` about, and held.
-    pub checked: Grants,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Sent {
-    pub kind: DeliveryKind,
-    pub text: String,
-    pub artifacts: Vec<SentFile>,
-    pub history_policy: HistoryPolicy,
-    pub history_text: String,
-    pub visible: bool,
-    pub metadata: Map<String, Value>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct SentFile {
-    pub kind: ArtifactKind,
-    pub filename: String,
-    pub media_type: String,
-    pub url: Option<String>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct ToolCall {
-    pub name: String,
-    pub arguments: Map<String, Value>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct AgentCall {
-    pub core: String,
-    pub text: String,
-    pub context: Vec<String>,
-    pub spawned: bool,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Request {
-    pub method: String,
-    pub url: String,
-    /// By names in lower case.
-    pub headers: BTreeMap<String, String>,
-    pub body: String,
-    /// The body's value, if it is JSON.
-    pub json: Option<Value>,
 }
 
 impl Record {

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use demiurge_ctx::{Call, Role, Runner, Scene, SceneSender};
+use demiurge_ctx::{Call, Role, Runner, TurnInfo};
 use demiurge_egress::Secrets;
-use demiurge_grants::{DATA_FOLDERS, Lane, Root};
+use demiurge_grants::{DATA_FOLDERS, Lane, Root, Sender};
 use demiurge_surface::consent::Ledger;
 use demiurge_surface::{Component, Core, Env, Home, Loader, Workspace, yaml};
 use serde_json::{Map, Value, json};
@@ -15,10 +15,9 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use crate::Error;
-use crate::case::{Given, place};
+use crate::case::place;
 use crate::record::Record;
-use crate::script::Script;
-use crate::state::ScratchState;
+use crate::script::{Given, Script};
 
 /// Of each file that a record shows.
 const MOST_SHOWN_BYTES: u64 = 1 << 20;
@@ -97,17 +96,17 @@ impl Stage {
         reach: &Reach,
     ) -> Result<Record, Error> {
         let folders = self.lay_out(component, given)?;
-        let scene = Arc::new(Scene {
+        let turn = Arc::new(TurnInfo {
             session_id: "trial_session".into(),
             turn_id: "trial_turn".into(),
-            sender: SceneSender { channel: "cli".into(), id: "local".into(), name: None, operator: true },
+            sender: Sender::local(),
             metadata: [("channel".into(), json!("cli"))].into_iter().chain(given.metadata.clone()).collect(),
             attachments: given.attachments.iter().map(|name| attachment(&folders.session, name)).collect(),
             workspace: reach.workspace.as_ref().map_or(&folders.workspace, |real| &real.path).clone(),
             mount_workspace: reach.workspace.as_ref().is_none_or(|real| real.mountable().is_some()),
             session_dir: folders.session.clone(),
             artifact_dir: self.scratch.path().join("sent"),
-            ..Scene::default()
+            ..TurnInfo::default()
         });
         let arguments = Value::Object(given.arguments.clone());
         let lane = core.lane(component).unwrap_or(Lane::Serial);
@@ -115,7 +114,7 @@ impl Stage {
             core,
             component,
             role: component.phase().map_or(Role::Tool, |phase| Role::Slot(phase, lane)),
-            scene: &scene,
+            turn: &turn,
             text: given.text.as_deref().unwrap_or("hello"),
             response: given.response.as_deref().unwrap_or("ok"),
             arguments: component.as_tool().map(|_| &arguments),
@@ -124,14 +123,15 @@ impl Stage {
             Some(real) => real.clone(),
             None => self.secrets(component, given)?,
         };
-        let script = Script::new(given, ScratchState::new(given.state.clone()), reach.network.is_some());
+        let script = Script::new(given, reach.network.is_some());
         let outcome = self.runner.at(&self.home, secrets).call(call, script.clone()).await;
         let effects = std::mem::take(&mut *script.effects.lock());
+        let state = script.state.lock().clone();
         Ok(Record {
             status: outcome.status,
             error: outcome.error,
             effects,
-            state: script.state.whole(),
+            state,
             files: folders.read()?,
             is_error: outcome.returned.as_ref().map(|returned| returned.is_error),
             data: outcome.returned.as_ref().and_then(|returned| returned.data.clone()),

@@ -118,7 +118,7 @@ impl Turn {
 
     async fn child(self: &Arc<Self>, caller: &Caller, wanted: ChildRequest) -> Result<Child, Error> {
         let limits = &self.runtime.config().limits;
-        if self.scene.depth >= limits.child_depth {
+        if self.info.depth >= limits.child_depth {
             return Err(Error::ChildLimit(format!("nest {} deep at most (limits.child_depth)", limits.child_depth)));
         }
         let core = if wanted.core == self.core.id {
@@ -128,11 +128,11 @@ impl Turn {
         };
         check_tools(&core, &self.runtime.0.cores.derived(&core).catalog, &wanted.tools)?;
         let lineage = Lineage {
-            depth: self.scene.depth + 1,
+            depth: self.info.depth + 1,
             origin: self.origin.describe(caller, &self.core.id),
             root_session: self.root_session().into(),
-            parent_session: self.scene.session_id.clone(),
-            parent_turn: self.scene.turn_id.clone(),
+            parent_session: self.info.session_id.clone(),
+            parent_turn: self.info.turn_id.clone(),
             input: chosen(&core, Phase::Input, &wanted.input_slots)?,
             output: chosen(&core, Phase::Output, &wanted.output_slots)?,
             use_bootstrap: wanted.use_bootstrap,
@@ -149,17 +149,17 @@ impl Turn {
         request.metadata = self.parentage(caller);
         request.metadata.insert("delegation_depth".into(), lineage.depth.into());
         request.approved_tools.clone_from(&self.tools.approved);
-        request.workspace = Some(self.scene.workspace.clone());
+        request.workspace = Some(self.info.workspace.clone());
         (request.cause, request.model) = (Cause::Parent, self.children.model.clone());
         let front = self.user.front_for_child();
         Ok(Child { runtime: self.runtime.clone(), session: new_session_id(), request, front, lineage })
     }
 
     fn parentage(&self, caller: &Caller) -> Map<String, Value> {
-        let Self { scene, .. } = self;
+        let Self { info, .. } = self;
         let facts = [
-            ("parent_session_id", &*scene.session_id),
-            ("parent_turn_id", &scene.turn_id),
+            ("parent_session_id", &*info.session_id),
+            ("parent_turn_id", &info.turn_id),
             ("parent_slot", caller.component()),
         ];
         facts.into_iter().map(|(key, value)| (key.to_owned(), value.into())).collect()

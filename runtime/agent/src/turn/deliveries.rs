@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use demiurge_ctx::{ArtifactKind, Delivery, DeliveryKind, Keeping};
+use demiurge_ctx::{ArtifactKind, Delivery, DeliveryKind, DeliveryOptions};
 use demiurge_grants::HistoryPolicy;
 use demiurge_store::{Activity, Artifact, Message, Role, Tx, new_id};
 use parking_lot::Mutex;
@@ -25,7 +25,7 @@ pub(super) struct Deliveries {
 
 #[derive(Default)]
 struct Queue {
-    sent: Vec<(Delivery, Keeping)>,
+    sent: Vec<(Delivery, DeliveryOptions)>,
     /// How many of `sent` a commit has taken up, and how many have been shown. A caller that is dropped between
     /// the two leaves the rest to the next.
     taken: usize,
@@ -61,7 +61,7 @@ impl Deliveries {
 
     pub fn visible(&self) -> Vec<Delivery> {
         let queue = self.queue.lock();
-        queue.sent.iter().filter(|(_, keeping)| keeping.visible).map(|(delivery, _)| delivery.clone()).collect()
+        queue.sent.iter().filter(|(_, options)| options.visible).map(|(delivery, _)| delivery.clone()).collect()
     }
 
     /// The model's final text reaches the history only as an output slot sends it, and its reasoning goes with that.
@@ -69,7 +69,7 @@ impl Deliveries {
         self.queue.lock().reasoning = reasoning;
     }
 
-    pub fn take(&self) -> Vec<(Delivery, Keeping)> {
+    pub fn take(&self) -> Vec<(Delivery, DeliveryOptions)> {
         let mut queue = self.queue.lock();
         (queue.taken, queue.shown) = (0, 0);
         std::mem::take(&mut queue.sent)
@@ -78,7 +78,7 @@ impl Deliveries {
 
 impl Turn {
     /// Accepts a delivery from `component`. It is shown soon, without the sender waiting for that.
-    pub(super) fn send(self: &Arc<Self>, component: &str, delivery: Delivery, keeping: Keeping) {
+    pub(super) fn send(self: &Arc<Self>, component: &str, delivery: Delivery, options: DeliveryOptions) {
         let kind = match delivery.kind {
             DeliveryKind::Message => "message",
             DeliveryKind::Progress => "progress",
@@ -89,19 +89,19 @@ impl Turn {
         let attachments: Vec<Artifact> = delivery.artifacts.iter().map(|file| self.record_artifact(file)).collect();
 
         let mut queue = self.deliveries.queue.lock();
-        if keeping.policy != HistoryPolicy::Transient {
-            let model_visible = keeping.policy == HistoryPolicy::Persist;
+        if options.policy != HistoryPolicy::Transient {
+            let model_visible = options.policy == HistoryPolicy::Persist;
             let message = Message {
                 attachments,
-                provider_data: queue.reasoning.take_if(|_| model_visible && !keeping.history_text.trim().is_empty()),
-                visible: keeping.visible,
+                provider_data: queue.reasoning.take_if(|_| model_visible && !options.history_text.trim().is_empty()),
+                visible: options.visible,
                 model_visible,
-                ..Message::new(Role::Assistant, &keeping.history_text)
+                ..Message::new(Role::Assistant, &options.history_text)
             };
             if queue.history_is_open { drop(self.record.push(message)) } else { queue.held.push(message) }
         }
         let wait = if delivery.kind == DeliveryKind::Message { COMMIT_WAIT } else { Duration::ZERO };
-        queue.sent.push((delivery, keeping));
+        queue.sent.push((delivery, options));
         if !std::mem::replace(&mut queue.flush_is_due, true) {
             let turn = Arc::downgrade(self);
             tokio::spawn(async move {
@@ -118,8 +118,8 @@ impl Turn {
 
     /// A message that is in the history by other means, or not at all.
     pub(super) fn say(self: &Arc<Self>, kind: DeliveryKind, text: String) {
-        let keeping = Keeping { policy: HistoryPolicy::Transient, visible: true, history_text: String::new() };
-        self.send("model", Delivery { kind, text, artifacts: Vec::new(), metadata: Default::default() }, keeping);
+        let options = DeliveryOptions { policy: HistoryPolicy::Transient, visible: true, history_text: String::new() };
+        self.send("model", Delivery { kind, text, artifacts: Vec::new(), metadata: Default::default() }, options);
     }
 
     pub(super) fn open_history(&self) {
@@ -158,7 +158,7 @@ impl Turn {
             let is_message = |delivery: &Delivery| delivery.kind == DeliveryKind::Message;
             let has_message = queue.sent[queue.shown..].iter().any(|(delivery, _)| is_message(delivery));
             let fresh = (queue.taken + queue.dropped..).zip(&queue.sent[queue.taken..]);
-            let messages = fresh.filter(|(_, (delivery, keeping))| keeping.visible && is_message(delivery));
+            let messages = fresh.filter(|(_, (delivery, options))| options.visible && is_message(delivery));
             let messages = messages.map(|(id, (delivery, _))| (id, delivery.clone()));
             let mailbox = self.deliveries.mailbox.clone();
             let enqueue =
@@ -174,9 +174,9 @@ impl Turn {
                     queue.dropped += queue.sent.drain(queue.shown..).count();
                     queue.taken = queue.shown;
                 }
-                let Some((delivery, keeping)) = queue.sent[..queue.taken].get(queue.shown) else { break };
+                let Some((delivery, options)) = queue.sent[..queue.taken].get(queue.shown) else { break };
                 queue.shown += 1;
-                (queue.shown - 1 + queue.dropped, delivery.clone(), keeping.visible)
+                (queue.shown - 1 + queue.dropped, delivery.clone(), options.visible)
             };
             match &self.deliveries.mailbox {
                 _ if !is_visible => {}

@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use demiurge_ctx::{
-    Act, ChildHandle, ChildRequest, ChildResult, Clock, Delivery, HistoryMessage, Host, HostError, Keeping,
-    MessageRole, Section, StateChange, StateScope, ToolResult,
-};
-use demiurge_grants::{HistoryPolicy, Lane, Name};
+use demiurge_ctx::clients::agents::{AgentsHost, ChildHandle, ChildRequest, ChildResult};
+use demiurge_ctx::clients::delivery::{Delivery, DeliveryHost, DeliveryOptions};
+use demiurge_ctx::clients::history::{HistoryHost, HistoryMessage, MessageRole};
+use demiurge_ctx::clients::http::HttpHost;
+use demiurge_ctx::clients::output::OutputHost;
+use demiurge_ctx::clients::prompt::{PromptHost, Section};
+use demiurge_ctx::clients::state::{StateChange, StateHost};
+use demiurge_ctx::clients::tools::ToolsHost;
+use demiurge_ctx::{AuditEvent, Auditor, Clock, HostError, ToolResult};
+use demiurge_grants::{HistoryPolicy, Lane, Name, StateScope};
 use demiurge_store::{AuditEntry, Fragment, Message, Role, Scope, StateOp, Verdict};
 use demiurge_surface::Component;
 use parking_lot::Mutex;
@@ -51,13 +56,12 @@ impl GuestHost {
     fn scope(&self, scope: StateScope) -> Scope {
         match scope {
             StateScope::Core => Scope::Core(self.turn.core.id.clone()),
-            StateScope::Session => Scope::Session(self.turn.scene.session_id.clone()),
+            StateScope::Session => Scope::Session(self.turn.info.session_id.clone()),
         }
     }
 }
 
-#[async_trait]
-impl Host for GuestHost {
+impl PromptHost for GuestHost {
     fn add_bootstrap(&self, text: String) {
         self.added("bootstrap", text);
     }
@@ -86,21 +90,30 @@ impl Host for GuestHost {
             }
         }
     }
+}
 
-    async fn deliver(&self, delivery: Delivery, mut keeping: Keeping) -> Result<(), HostError> {
+#[async_trait]
+impl DeliveryHost for GuestHost {
+    async fn deliver(&self, delivery: Delivery, mut options: DeliveryOptions) -> Result<(), HostError> {
         // A parallel slot cannot write the history through a tool either.
         if self.lane == Lane::Parallel {
-            keeping.policy = HistoryPolicy::Transient;
+            options.policy = HistoryPolicy::Transient;
         }
-        self.turn.send(&self.component.path, delivery, keeping);
+        self.turn.send(&self.component.path, delivery, options);
         Ok(())
     }
+}
 
+#[async_trait]
+impl HistoryHost for GuestHost {
     async fn history(&self, limit: usize, roles: &[MessageRole]) -> Result<Vec<HistoryMessage>, HostError> {
         let found = self.turn.record.recent(limit, |message| roles.contains(&role(message))).map_err(store_error)?;
         Ok(found.into_iter().map(summary).collect())
     }
+}
 
+#[async_trait]
+impl StateHost for GuestHost {
     async fn state_get(&self, scope: StateScope, key: &str) -> Result<Option<Value>, HostError> {
         self.turn.runtime.store().read(|view| view.state(&self.scope(scope), key)).map_err(store_error)
     }
@@ -119,7 +132,9 @@ impl Host for GuestHost {
         let (store, limits) = (self.turn.runtime.store(), (&self.turn.runtime.config().limits).into());
         store.write(move |tx| tx.change_state(&scope, op, &key, operand, limits)).await.map_err(store_error)
     }
+}
 
+impl OutputHost for GuestHost {
     fn result(&self) -> Option<Value> {
         self.turn.slots.state.lock().result.clone()
     }
@@ -130,12 +145,18 @@ impl Host for GuestHost {
             (result, value) => *result = Some(value),
         }
     }
+}
 
+#[async_trait]
+impl ToolsHost for GuestHost {
     async fn call_tool(&self, name: String, arguments: Map<String, Value>, clock: Clock) -> ToolResult {
         let caller = self.caller(Some(clock));
         self.turn.call_tool(&caller, &name, Arguments::Parsed(arguments.into())).await.result
     }
+}
 
+#[async_trait]
+impl AgentsHost for GuestHost {
     async fn run_agent(&self, request: ChildRequest) -> Result<ChildResult, HostError> {
         self.turn.run_child(&self.caller(None), request).await.map_err(host_error)
     }
@@ -145,16 +166,20 @@ impl Host for GuestHost {
         let task = self.turn.spawn_child(&self.caller(None), request, true).await.map_err(host_error)?;
         Ok(ChildHandle { task_id: task.id, core_id, session_id: task.child_session.unwrap_or_default() })
     }
+}
 
-    fn audit(&self, act: Act) {
-        let verdict = if act.denial.is_some() { Verdict::Denied } else { Verdict::Allowed };
+impl HttpHost for GuestHost {}
+
+impl Auditor for GuestHost {
+    fn audit(&self, event: AuditEvent) {
+        let verdict = if event.denial.is_some() { Verdict::Denied } else { Verdict::Allowed };
         // The gate audits a call that reaches it, with its target and who approved it.
-        if verdict == Verdict::Allowed && act.capability.as_ref().is_some_and(|used| used.name() == Name::ToolCall) {
+        if verdict == Verdict::Allowed && event.capability.as_ref().is_some_and(|used| used.name() == Name::ToolCall) {
             return;
         }
-        let action = act.capability.map_or_else(|| "access".into(), |capability| capability.to_string());
-        let entry = AuditEntry::new(&self.component.path, action, act.target, verdict);
-        self.turn.record.audit(AuditEntry { detail: act.denial, ..entry });
+        let action = event.capability.map_or_else(|| "access".into(), |capability| capability.to_string());
+        let entry = AuditEntry::new(&self.component.path, action, event.target, verdict);
+        self.turn.record.audit(AuditEntry { detail: event.denial, ..entry });
     }
 }
 
@@ -169,7 +194,7 @@ fn role(message: &Message) -> MessageRole {
 fn summary(message: Message) -> HistoryMessage {
     let call = |call: &demiurge_store::ToolCall| {
         let arguments: Map<String, Value> = serde_json::from_str(&call.arguments).unwrap_or_default();
-        json!({"id": call.id, "name": call.name, "arguments": arguments})
+        json!({"id": call.id, "name": call.name, "arguments": arguments}).to_string()
     };
     HistoryMessage {
         role: role(&message),

@@ -17,7 +17,7 @@ mod user;
 
 use std::sync::Arc;
 
-use demiurge_ctx::{Delivery, Keeping, Scene, ToolResult};
+use demiurge_ctx::{Delivery, DeliveryOptions, ToolResult, TurnInfo};
 use demiurge_providers::Model;
 use demiurge_store::{Activity, OpenTurn, TurnStatus};
 use demiurge_surface::Core;
@@ -43,7 +43,7 @@ struct Turn {
     runtime: Runtime,
     core: Arc<Core>,
     model: Model,
-    scene: Arc<Scene>,
+    info: Arc<TurnInfo>,
     record: OpenTurn,
     cancel: CancellationToken,
     origin: Origin,
@@ -58,7 +58,7 @@ struct Turn {
 #[derive(Default)]
 struct Ended {
     report: TurnReport,
-    deliveries: Vec<(Delivery, Keeping)>,
+    deliveries: Vec<(Delivery, DeliveryOptions)>,
     tools: Vec<(String, ToolResult)>,
 }
 
@@ -77,7 +77,7 @@ async fn run(runtime: Runtime, request: TurnRequest, front: Arc<dyn FrontEnd>, l
             return Ended { report: *report, ..Ended::default() };
         }
     };
-    let span = tracing::debug_span!("turn", id = %turn.scene.turn_id, core = %turn.core.id);
+    let span = tracing::debug_span!("turn", id = %turn.info.turn_id, core = %turn.core.id);
     turn.run().instrument(span).await
 }
 
@@ -124,8 +124,8 @@ impl Turn {
         let state = self.slots.state.lock();
         TurnReport {
             ok: outcome.is_ok(),
-            session_id: self.scene.session_id.clone(),
-            turn_id: self.scene.turn_id.clone(),
+            session_id: self.info.session_id.clone(),
+            turn_id: self.info.turn_id.clone(),
             response: state.response.to_string(),
             result: state.result.clone(),
             error: outcome.as_ref().err().map(Error::to_string),
@@ -142,7 +142,7 @@ impl Turn {
     }
 
     fn root_session(&self) -> &str {
-        self.origin.root_session(&self.scene.session_id)
+        self.origin.root_session(&self.info.session_id)
     }
 
     /// Tells the operator of something that holds for as long as the process runs, the first time only.

@@ -33,7 +33,7 @@ pub(super) struct Conversation {
 
 impl Turn {
     pub(super) async fn conversation(&self, catalog: Arc<Catalog>, message: Message) -> Result<Conversation, Error> {
-        let summary = self.runtime.store().read(|view| view.summary(&self.scene.session_id))?;
+        let summary = self.runtime.store().read(|view| view.summary(&self.info.session_id))?;
         let recalled = summary.as_ref().map(|summary| crate::compact::for_prompt(&summary.text)).unwrap_or_default();
         let derived = self.runtime.0.cores.derived(&self.core);
         let (system, turn_system) = {
@@ -97,7 +97,7 @@ impl Turn {
             messages: sent.window.messages(),
             tools: sent.catalog.definitions(),
             options: &self.core.model.model_options,
-            cache_key: &self.scene.session_id,
+            cache_key: &self.info.session_id,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use demiurge_ctx::{Scene, SceneSender};
+use demiurge_ctx::TurnInfo;
 use demiurge_grants::Phase;
 use demiurge_store::Session;
 use demiurge_surface::{Core, Pipeline, Workspace, Zone};
@@ -102,13 +102,12 @@ impl Turn {
         record.revision = runtime.0.cores.revision().await;
         record.parent = lineage.as_ref().map(|lineage| lineage.parent_turn.clone());
 
-        let Sender { channel, id, name, operator } = sender.clone();
-        let scene = Scene {
+        let info = TurnInfo {
             session_id: session_id.to_owned(),
             turn_id: record.id.clone(),
             core_revision: record.revision.clone().unwrap_or_else(|| "unversioned".into()),
             metadata: metadata(request.metadata, &sender, runtime.timezone()),
-            sender: SceneSender { channel, id, name, operator },
+            sender: sender.clone(),
             attachments: attachments.iter().map(|file| attachments::for_slots(file, runtime.home(), &sender)).collect(),
             mount_workspace: workspace.mountable().is_some(),
             workspace: workspace.path,
@@ -124,7 +123,7 @@ impl Turn {
             runtime,
             core,
             model,
-            scene: Arc::new(scene),
+            info: Arc::new(info),
             record,
             cancel,
             origin: Origin { sender, cause, lineage },

@@ -66,7 +66,7 @@ impl Caller {
     /// Stops the guest's clock until the value is dropped.
     pub fn pause_clock(&self) -> Option<impl Send + use<>> {
         match self {
-            Self::Guest { clock: Some(clock), .. } => Some(clock.excuse()),
+            Self::Guest { clock: Some(clock), .. } => Some(clock.pause()),
             _ => None,
         }
     }

@@ -63,7 +63,7 @@ impl Turn {
         if self.origin.lineage.as_ref().is_some_and(|lineage| !lineage.use_bootstrap) {
             return Ok(());
         }
-        let text = match self.runtime.store().read(|view| view.bootstrap(&self.scene.session_id))? {
+        let text = match self.runtime.store().read(|view| view.bootstrap(&self.info.session_id))? {
             Some(text) => text,
             None => {
                 let mut fragments = Vec::new();
@@ -96,7 +96,7 @@ impl Turn {
                 state.prompt.add(Section::System, note, false);
             }
         }
-        let report = self.runtime.store().read(|view| TaskReport::of(view, &self.scene.session_id))?;
+        let report = self.runtime.store().read(|view| TaskReport::of(view, &self.info.session_id))?;
         let reported = report.map(|TaskReport { text, tasks }| {
             // The report that started the turn is its text already, unless more tasks have ended since.
             if self.origin.cause != Cause::TaskReport || *asked != text {
@@ -219,7 +219,7 @@ impl Turn {
         };
         let component = host.component();
         let call =
-            Call { core: &self.core, component, role, scene: &self.scene, text: &text, response: &response, arguments };
+            Call { core: &self.core, component, role, turn: &self.info, text: &text, response: &response, arguments };
         let mut running = Box::pin(self.runtime.runner().call(call, host.clone()));
         let outcome = match (self.unless_cancelled(&mut running).await, role) {
             (Err(cancelled), Role::Slot(Phase::Bootstrap | Phase::Input, _)) if self.interruptible_by_sender() => {

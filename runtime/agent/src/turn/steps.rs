@@ -91,7 +91,7 @@ impl Turn {
             let mut text = demiurge_tools::for_model(&result).into_owned();
             let returned = std::mem::take(&mut result.images);
             let (files, images) =
-                attachments::of_result(&self.runtime, &self.scene.session_id, returned, &mut text).await;
+                attachments::of_result(&self.runtime, &self.info.session_id, returned, &mut text).await;
             let stored = Stored::tool_result(&call, &text, result.is_error);
             self.record.push(Stored {
                 step: Some(step),

@@ -9,9 +9,7 @@ use demiurge_grants::{Capability, Denial, Lane, Name, Remedy};
 use demiurge_store::{AuditEntry, Role, Verdict};
 use demiurge_surface::{Component, Core};
 use demiurge_tools::text::bounded;
-use demiurge_tools::{
-    CatalogEntry, Delegation, NewTask, Selection, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost,
-};
+use demiurge_tools::{CatalogEntry, Delegation, NewTask, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost};
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
@@ -33,7 +31,7 @@ pub(super) struct ToolHost<'a> {
 
 impl ToolHost<'_> {
     fn session(&self) -> &str {
-        &self.turn.scene.session_id
+        &self.turn.info.session_id
     }
 
     /// The end of the conversation, for a child that is to know it.
@@ -73,22 +71,18 @@ impl TurnHost for ToolHost<'_> {
         if !allowed {
             return Err(ToolError::Blocked(Denial { needed, remedy: Remedy::Defaults }.to_string()));
         }
-        if let Some(most) = child.max_depth.filter(|most| *most > 0 && self.turn.scene.depth >= *most as usize) {
+        if let Some(most) = child.max_depth.filter(|most| *most > 0 && self.turn.info.depth >= *most as usize) {
             return Err(ToolError::Failed(format!(
                 "A child would be past the max_depth of {most}. Do the work yourself."
             )));
         }
-        let selection = |selection| match selection {
-            Selection::All => demiurge_ctx::Selection::All,
-            Selection::Only(names) => demiurge_ctx::Selection::Only(names),
-        };
         let request = ChildRequest {
             core,
             text: child.goal,
             context: if child.fork { vec![self.transcript()?] } else { Vec::new() },
-            input_slots: selection(child.input_slots),
-            output_slots: selection(child.output_slots),
-            tools: selection(child.tools),
+            input_slots: child.input_slots,
+            output_slots: child.output_slots,
+            tools: child.tools,
             use_bootstrap: child.use_bootstrap,
         };
         self.turn.spawn_child(self.caller, request, child.notify).await.map(info).map_err(ToolError::failed)

@@ -47,7 +47,7 @@ impl Turn {
     /// `own` with the tools of each server that may be connected. A server that fails costs the turn only its tools.
     async fn with_mcp(&self, own: Arc<Catalog>) -> Result<Arc<Catalog>, Error> {
         let mut servers = Vec::new();
-        for server in self.runtime.0.mcp.servers(&self.core, &self.scene.workspace) {
+        for server in self.runtime.0.mcp.servers(&self.core, &self.info.workspace) {
             let is_wanted = self.origin.lineage.as_ref().is_none_or(|lineage| lineage.may_use_any(&server.prefix()));
             if is_wanted && self.may_connect(&own, &server).await? {
                 servers.push(server);

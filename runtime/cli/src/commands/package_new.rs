@@ -18,11 +18,15 @@ pub struct Args {
     #[arg(value_parser = scaffold::new_id)]
     id: String,
     /// What its first component is
-    #[arg(long, default_value = "input", value_parser = ["bootstrap", "input", "output", "tool"])]
+    #[arg(long, default_value = "input", value_parser = kinds())]
     kind: String,
     /// The repository to put it in, created if need be [default: this folder if it is one, else ./packages-ID]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
+}
+
+fn kinds() -> clap::builder::PossibleValuesParser {
+    clap::builder::PossibleValuesParser::new(Phase::ALL.iter().map(|phase| phase.as_str()).chain(["tool"]))
 }
 
 const REPOSITORY: &str = "repository.yaml";

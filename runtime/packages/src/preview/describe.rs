@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use demiurge_grants::{Capability, Grants, Name, Phase};
+use demiurge_grants::{Capability, Client, Grants, Name, Role};
 use demiurge_surface::consent::{Kind, PackageRecord};
 use demiurge_surface::manifest::Transport;
 use demiurge_surface::{ApprovalPolicy, Core, McpServer};
@@ -39,13 +39,8 @@ impl Preview {
                     let (capability, meaning) = (inert(&grant.to_string()), inert(&grant.describe()));
                     grants.push(GrantPreview { capability, meaning, standing, reaches });
                 }
-                let kind = match component.phase() {
-                    Some(Phase::Bootstrap) => Kind::Bootstrap,
-                    Some(Phase::Input) => Kind::Input,
-                    Some(Phase::Output) => Kind::Output,
-                    None => Kind::Tool,
-                };
-                exposure.conversation |= kind != Kind::Bootstrap;
+                let kind = component.phase().map_or(Kind::Tool, Kind::Slot);
+                exposure.conversation |= Role::of(component.phase()).has(Client::Turn);
                 let needed = component.as_tool().and_then(|tool| tool.capability.as_ref());
                 self.ask_for_default(core, needed.filter(|needed| !core.admits(component, needed)));
                 // The core may have a setting for this name from an earlier tool.

@@ -1,6 +1,6 @@
 //! A preview in plain words. What matters most comes last, next to the question, where nothing can push it off screen.
 
-use demiurge_surface::consent::Kind;
+use demiurge_grants::Role;
 
 use super::{Action, CodePreview, Fate, GrantPreview, Preview, ServerPreview, Standing};
 use crate::text::quoted;
@@ -119,12 +119,7 @@ fn server_lines(server: &ServerPreview) -> Vec<Line> {
 }
 
 fn code_lines(code: &CodePreview) -> Vec<Line> {
-    let always = match code.kind {
-        Kind::Bootstrap => "add to the prompt of each new session",
-        Kind::Input => "read the conversation, add to the prompt and send messages",
-        Kind::Output => "read the conversation and send messages",
-        _ => "be called by the model, read the user's message and send messages",
-    };
+    let always = Role::of(code.kind.phase()).row().words;
     let mut lines = vec![plain(format!("{} can", code.path)), line(4, Tone::Quiet, format!("- {always}"))];
     lines.extend(code.fails_the_turn.then(|| line(4, Tone::Plain, "- stop a turn by failing")));
     lines.extend(

@@ -21,9 +21,6 @@ impl Loading<'_> {
         let Some(document) = self.keep(document) else { return };
         let mut faults = Vec::new();
         let manifest = document.salvage::<PipelinesManifest>(&mut faults);
-        for fault in faults.iter_mut().filter(|fault| fault.message == "bootstrap: unknown field `parallel`") {
-            fault.hint = Some("bootstrap slots run only in `serial`".into());
-        }
         if let Some(manifest) = manifest {
             if !document.has("schema_version") {
                 faults
@@ -45,7 +42,13 @@ impl Loading<'_> {
     ) {
         let mut seen = HashSet::new();
         for &lane in Lane::ALL {
-            for id in manifest.ids(phase, lane) {
+            let Some(ids) = manifest.listed(phase, lane) else { continue };
+            if let Some(rule) = phase.refuses(lane) {
+                let message = format!("{phase}: unknown field `{lane}`");
+                faults.push(document.fault(&[phase.as_str(), lane.as_str()], message).hint(rule));
+                continue;
+            }
+            for id in ids {
                 let at = [phase.as_str(), lane.as_str(), id];
                 if faults.len() >= MOST_FAULTS {
                     return;

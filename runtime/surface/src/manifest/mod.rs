@@ -20,7 +20,7 @@ pub use component::{FailurePolicy, SlotManifest, ToolManifest};
 pub use demiurge_files::JsonObject;
 pub use mcp::{McpManifest, ToolFilter, Transport};
 pub use model_options::FIXED_OPTIONS;
-pub use pipelines::{BootstrapOrder, PhaseOrder, PipelinesManifest};
+pub use pipelines::PipelinesManifest;
 pub use schedule::{ScheduleDelivery, ScheduleManifest, ScheduleModules};
 pub use template::{Piece, Template};
 

@@ -67,7 +67,7 @@ fn a_blank_lane_can_be_filled() {
     );
     let with = edit::insert_slot(path(), &with.unwrap(), Phase::Output, Lane::Serial, "null", Place::Last).unwrap();
     let pipelines: PipelinesManifest = yaml::parse("x", &with).unwrap();
-    assert_eq!([pipelines.input.serial, pipelines.output.serial], [["123"], ["null"]]);
+    assert_eq!([Phase::Input, Phase::Output].map(|phase| pipelines.ids(phase, Lane::Serial)), [["123"], ["null"]]);
     assert!(with.contains("# none"), "{with}");
 }
 

@@ -6,21 +6,21 @@ use demiurge_grants::{Capability, Folder, Name, Root};
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
 use demiurge_sandbox::{Barrier, FileUse};
 
-use super::{Guest, brief};
-use crate::mounts::{Territory, territory};
+use crate::guest::{Guest, brief};
+use crate::mounts::{Location, location};
 
 fn name(how: FileUse) -> Name {
     if how.writing { Name::FsWrite } else { Name::FsRead }
 }
 
-fn locate(guest: &Guest, path: &Path, how: FileUse, depth: usize) -> Territory {
-    territory(&guest.scene, path.parent().filter(|_| !how.is_folder).unwrap_or(path), depth)
+fn locate(guest: &Guest, path: &Path, how: FileUse, depth: usize) -> Location {
+    location(&guest.turn, path.parent().filter(|_| !how.is_folder).unwrap_or(path), depth)
 }
 
 /// The narrowest grant that allows the use, where one is needed and would do.
 pub(super) fn needed(guest: &Guest, path: &Path, how: FileUse) -> Option<Capability> {
     match locate(guest, path, how, usize::MAX) {
-        Territory::Folder(folder) if how.writing || folder.root() != Root::Session => {
+        Location::Folder(folder) if how.writing || folder.root() != Root::Session => {
             Some(Capability::folder(name(how), folder))
         }
         _ => None,
@@ -28,7 +28,7 @@ pub(super) fn needed(guest: &Guest, path: &Path, how: FileUse) -> Option<Capabil
 }
 
 pub(super) fn used(guest: &Guest, path: &Path, how: FileUse) {
-    let scratch = || (locate(guest, path, how, 0) == Territory::Scratch).then(|| Capability::bare(Name::FsWrite));
+    let scratch = || (locate(guest, path, how, 0) == Location::Scratch).then(|| Capability::bare(Name::FsWrite));
     match needed(guest, path, how) {
         Some(capability) => guest.used(capability, &path.to_string_lossy()),
         // Any scope gives the private folder, so this is noted as a check of the bare name.
@@ -44,21 +44,21 @@ pub(super) fn refused(guest: &Guest, path: &Path, how: FileUse, barrier: Barrier
         (Barrier::Sensitive, _) => never("a sensitive name, which no capability opens".into()),
         (Barrier::Link, _) => never("a slot or tool cannot make or move a link, nor have one as its granted folder".into()),
         (Barrier::Quota, _) => {
-            let limit = guest.runner.limits.call_writes;
+            let limit = guest.services.limits.call_writes;
             Refusal { kind: RefusalKind::Io, ..never(format!("one call may write at most {limit} (limits.call_writes)")) }
         }
-        (_, Territory::Folder(folder)) if folder.root() == Root::Workspace && !guest.scene.mount_workspace => {
+        (_, Location::Folder(folder)) if folder.root() == Root::Workspace && !guest.turn.mount_workspace => {
             never("the workspace overlaps the runtime home, so it is not mounted; choose another with --workspace".into())
         }
-        (_, Territory::Folder(folder)) => lacks(folder),
-        (_, Territory::Scratch) => {
+        (_, Location::Folder(folder)) => lacks(folder),
+        (_, Location::Scratch) => {
             let needed = Capability::folder(Name::FsWrite, Folder::whole(Root::Own));
             let denial = guest.component.denial(needed.clone());
             let message = format!("/tmp is a private folder that comes with any fs.write grant, never the host's: {denial}");
             guest.deny(Some(needed), &target, message)
         }
-        (Barrier::Ungranted, Territory::Other) => never("code is read-only. To keep files, use ctx.data_dir with fs.write:own".into()),
-        (_, Territory::Other) => {
+        (Barrier::Ungranted, Location::Other) => never("code is read-only. To keep files, use ctx.data_dir with fs.write:own".into()),
+        (_, Location::Other) => {
             never("no capability opens this path. fs.read and fs.write reach the workspace, the session's folder and the core's data folders".into())
         }
     }

@@ -4,51 +4,87 @@ use std::time::Duration;
 
 use demiurge_egress::{Access, Denied, Error, Request, Response, placeholder};
 use demiurge_grants::{Capability, HostPattern, Name};
+use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::http as wit;
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
-use demiurge_sandbox::{Answer, Started};
 use url::Url;
 
-use super::Guest;
-use crate::{HttpRequest, HttpResponse};
+use crate::error::HostError;
+use crate::guest::Guest;
+use crate::view::{Row, View, row};
 
 /// The call's own time limit ends a request long before this.
 const LONGEST: Duration = Duration::from_secs(24 * 60 * 60);
 
-pub(super) fn fetch(guest: &Guest, sent: wit::Request) -> Started<wit::Response> {
-    let wit::Request { method, url, headers, body, timeout_milliseconds, follow_redirects } = sent;
-    let sent = HttpRequest { method, url, headers, body };
-    let scripted = guest.host()?.answer_http(&sent);
-    let request = Request {
-        headers: sent.headers,
-        body: sent.body.into(),
-        timeout: LONGEST,
-        idle_timeout: timeout_milliseconds.map(|milliseconds| Duration::from_millis(milliseconds.into())),
-        follow_redirects,
-        body_limit: guest.runner.limits.http_body.bytes(),
-        ..Request::new(sent.method, sent.url)
-    };
-    admit(guest, &request)?;
-    guest.start(move |guest| async move {
-        let first = request.url.clone();
-        let Response { status, reason, headers, body, url } = match scripted.transpose()? {
-            Some(HttpResponse { status, headers, body }) => {
-                Response { status, reason: String::new(), headers, body, url: first }
-            }
-            None => {
-                let access = Access::Granted(guest.component.grants());
-                let response = guest.runner.egress.fetch(request, access, &guest.lent).await;
-                response.map_err(|error| refusal(&guest, &first, error))?
-            }
+pub(super) fn rows<H: HttpHost + ?Sized>() -> Vec<Row> {
+    vec![row!(H, http, Http).granted_by(Name::NetworkFetch)]
+}
+
+pub trait HttpHost: Send + Sync + 'static {
+    /// An answer to give in place of the network's, to a request that the grants allow.
+    fn answer_http(&self, _request: &HttpRequest) -> Option<Result<HttpResponse, HostError>> {
+        None
+    }
+}
+
+/// A guest's request, with any placeholders still in it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HttpRequest {
+    pub method: String,
+    pub url: String,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct HttpResponse {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+impl<H: HttpHost + ?Sized> wit::Host for View<'_, H> {
+    async fn start(&mut self, sent: wit::Request) -> Answer<u32> {
+        let wit::Request { method, url, headers, body, timeout_milliseconds, follow_redirects } = sent;
+        let head: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        let (guest, bytes) = (self.guest.clone(), url.len() + head + body.len());
+        let sent = HttpRequest { method, url, headers, body };
+        let scripted = self.host()?.answer_http(&sent);
+        let request = Request {
+            headers: sent.headers,
+            body: sent.body.into(),
+            timeout: LONGEST,
+            idle_timeout: timeout_milliseconds.map(|milliseconds| Duration::from_millis(milliseconds.into())),
+            follow_redirects,
+            body_limit: guest.services.limits.http_body.bytes(),
+            ..Request::new(sent.method, sent.url)
         };
-        note_host(&guest, &url);
-        Ok(wit::Response { status, reason, url, headers, body })
-    })
+        admit(&guest, &request)?;
+        self.start_operation(bytes, |response: &wit::Response| response.body.len(), async move {
+            let first = request.url.clone();
+            let Response { status, reason, headers, body, url } = match scripted.transpose()? {
+                Some(HttpResponse { status, headers, body }) => {
+                    Response { status, reason: String::new(), headers, body, url: first }
+                }
+                None => {
+                    let access = Access::Granted(guest.component.grants());
+                    let response = guest.services.egress.fetch(request, access, &guest.lent).await;
+                    response.map_err(|error| refusal(&guest, &first, error))?
+                }
+            };
+            note_host(&guest, &url);
+            Ok(wit::Response { status, reason, url, headers, body })
+        })
+    }
+
+    async fn finish(&mut self, operation: u32) -> Answer<wit::Response> {
+        self.instance.finish(operation).await
+    }
 }
 
 /// Whether the grants allow a request to this address, as far as its text shows.
 pub(super) fn may_reach(guest: &Guest, address: &str) -> bool {
-    guest.runner.egress.check(&Request::new("GET", address), Access::Granted(guest.component.grants()), &[]).is_ok()
+    guest.services.egress.check(&Request::new("GET", address), Access::Granted(guest.component.grants()), &[]).is_ok()
 }
 
 /// Whoever gets an artifact by its address fetches it, so sending one is as good as a request.
@@ -66,7 +102,7 @@ pub(super) fn without_query(address: &str) -> String {
 
 /// Notes the request before it is sent, since the guest may never wait for its end.
 fn admit(guest: &Guest, request: &Request) -> Answer<()> {
-    let checked = guest.runner.egress.check(request, Access::Granted(guest.component.grants()), &guest.lent);
+    let checked = guest.services.egress.check(request, Access::Granted(guest.component.grants()), &guest.lent);
     checked.map_err(|error| refusal(guest, &request.url, error))?;
     let Some(host) = note_host(guest, &request.url) else { return Ok(()) };
     for secret in &guest.lent {

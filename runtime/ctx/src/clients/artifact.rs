@@ -11,9 +11,34 @@ use demiurge_grants::is_sensitive_path;
 use demiurge_sandbox::wit::delivery as wit;
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
 use demiurge_sandbox::{Answer, Barrier, FileUse, normalized};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{Guest, brief, files, http, parse};
-use crate::{Artifact, ArtifactKind};
+use super::{files, http};
+use crate::guest::{Guest, brief, parse};
+
+/// A file that goes with a delivery: the host's own copy at `path`, or a `url` for the receiver to fetch.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Artifact {
+    pub kind: ArtifactKind,
+    pub filename: String,
+    pub media_type: String,
+    pub path: Option<PathBuf>,
+    pub url: Option<String>,
+    pub summary: Option<String>,
+    /// The slot's `artifact_metadata`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ArtifactKind {
+    Image,
+    Audio,
+    Video,
+    File,
+}
 
 const READ: FileUse = FileUse { writing: false, is_folder: false };
 
@@ -53,7 +78,7 @@ fn plain_name(path: &str) -> String {
 
 async fn copy(guest: &Guest, source: &str, filename: &str) -> Answer<PathBuf> {
     let file = open(guest, source)?;
-    let (about, limit) = (file.metadata().map_err(|error| unreadable(source, &error))?, guest.runner.limits.artifact);
+    let (about, limit) = (file.metadata().map_err(|error| unreadable(source, &error))?, guest.services.limits.artifact);
     if !about.is_file() {
         return Err(RefusalKind::Invalid.because(format!("{} is not a file", brief(source))));
     }
@@ -62,7 +87,7 @@ async fn copy(guest: &Guest, source: &str, filename: &str) -> Answer<PathBuf> {
         || RefusalKind::Failed.because(format!("{} is over the limit of {limit} (limits.artifact)", brief(source)));
     guest.artifacts.spend(size.ok_or_else(too_large)?)?;
 
-    let folder = guest.scene.artifact_dir.join(uuid::Uuid::now_v7().simple().to_string());
+    let folder = guest.turn.artifact_dir.join(uuid::Uuid::now_v7().simple().to_string());
     let target = folder.join(filename);
     let copying = tokio::task::spawn_blocking(move || {
         fs::create_dir_all(&folder)?;
@@ -75,19 +100,18 @@ async fn copy(guest: &Guest, source: &str, filename: &str) -> Answer<PathBuf> {
 }
 
 fn open(guest: &Guest, source: &str) -> Answer<File> {
-    let scene = &guest.scene;
-    let path = normalized(&scene.workspace, Path::new(source));
+    let turn = &guest.turn;
+    let path = normalized(&turn.workspace, Path::new(source));
     let outside = || {
         let message = format!("{}: only a file in the workspace or the session's folder can be sent", brief(source));
         guest.deny(None, source, message)
     };
-    let top =
-        [&scene.session_dir, &scene.workspace].into_iter().find(|top| path.starts_with(top)).ok_or_else(outside)?;
+    let top = [&turn.session_dir, &turn.workspace].into_iter().find(|top| path.starts_with(top)).ok_or_else(outside)?;
     let check = |path: &Path| {
         let needed = files::needed(guest, path, READ).filter(|_| guest.component.is_packaged());
         if is_sensitive_path(path.strip_prefix(top).unwrap_or(path)) {
             Err(files::refused(guest, path, READ, Barrier::Sensitive))
-        } else if (top != &scene.session_dir && !scene.mount_workspace)
+        } else if (top != &turn.session_dir && !turn.mount_workspace)
             || needed.is_some_and(|one| !guest.component.grants().allows(&one))
         {
             Err(files::refused(guest, path, READ, Barrier::Ungranted))

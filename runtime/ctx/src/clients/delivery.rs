@@ -1,0 +1,115 @@
+//! `send_text` and the other `send_` methods: what a call may send, and what the history keeps of it.
+
+use std::sync::atomic::Ordering;
+
+use async_trait::async_trait;
+use demiurge_grants::HistoryPolicy;
+use demiurge_sandbox::Answer;
+use demiurge_sandbox::wit::delivery::{self as wit, Request};
+use demiurge_sandbox::wit::types::RefusalKind;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::artifact::{self, Artifact};
+use crate::error::HostError;
+use crate::guest::{Guest, parse};
+use crate::view::{Row, View, row};
+
+pub(super) fn rows<H: DeliveryHost + ?Sized>() -> Vec<Row> {
+    vec![row!(H, delivery, Delivery)]
+}
+
+#[async_trait]
+pub trait DeliveryHost: Send + Sync + 'static {
+    async fn deliver(&self, delivery: Delivery, options: DeliveryOptions) -> Result<(), HostError>;
+}
+
+/// Something to show the user. Its text comes from a guest or a model, so it may hold control characters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub kind: DeliveryKind,
+    /// The text, or the caption of the artifacts.
+    pub text: String,
+    pub artifacts: Vec<Artifact>,
+    /// The slot's `delivery_metadata`.
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    pub metadata: Map<String, Value>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DeliveryKind {
+    Message,
+    Progress,
+    Notice,
+}
+
+/// Whether a delivery is shown, and what the history keeps of it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeliveryOptions {
+    pub policy: HistoryPolicy,
+    /// Whether the user is shown it. A delivery that is not visible is never transient.
+    pub visible: bool,
+    /// What the history holds for it, unless it is transient.
+    pub history_text: String,
+}
+
+impl<H: DeliveryHost + ?Sized> wit::Host for View<'_, H> {
+    async fn send(&mut self, request: Request) -> Answer<String> {
+        let (guest, clock) = (self.guest.clone(), self.clock());
+        let (delivery, options) = clock.within(checked(&guest, request)).await??;
+        clock.within(self.host()?.deliver(delivery, options)).await??;
+        Ok(format!("delivery_{}", uuid::Uuid::now_v7().simple()))
+    }
+}
+
+async fn checked(guest: &Guest, request: Request) -> Answer<(Delivery, DeliveryOptions)> {
+    let kind = match request.kind {
+        wit::DeliveryKind::Message => DeliveryKind::Message,
+        wit::DeliveryKind::Progress => DeliveryKind::Progress,
+        wit::DeliveryKind::Notice => DeliveryKind::Notice,
+    };
+    let policy = policy(guest, kind, request.policy)?;
+    if policy == HistoryPolicy::Transient && !request.visible {
+        return Err(
+            RefusalKind::Invalid.because("a delivery that is neither visible nor kept in the history does nothing")
+        );
+    }
+    let (count, limit) = (request.artifacts.len().max(1), guest.services.limits.call_deliveries);
+    if guest.deliveries.fetch_add(count, Ordering::Relaxed) + count > limit {
+        return Err(RefusalKind::Failed
+            .because(format!("one call may make at most {limit} deliveries (limits.call_deliveries)")));
+    }
+    guest.delivered.spend(text_bytes(&request))?;
+
+    let metadata = request.metadata.map(|json| parse(&json, "delivery_metadata")).transpose()?.unwrap_or_default();
+    let mut artifacts = Vec::new();
+    for described in request.artifacts {
+        artifacts.push(artifact::take(guest, described).await?);
+    }
+    let history_text = request.history_text.unwrap_or_else(|| request.text.clone());
+    let options = DeliveryOptions { policy, visible: request.visible, history_text };
+    Ok((Delivery { kind, text: request.text, artifacts, metadata }, options))
+}
+
+fn policy(guest: &Guest, kind: DeliveryKind, asked: Option<wit::HistoryPolicy>) -> Answer<HistoryPolicy> {
+    let is_parallel = guest.role.is_parallel();
+    match asked {
+        _ if kind != DeliveryKind::Message => Ok(HistoryPolicy::Transient),
+        Some(wit::HistoryPolicy::Transient) => Ok(HistoryPolicy::Transient),
+        Some(_) if is_parallel => Err(RefusalKind::Failed
+            .because("a parallel slot cannot write the history; list it under `serial` in pipelines.yaml")),
+        Some(wit::HistoryPolicy::Persist) => Ok(HistoryPolicy::Persist),
+        Some(wit::HistoryPolicy::ModelHidden) => Ok(HistoryPolicy::ModelHidden),
+        None if is_parallel => Ok(HistoryPolicy::Transient),
+        None => Ok(guest.role.row().history_policy.unwrap_or(guest.component.history_policy())),
+    }
+}
+
+fn text_bytes(request: &Request) -> usize {
+    let of_artifacts =
+        request.artifacts.iter().flat_map(|one| [&one.filename, &one.media_type, &one.summary, &one.metadata]);
+    let optional =
+        of_artifacts.chain([&request.history_text, &request.failure_history_text, &request.metadata]).flatten();
+    optional.chain(request.artifacts.iter().map(|one| &one.source)).chain([&request.text]).map(String::len).sum()
+}

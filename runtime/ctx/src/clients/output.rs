@@ -1,0 +1,37 @@
+//! What an output slot reads of the turn's outcome, and `ctx.result`.
+
+use demiurge_sandbox::Answer;
+use demiurge_sandbox::wit::{output, turn_result};
+use serde_json::Value;
+
+use crate::guest::parse;
+use crate::view::{Row, View, row};
+
+pub(super) fn rows<H: OutputHost + ?Sized>() -> Vec<Row> {
+    vec![row!(H, output, Output), row!(H, turn_result, Output).serial_only()]
+}
+
+pub trait OutputHost: Send + Sync + 'static {
+    fn result(&self) -> Option<Value>;
+
+    /// `ctx.result.set`. An object is merged into an object at the top level.
+    fn set_result(&self, value: Value);
+}
+
+impl<H: OutputHost + ?Sized> output::Host for View<'_, H> {
+    async fn response_text(&mut self) -> wasmtime::Result<String> {
+        Ok(self.guest.response.clone())
+    }
+
+    async fn turn_result(&mut self) -> wasmtime::Result<Option<String>> {
+        Ok(self.host()?.result().map(|value| value.to_string()))
+    }
+}
+
+impl<H: OutputHost + ?Sized> turn_result::Host for View<'_, H> {
+    async fn set(&mut self, value: String) -> Answer<()> {
+        self.guest.context.spend(value.len())?;
+        self.host()?.set_result(parse(&value, "the result")?);
+        Ok(())
+    }
+}

@@ -1,0 +1,204 @@
+//! One call as the host functions see it: whose code it is, what it is granted, and what it has used so far.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use demiurge_egress::{Egress, LentSecret, Secrets};
+use demiurge_grants::{Capability, Name, Role, Target};
+use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
+use demiurge_sandbox::{Answer, Sandbox};
+use demiurge_surface::{Component, Core, Home, Limits, Size};
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use tokio::sync::Semaphore;
+
+use crate::call::{Call, TurnInfo};
+use crate::code::{Prepared, Programs};
+
+/// How many of one call's tools, children and requests run at once. The others wait their turn.
+const MOST_AT_ONCE: usize = 16;
+/// Past this many different events in a call, of those allowed or of those denied, only the capability is noted, and
+/// past twice as many only its name. So a guest can neither flood the audit nor hide in it what kind of thing it did.
+const MOST_IN_FULL: usize = 128;
+const MOST_WARNINGS: usize = 3;
+
+/// What all calls share.
+pub(crate) struct Services {
+    pub sandbox: Arc<Sandbox>,
+    pub programs: Arc<Programs>,
+    pub home: Home,
+    pub limits: Limits,
+    pub egress: Egress,
+    pub secrets: Secrets,
+}
+
+/// One use of authority, or one refusal.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct AuditEvent {
+    /// The narrowest capability that allows it; none where no grant would, as for a sensitive file.
+    pub capability: Option<Capability>,
+    /// The path, the URL without its query, the state key, or the name of the tool, core, skill or variable.
+    pub target: String,
+    /// If it was refused, what the guest was told, with the line or command that would allow it.
+    pub denial: Option<String>,
+}
+
+pub trait Auditor: Send + Sync {
+    /// Notes the first time in a call that a capability is used or denied.
+    fn audit(&self, event: AuditEvent);
+}
+
+pub(crate) struct Guest {
+    pub services: Arc<Services>,
+    pub core: Arc<Core>,
+    pub component: Arc<Component>,
+    pub prepared: Arc<Prepared>,
+    pub role: Role,
+    pub turn: Arc<TurnInfo>,
+    pub text: Mutex<String>,
+    pub response: String,
+    pub lent: Vec<LentSecret>,
+    pub at_once: Semaphore,
+    pub context: Quota,
+    pub delivered: Quota,
+    pub deliveries: AtomicUsize,
+    pub artifacts: Quota,
+    auditor: Option<Arc<dyn Auditor>>,
+    audited: Mutex<Audited>,
+}
+
+#[derive(Default)]
+struct Audited {
+    allowed: HashSet<AuditEvent>,
+    denied: HashSet<AuditEvent>,
+    warnings: Vec<String>,
+}
+
+/// Bytes that one call may use up.
+pub(crate) struct Quota {
+    limit: Size,
+    used: AtomicUsize,
+    what: &'static str,
+    setting: &'static str,
+}
+
+impl Quota {
+    fn new(limit: Size, what: &'static str, setting: &'static str) -> Quota {
+        Quota { limit, used: AtomicUsize::new(0), what, setting }
+    }
+
+    pub fn spend(&self, bytes: usize) -> Answer<()> {
+        let within = |used: usize| used.checked_add(bytes).filter(|total| *total <= self.limit.bytes());
+        self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map(drop).map_err(|_| {
+            RefusalKind::Failed
+                .because(format!("one call may have at most {} of {} ({})", self.limit, self.what, self.setting))
+        })
+    }
+}
+
+pub(crate) fn parse<T: DeserializeOwned>(json: &str, what: &str) -> Answer<T> {
+    serde_json::from_str(json).map_err(|error| RefusalKind::Invalid.because(format!("{what} cannot be used: {error}")))
+}
+
+/// A guest's text, cut to a length that is fit for a message or the audit.
+pub(crate) fn brief(text: &str) -> &str {
+    &text[..text.floor_char_boundary(256)]
+}
+
+impl Guest {
+    pub fn new(
+        services: Arc<Services>,
+        call: &Call<'_>,
+        prepared: Arc<Prepared>,
+        lent: Vec<LentSecret>,
+        auditor: Option<Arc<dyn Auditor>>,
+    ) -> Arc<Guest> {
+        let loaded = call.core.slots.iter().chain(&call.core.tools).find(|one| std::ptr::eq(&***one, call.component));
+        Arc::new(Guest {
+            core: call.core.clone(),
+            component: loaded.cloned().unwrap_or_else(|| Arc::new(call.component.clone())),
+            prepared,
+            role: call.role,
+            turn: call.turn.clone(),
+            text: Mutex::new(call.text.to_owned()),
+            response: call.response.to_owned(),
+            lent,
+            auditor,
+            audited: Mutex::default(),
+            at_once: Semaphore::new(MOST_AT_ONCE),
+            context: Quota::new(services.limits.call_context, "context", "limits.call_context"),
+            delivered: Quota::new(services.limits.call_context, "text to send", "limits.call_context"),
+            deliveries: AtomicUsize::new(0),
+            artifacts: Quota::new(services.limits.call_writes, "files to send", "limits.call_writes"),
+            services,
+        })
+    }
+
+    /// Requires the capability for one state key, tool, core or skill.
+    pub fn need(&self, name: Name, target: &str) -> Answer<()> {
+        if !self.component.grants().allows(&Capability::named(name, target)) {
+            return Err(self.lacks(Capability::named(name, brief(target)), target));
+        }
+        self.used_named(Capability::named(name, brief(target)));
+        Ok(())
+    }
+
+    pub fn used_named(&self, capability: Capability) {
+        let target = match capability.target() {
+            Target::Named(pattern) => pattern.to_string(),
+            _ => capability.name().to_string(),
+        };
+        self.used(capability, &target);
+    }
+
+    pub fn used(&self, capability: Capability, target: &str) {
+        self.note(AuditEvent { capability: Some(capability), target: brief(target).into(), denial: None });
+    }
+
+    /// The refusal of what `needed` would allow.
+    pub fn lacks(&self, needed: Capability, target: &str) -> Refusal {
+        let message = self.component.denial(needed.clone()).to_string();
+        self.deny(Some(needed), target, message)
+    }
+
+    pub fn deny(&self, capability: Option<Capability>, target: &str, message: String) -> Refusal {
+        let mut audited = self.audited.lock();
+        if audited.warnings.len() < MOST_WARNINGS && !audited.warnings.contains(&message) {
+            audited.warnings.push(message.clone());
+        }
+        drop(audited);
+        self.note(AuditEvent { capability, target: brief(target).into(), denial: Some(message.clone()) });
+        RefusalKind::Denied.because(message)
+    }
+
+    /// The first few, as the guest was told them.
+    pub fn denials(&self) -> Vec<String> {
+        self.audited.lock().warnings.clone()
+    }
+
+    fn note(&self, mut event: AuditEvent) {
+        let Some(auditor) = &self.auditor else { return };
+        let mut audited = self.audited.lock();
+        let seen = if event.denial.is_some() { &mut audited.denied } else { &mut audited.allowed };
+        if seen.contains(&event) {
+            return;
+        }
+        if seen.len() >= MOST_IN_FULL {
+            event.target = "(more of the same)".into();
+            event.denial = event.denial.map(|_| "capability denied".into());
+        }
+        if seen.len() >= 2 * MOST_IN_FULL {
+            event.capability = event.capability.map(|capability| Capability::bare(capability.name()));
+        }
+        if seen.insert(event.clone()) {
+            drop(audited);
+            auditor.audit(event);
+        }
+    }
+}
+
+/// Whether any scope of a capability is held. The operator's own slots see tool calls without a grant.
+pub(crate) fn holds(component: &Component, name: Name) -> bool {
+    component.grants().holds(name) || (name == Name::HistoryTools && !component.is_packaged())
+}
