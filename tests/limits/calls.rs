@@ -80,3 +80,46 @@ fn a_state_scope() {
     assert_names(&probe(&home, &fill("range(63, 100_000)"), STATE, 64).error("RuntimeError"), "limits.state_scope");
     assert_eq!(probe(&home, "return len(ctx.state.core.get('k62'))", STATE, 64).value(), MIB - 100);
 }
+
+/// The guests' share of this is under 1 GiB, whatever the machine.
+fn with_little_memory() -> Home {
+    let home = warm_home();
+    home.config(|config| config["limits"]["memory"] = json!("1 GiB"));
+    home
+}
+
+#[test]
+fn the_memory_of_all_guests() {
+    let home = with_little_memory();
+    let ids: Vec<String> = (0..12).map(|number| format!("hog{number}")).collect();
+    for id in &ids {
+        home.write(format!("agent/output/{id}/slot.yaml"), "entrypoint: agent/lib/hog.py:process\n");
+    }
+    home.write(
+        "agent/lib/hog.py",
+        "import time\ndef process(ctx):\n    held = b'x' * (150 << 20)\n    time.sleep(3)\n",
+    );
+    home.edit("agent/pipelines.yaml", |pipelines| pipelines["output"]["parallel"] = json!(ids));
+    let finished = turn(&home, 1024 - crate::IDLE_MIB);
+    let hogs = finished.slots.iter().filter(|slot| slot.id.starts_with("hog"));
+    let (held, refused): (Vec<_>, Vec<_>) = hogs.partition(|slot| slot.status == "ok");
+    assert!(!held.is_empty() && !refused.is_empty() && finished.slot("base_output").status == "ok");
+    refused.iter().for_each(|slot| assert_names(&slot.error, "(limits.memory)"));
+}
+
+#[test]
+fn a_child_runs_while_its_parent_holds_all_the_memory_that_is_shared() {
+    let home = with_little_memory();
+    home.config(|config| config["limits"]["call_memory"] = json!("2 GiB"));
+    let body = "
+        held = []
+        try:
+            while True:
+                held.append(bytes(1 << 20))
+        except MemoryError:
+            held.pop()
+        return [len(held), (await ctx.agents.run('assistant', 'Go.')).content]
+    ";
+    let found = probe(&home, body, &["agents.run:assistant"], 1024).value();
+    assert!(found[0].as_u64().is_some_and(|mib| (100..1024).contains(&mib)) && found[1] != "", "{found}");
+}

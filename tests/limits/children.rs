@@ -25,6 +25,8 @@ fn children_in_a_turn() {
 fn children_that_branch_without_end_stop_at_the_depth_even_with_few_instances() {
     let home = warm_home();
     home.config(|config| config["limits"]["live_instances"] = json!(2));
+    // Parents that wait give up their places, so it is memory that keeps them few.
+    home.config(|config| config["limits"]["memory"] = json!("192 MiB"));
     let branching = "
         import asyncio
         async def process(ctx):
@@ -41,12 +43,36 @@ fn children_that_branch_without_end_stop_at_the_depth_even_with_few_instances() 
 #[test]
 fn calls_past_the_live_instances_wait_their_turn() {
     let home = warm_home();
+    home.config(|config| config["limits"]["memory"] = json!("2 GiB"));
     let ids: Vec<String> = (0..400).map(|number| format!("s{number}")).collect();
     for id in &ids {
         home.write(format!("agent/output/{id}/slot.yaml"), "entrypoint: agent/lib/nap.py:process\n");
     }
     home.write("agent/lib/nap.py", "import time\ndef process(ctx):\n    time.sleep(0.5)\n");
     home.edit("agent/pipelines.yaml", |pipelines| pipelines["output"]["parallel"] = json!(ids));
-    let finished = turn(&home, 128 * 10);
+    let finished = turn(&home, 2048 - crate::IDLE_MIB);
     assert_eq!(finished.slots.iter().filter(|slot| slot.id.starts_with('s') && slot.status == "ok").count(), 401);
+}
+
+#[test]
+fn sleeping_slots_leave_their_places_to_others() {
+    let home = warm_home();
+    home.config(|config| config["limits"]["live_instances"] = json!(1));
+    // Each ends only once all eight are alive together.
+    let meeting = "
+        import time
+        def process(ctx):
+            ctx.state.session.set(ctx.slot_id, 1)
+            while len(ctx.state.session.snapshot()) < 8:
+                time.sleep(0.1)
+    ";
+    let ids: Vec<String> = (0..8).map(|number| format!("sleeper{number}")).collect();
+    for id in &ids {
+        home.slot_with("output", id, meeting, json!({"capabilities": ["state.session.read", "state.session.write"]}));
+    }
+    home.edit("agent/pipelines.yaml", |pipelines| {
+        pipelines["output"] = json!({"serial": ["base_output"], "parallel": ids})
+    });
+    let finished = turn(&home, 256);
+    assert_eq!(finished.slots.iter().filter(|slot| ids.contains(&slot.id) && slot.status == "ok").count(), 8);
 }

@@ -25,6 +25,30 @@ fn a_response_body() {
 }
 
 #[test]
+fn responses_on_their_way_count_towards_the_call() {
+    let home = warm_home();
+    let server = Server::new(|_| {
+        Reply::stream((0..60).map(|mib| {
+            std::thread::sleep(std::time::Duration::from_secs(if mib == 59 { 3 } else { 0 }));
+            vec![b'x'; MIB]
+        }))
+    });
+    let body = format!(
+        "
+        import asyncio
+        from demiurge.http import fetch
+        async def size():
+            return len((await fetch('{}')).body)
+        return [str(one) for one in await asyncio.gather(*(size() for _ in range(16)), return_exceptions=True)]
+        ",
+        server.url
+    );
+    let outcomes = probe(&home, &body, &[&format!("network.fetch:{}", server.address)], 2 * 256).value().to_string();
+    assert_names(&outcomes, "limits.call_memory");
+    assert_names(&outcomes, &(60 * MIB).to_string());
+}
+
+#[test]
 fn a_request_body() {
     let (home, server) = (warm_home(), Server::pong());
     let send = |bytes: usize, mib| {

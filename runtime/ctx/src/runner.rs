@@ -23,8 +23,12 @@ pub struct Runner(pub(crate) Arc<Services>);
 impl Runner {
     pub fn new(home: &Home, config: &Config, egress: Egress, secrets: Secrets) -> Runner {
         let limits = config.limits.clone();
-        let sandbox =
-            Arc::new(Sandbox::new(home.cache_dir().to_owned(), limits.live_instances.get(), limits.child_depth));
+        let sandbox = Arc::new(Sandbox::new(
+            home.cache_dir().to_owned(),
+            limits.live_instances.get(),
+            limits.child_depth,
+            limits.guest_memory(),
+        ));
         Runner(Arc::new(Services { sandbox, programs: Arc::default(), home: home.clone(), limits, egress, secrets }))
     }
 

@@ -94,11 +94,23 @@ impl Response {
 impl Egress {
     /// Sends a request, with the placeholders of `secrets` swapped where they may be, and reads the whole response.
     pub async fn fetch(&self, request: Request, access: Access<'_>, secrets: &[LentSecret]) -> Result<Response, Error> {
+        self.fetch_within(request, access, secrets, &mut |_| true).await
+    }
+
+    /// As [`Egress::fetch`], but asks `has_room` before the body grows to a number of bytes. If it has not, the
+    /// response is too large.
+    pub async fn fetch_within(
+        &self,
+        request: Request,
+        access: Access<'_>,
+        secrets: &[LentSecret],
+        has_room: &mut (dyn FnMut(usize) -> bool + Send),
+    ) -> Result<Response, Error> {
         let mut hop = Hop::first(&request)?;
         let mut loan = Loan::new(secrets);
         let exchange = async {
             let response = self.follow(&mut hop, &request, access, &mut loan).await?;
-            hop.read(response, &request, &loan.scrubber()?).await
+            hop.read(response, &request, &loan.scrubber()?, has_room).await
         };
         tokio::time::timeout(request.timeout, exchange).await.unwrap_or_else(|_| Err(hop.timed_out(request.timeout)))
     }
@@ -185,15 +197,19 @@ impl Hop {
         mut response: reqwest::Response,
         request: &Request,
         scrubber: &Scrubber,
+        has_room: &mut (dyn FnMut(usize) -> bool + Send),
     ) -> Result<Response, Error> {
         let limit = request.body_limit;
         let too_large = Error::TooLarge { what: "response", limit };
-        if response.content_length().is_some_and(|length| length > limit as u64) {
+        let mut fits = |bytes: usize| bytes <= limit && has_room(bytes);
+        // Claimed at once, so that of many large responses some arrive whole, and not all of them in part.
+        let announced = usize::try_from(response.content_length().unwrap_or(0)).unwrap_or(usize::MAX);
+        if !fits(announced) {
             return Err(too_large);
         }
-        let mut body = Vec::new();
+        let mut body = Vec::with_capacity(announced);
         while let Some(chunk) = self.wait(request, response.chunk()).await? {
-            if body.len() + chunk.len() > limit {
+            if !fits(body.len() + chunk.len()) {
                 return Err(too_large);
             }
             body.extend_from_slice(&chunk);

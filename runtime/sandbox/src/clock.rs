@@ -54,6 +54,10 @@ impl Clock {
         self.settle(|account| account.idle = idle);
     }
 
+    pub(crate) fn is_idle(&self) -> bool {
+        self.0.lock().idle
+    }
+
     pub(crate) fn is_up(&self) -> bool {
         self.settle(|account| account.left.is_zero())
     }

@@ -4,6 +4,7 @@ use wasmtime::{Store, Trap, WasmCoreDump};
 use wasmtime_wasi::I32Exit;
 
 use crate::frames::{self, Frame};
+use crate::memory::Exceeded;
 use crate::state::{Expired, State};
 use crate::{Ctx, Interfaces, Limits, wit};
 
@@ -30,13 +31,13 @@ pub(crate) struct Ended<'a> {
 }
 
 impl Ended<'_> {
-    pub fn by_guest(&self, ending: wit::types::Ending) -> Ending {
+    pub fn by_guest(&self, store: &Store<State>, ending: wit::types::Ending) -> Ending {
         match ending {
             wit::types::Ending::Done(value) => Ending::Done(value),
             wit::types::Ending::Raised(report) => Ending::Raised(bounded(report)),
             wit::types::Ending::OutOfMemory(report) => {
                 let frames = report.rfind("MemoryError").map_or(report.as_str(), |at| &report[..at]);
-                Ending::OutOfMemory(bounded(format!("{frames}{}", self.out_of_memory())))
+                Ending::OutOfMemory(bounded(format!("{frames}{}", self.out_of_memory(store))))
             }
         }
     }
@@ -49,7 +50,9 @@ impl Ended<'_> {
         match trap.downcast_ref::<Expired>().filter(|_| store.data().clock.is_up()) {
             Some(Expired(waiting)) if waiting.is_empty() => Ending::Timeout(with_frames(self.timeout())),
             Some(Expired(waiting)) => Ending::Timeout(traceback(&format!("{waiting}\n"), &self.timeout())),
-            None if store.data().was_refused_memory => Ending::OutOfMemory(with_frames(self.out_of_memory())),
+            None if store.data().refused_memory.is_some() => {
+                Ending::OutOfMemory(with_frames(self.out_of_memory(store)))
+            }
             None => Ending::Raised(with_frames(self.cause(trap, &stack))),
         }
     }
@@ -62,8 +65,11 @@ impl Ended<'_> {
         format!("TimeoutError: stopped after {} s, its time limit (timeout_seconds)", self.limits.time.as_secs_f64())
     }
 
-    fn out_of_memory(&self) -> String {
-        format!("MemoryError: needed more than {} MiB (limits.call_memory)", self.limits.memory >> 20)
+    fn out_of_memory(&self, store: &Store<State>) -> String {
+        match store.data().refused_memory {
+            Some(exceeded @ Exceeded::AllGuests) => format!("MemoryError: {exceeded}"),
+            _ => format!("MemoryError: needed more than {} MiB (limits.call_memory)", self.limits.memory >> 20),
+        }
     }
 
     fn cause(&self, trap: &wasmtime::Error, stack: &[Frame]) -> String {

@@ -1,10 +1,11 @@
 //! The life of one instance: made fresh, given one call, and thrown away.
 
+use std::sync::Arc;
+
 use futures::future::BoxFuture;
-use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::{Result, Store};
 
-use crate::Job;
+use crate::admission::Place;
 use crate::state::State;
 use crate::wit::exports::demiurge::ctx::entry;
 use crate::wit::{Guest, GuestPre};
@@ -15,12 +16,12 @@ pub(crate) struct Instance {
     pub store: Store<State>,
     guest: Guest,
     /// Last, so that the place is given up only after the store has left the pool.
-    _place: OwnedSemaphorePermit,
+    _place: Arc<Place>,
 }
 
 impl Instance {
-    pub async fn new(component: &GuestPre<State>, job: Job, place: OwnedSemaphorePermit) -> Result<Instance> {
-        let mut store = Store::new(component.engine(), State::new(job));
+    pub async fn new(component: &GuestPre<State>, state: State, place: Arc<Place>) -> Result<Instance> {
+        let mut store = Store::new(component.engine(), state);
         store.limiter(|state| state);
         store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
         store.set_epoch_deadline(u64::MAX / 2);

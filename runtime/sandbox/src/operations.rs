@@ -3,7 +3,6 @@
 use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
@@ -11,16 +10,14 @@ use tokio::runtime::Handle;
 use tokio::task::{AbortHandle, JoinSet};
 
 use crate::Answer;
+use crate::memory::{Budget, Reservation};
 use crate::wit::types::RefusalKind;
 
 const MOST_OPEN: usize = 1024;
 
 type Product = Box<dyn Any + Send>;
 
-/// A share of the bytes that the host holds on the guest's behalf.
-struct Held(Arc<AtomicUsize>, usize);
-
-type Done = Answer<(Product, Held)>;
+type Done = Answer<(Product, Reservation)>;
 
 pub struct Operations {
     /// The runtime that the call came from, wherever the guest itself is running by now.
@@ -30,29 +27,12 @@ pub struct Operations {
     done: HashMap<u32, Done>,
     unreported: Vec<u32>,
     next: u32,
-    /// How many more bytes of requests and results may be waiting.
-    room: Arc<AtomicUsize>,
-}
-
-impl Held {
-    fn take(room: &Arc<AtomicUsize>, bytes: usize) -> Answer<Held> {
-        match room.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(bytes)) {
-            Ok(_) => Ok(Held(room.clone(), bytes)),
-            Err(_) => {
-                Err(RefusalKind::Failed.because("the requests and results that are waiting exceed limits.call_memory"))
-            }
-        }
-    }
-}
-
-impl Drop for Held {
-    fn drop(&mut self) {
-        self.0.fetch_add(self.1, Ordering::Relaxed);
-    }
+    /// For the requests and results that the host holds.
+    budget: Arc<Budget>,
 }
 
 impl Operations {
-    pub(crate) fn new(room: usize) -> Operations {
+    pub(crate) fn new(budget: Arc<Budget>) -> Operations {
         Operations {
             runtime: Handle::current(),
             tasks: JoinSet::new(),
@@ -60,8 +40,13 @@ impl Operations {
             done: HashMap::new(),
             unreported: Vec::new(),
             next: 0,
-            room: Arc::new(AtomicUsize::new(room)),
+            budget,
         }
+    }
+
+    /// For a result that is still arriving.
+    pub fn reservation(&self) -> Reservation {
+        self.budget.reservation()
     }
 
     /// Runs `work`, whose request takes `bytes`. `size` says how many its result takes until the guest fetches it.
@@ -76,12 +61,15 @@ impl Operations {
                 RefusalKind::Failed.because(format!("a call can have at most {MOST_OPEN} operations under way"))
             );
         }
-        let (request, room) = (Held::take(&self.room, bytes)?, self.room.clone());
+        let (request, budget) = (self.budget.reserve(bytes)?, self.budget.clone());
         self.next = self.next.wrapping_add(1);
         let id = self.next;
         let task = work.map(move |answer| {
             drop(request);
-            let hold = |product: T| Held::take(&room, size(&product)).map(|held| (Box::new(product) as Product, held));
+            let hold = |product: T| -> Done {
+                let held = budget.reserve(size(&product))?;
+                Ok((Box::new(product), held))
+            };
             (id, answer.and_then(hold))
         });
         self.running.insert(id, self.tasks.spawn_on(task, &self.runtime));

@@ -1,7 +1,9 @@
 //! The authored code that one slot or tool can import, as bytecode.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
+
+use tokio::sync::Semaphore;
 
 use crate::wit::types::{Entrypoint, Module};
 
@@ -47,6 +49,8 @@ pub struct Start<'a> {
 pub struct Program {
     pub(crate) entrypoint: Entrypoint,
     files: BTreeMap<String, Arc<Code>>,
+    /// Keeps its calls from filling every place, so that other slots and tools still run.
+    pub(crate) share: OnceLock<Arc<Semaphore>>,
 }
 
 impl Program {
@@ -54,7 +58,7 @@ impl Program {
     pub fn new(start: Start<'_>, search_path: Vec<String>, files: BTreeMap<String, Arc<Code>>) -> Program {
         let module = start.code.module(start.file.to_owned(), false);
         let entrypoint = Entrypoint { name: start.module.into(), module, function: start.function.into(), search_path };
-        Program { entrypoint, files }
+        Program { entrypoint, files, share: OnceLock::new() }
     }
 
     /// Looks as Python does: a regular module or package hides others of its name, and folders without `__init__.py` merge.

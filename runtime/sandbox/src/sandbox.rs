@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -60,11 +61,12 @@ struct Parts {
 type Pending<'a, T> = BoxFuture<'a, Result<T, Error>>;
 
 impl Sandbox {
-    /// `cache` must be outside every mount. At most `instances` calls run at once, in turns nested `deepest` deep.
-    pub fn new(cache: PathBuf, instances: usize, deepest: usize) -> Sandbox {
+    /// `cache` must be outside every mount. At most `instances` calls run at once, in turns nested `deepest` deep,
+    /// and all guests together have `memory` bytes.
+    pub fn new(cache: PathBuf, instances: usize, deepest: usize, memory: usize) -> Sandbox {
         Sandbox(Box::new(Box::new(Parts {
             cache: Cache::new(cache),
-            admission: Admission::new(instances.min(10_000), deepest),
+            admission: Admission::new(instances.min(10_000), deepest, memory),
             interpreter: OnceCell::new(),
             components: Mutex::default(),
         })))
@@ -92,8 +94,7 @@ impl Sandbox {
         slot_path: String,
         arguments: Option<String>,
     ) -> Pending<'_, Finished> {
-        Box::pin(self.0.call(job, move |guest, store| {
-            store.data_mut().program = Some(program.clone());
+        Box::pin(self.0.call(job, Some(program.clone()), move |guest, store| {
             async move { guest.call_run(store, role, &slot_path, &program.entrypoint, arguments.as_ref()).await }
                 .boxed()
         }))
@@ -101,15 +102,14 @@ impl Sandbox {
 
     /// Imports the entrypoint, and confirms that it takes this many arguments.
     pub fn check(&self, job: Job, program: Arc<Program>, arguments: u8) -> Pending<'_, Finished> {
-        Box::pin(self.0.call(job, move |guest, store| {
-            store.data_mut().program = Some(program.clone());
+        Box::pin(self.0.call(job, Some(program.clone()), move |guest, store| {
             async move { guest.call_check(store, &program.entrypoint, arguments).await }.boxed()
         }))
     }
 
     /// A call that does nothing, to measure the floor under the others.
     pub fn ping(&self, job: Job) -> Pending<'_, Finished> {
-        Box::pin(self.0.call(job, |guest, store| {
+        Box::pin(self.0.call(job, None, |guest, store| {
             guest.call_ping(store).map(|done| done.map(|()| wit::types::Ending::Done(None))).boxed()
         }))
     }
@@ -130,7 +130,7 @@ impl Parts {
         }
         let (sender, mut receiver) = tokio::sync::oneshot::channel();
         let (path, text) = (path.to_owned(), source.clone());
-        let finished = self.call(Job::default(), move |guest, store| {
+        let finished = self.call(Job::default(), None, move |guest, store| {
             async move {
                 let _ = sender.send(guest.call_compile(store, &path, &text).await?);
                 Ok(wit::types::Ending::Done(None))
@@ -166,7 +166,7 @@ impl Parts {
         cell.get_or_try_init(derive).await.cloned()
     }
 
-    async fn call<F>(&self, job: Job, export: F) -> Result<Finished, Error>
+    async fn call<F>(&self, job: Job, program: Option<Arc<Program>>, export: F) -> Result<Finished, Error>
     where
         F: for<'a> FnOnce(
             &'a entry::Guest,
@@ -177,10 +177,12 @@ impl Parts {
         let (interfaces, ctx) = (job.interfaces.clone(), job.ctx.clone());
         let ended = Ended { limits: job.limits, interfaces: &interfaces, ctx: ctx.as_deref() };
         let component = self.component(interfaces.clone()).await?;
-        let place = self.admission.enter(&interfaces, job.depth).await?;
+        let place = self.admission.enter(&interfaces, job.depth, program.as_deref()).await?;
         let interpreter = self.interpreter(|| ()).await?;
         let _ticking = interpreter.ticker.during_call();
-        let mut instance = Instance::new(&interpreter.snapshot.link(&component)?, job, place).await?;
+        let linked = interpreter.snapshot.link(&component)?;
+        let mut instance =
+            Instance::new(&linked, State::new(job, program, &self.admission.memory), place.clone()).await?;
         let State { is_busy, clock, printed, .. } = instance.store.data();
         let (is_busy, clock, printed) = (is_busy.clone(), clock.clone(), printed.clone());
         let call = async move {
@@ -190,12 +192,16 @@ impl Parts {
         let (instance, outcome) = tokio::select! {
             biased;
             called = run_fairly(call.boxed(), &is_busy) => called?,
+            never = self.admission.free_when(&place, || clock.is_idle() || !is_busy.load(Ordering::Relaxed)) => match never {},
             () = clock.runs_out().then(|()| tokio::time::sleep(OVERRUN)) => {
                 return Ok(Finished { ending: ended.by_overrun(), printed: printed.text() });
             }
         };
 
-        let ending = outcome.map_or_else(|trap| ended.by_trap(&instance.store, &trap), |ending| ended.by_guest(ending));
+        let ending = outcome.map_or_else(
+            |trap| ended.by_trap(&instance.store, &trap),
+            |ending| ended.by_guest(&instance.store, ending),
+        );
         Ok(Finished { ending, printed: printed.text() })
     }
 }

@@ -10,7 +10,9 @@ use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Result, UpdateDeadline};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
+use crate::admission::PREPAID_GROWTH;
 use crate::fs::{Files, FilesView};
+use crate::memory::{Budget, Exceeded, Reservation};
 use crate::operations::Operations;
 use crate::printed::Printed;
 use crate::wit::types::RefusalKind;
@@ -29,7 +31,10 @@ pub struct State {
     pub(crate) printed: Printed,
     pub clock: Clock,
     memory_limit: usize,
-    pub(crate) was_refused_memory: bool,
+    /// How far its memory has grown from the snapshot's, and that as counted towards the memory of all guests.
+    growth: usize,
+    reserved: Reservation,
+    pub(crate) refused_memory: Option<Exceeded>,
     /// The guest has been told that its time is up, and has this many ticks to say where it was.
     grace: u32,
     has_just_waited: bool,
@@ -44,7 +49,7 @@ pub(crate) struct Expired(pub String);
 
 impl State {
     /// Starts the call's clock.
-    pub(crate) fn new(job: Job) -> State {
+    pub(crate) fn new(job: Job, program: Option<Arc<Program>>, all_guests: &Arc<Budget>) -> State {
         let printed = Printed::new(job.limits.output);
         let mut wasi = WasiCtx::builder();
         wasi.envs(&job.environment).stdout(printed.clone()).stderr(printed.clone()).max_random_size(16 << 20);
@@ -56,12 +61,14 @@ impl State {
             files: Files::new(job.mounts, job.limits.writes, job.ctx.clone()),
             ctx: job.ctx,
             data: job.data,
-            program: None,
-            operations: Operations::new(job.limits.memory),
+            program,
+            operations: Operations::new(Budget::new(job.limits.memory, Some(all_guests.clone()))),
             printed,
             clock: Clock::start(job.limits.time),
             memory_limit: job.limits.memory,
-            was_refused_memory: false,
+            growth: 0,
+            reserved: all_guests.reservation(),
+            refused_memory: None,
             grace: 0,
             has_just_waited: false,
             is_busy: Arc::default(),
@@ -121,9 +128,18 @@ impl WasiView for State {
 }
 
 impl ResourceLimiter for State {
-    fn memory_growing(&mut self, _current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
-        self.was_refused_memory |= desired > self.memory_limit;
-        Ok(desired <= self.memory_limit)
+    fn memory_growing(&mut self, current: usize, desired: usize, _maximum: Option<usize>) -> Result<bool> {
+        // The first call is for the snapshot itself.
+        let growth = self.growth + if current == 0 { 0 } else { desired.saturating_sub(current) };
+        let allowed = match desired <= self.memory_limit {
+            true => self.reserved.grow_to(growth.saturating_sub(PREPAID_GROWTH)),
+            false => Err(Exceeded::Call),
+        };
+        match allowed {
+            Ok(()) => self.growth = growth,
+            Err(exceeded) => self.refused_memory = Some(exceeded),
+        }
+        Ok(allowed.is_ok())
     }
 
     /// Python cannot grow a table; the pool bounds them anyway.

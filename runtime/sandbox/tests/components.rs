@@ -8,7 +8,7 @@ use demiurge_sandbox::{Ending, Interface, Interfaces, Job, Program, Sandbox, Sta
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
 
 fn sandbox(instances: usize) -> Sandbox {
-    Sandbox::new(CACHE.into(), instances, 3)
+    Sandbox::new(CACHE.into(), instances, 3, 1 << 30)
 }
 
 async fn run_tool(sandbox: &Sandbox, source: &str) -> Ending {
@@ -71,7 +71,7 @@ async fn a_quiet_sandbox_lets_go_of_its_snapshot_and_maps_it_again_without_the_c
         // Another test may be replacing it.
         _ = std::fs::copy(entry.path(), cache.path().join(entry.file_name()));
     }
-    let (sandbox, folder) = (Sandbox::new(cache.path().into(), 4, 3), cache.path().display().to_string());
+    let (sandbox, folder) = (Sandbox::new(cache.path().into(), 4, 3, 1 << 30), cache.path().display().to_string());
     // Instances map the snapshot privately, and nothing else of the cache is writable.
     let is_mapped = || {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

@@ -60,6 +60,7 @@ impl<H: HttpHost + ?Sized> wit::Host for View<'_, H> {
             ..Request::new(sent.method, sent.url)
         };
         admit(&guest, &request)?;
+        let mut arriving = self.instance.operations.reservation();
         self.start_operation(bytes, |response: &wit::Response| response.body.len(), async move {
             let first = request.url.clone();
             let Response { status, reason, headers, body, url } = match scripted.transpose()? {
@@ -68,7 +69,14 @@ impl<H: HttpHost + ?Sized> wit::Host for View<'_, H> {
                 }
                 None => {
                     let access = Access::Granted(guest.component.grants());
-                    let response = guest.services.egress.fetch(request, access, &guest.lent).await;
+                    let mut exceeded = None;
+                    let mut has_room =
+                        |bytes: usize| arriving.grow_to(bytes).map_err(|limit| exceeded = Some(limit)).is_ok();
+                    let response =
+                        guest.services.egress.fetch_within(request, access, &guest.lent, &mut has_room).await;
+                    if let Some(limit) = exceeded {
+                        return Err(limit.into());
+                    }
                     response.map_err(|error| refusal(&guest, &first, error))?
                 }
             };
