@@ -116,3 +116,28 @@ fn a_value_that_wit_cannot_carry_is_a_python_error() {
     );
     assert_eq!(fault(&home, "ctx.input.notice('lone \\ud800')", 120).0, "ok");
 }
+
+#[test]
+fn a_cache_on_a_noexec_mount_is_used_as_it_is() {
+    let (home, cache) = (Home::new(), demiurge_harness::cache_dir());
+    // Longer than the sandbox keeps its snapshot mapped, so that the output slot needs it again.
+    home.model.then(demiurge_harness::Step::custom(|request| {
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        demiurge_harness::Step::text("late").reply(request)
+    }));
+    let without_exec = |command: &std::process::Command| {
+        let script = r#"mount --bind "$0" "$0" && mount -o remount,bind,noexec "$0" && exec "$@""#;
+        let mut unshare = home.program("unshare");
+        unshare.args(["-rm", "sh", "-c", script]).arg(&cache).arg(command.get_program()).args(command.get_args());
+        unshare.output().ok().filter(|output| output.status.success()).ok_or(format!("{unshare:?}"))
+    };
+    Home::new().run("hello");
+    if without_exec(&home.program("true")).is_err() {
+        return eprintln!("skipped: this system has no private mount namespaces");
+    }
+    let run = home.command(&[&home.turn_flags()[..], &["run", "-v", "hello"]].concat());
+    let output = without_exec(&run).unwrap();
+    let log = String::from_utf8_lossy(&output.stderr);
+    assert!(String::from_utf8_lossy(&output.stdout).contains("late"), "{log}");
+    assert!(log.contains("read into memory") && !log.contains("Compiling"), "{log}");
+}

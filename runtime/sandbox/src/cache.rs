@@ -4,6 +4,8 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 /// An entry that is older than this is removed when the interpreter is next compiled.
@@ -12,6 +14,7 @@ const STALE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 #[derive(Clone)]
 pub(crate) struct Cache {
     folder: PathBuf,
+    is_mappable: Arc<AtomicBool>,
 }
 
 /// The name of the entry that is made from these parts.
@@ -25,7 +28,21 @@ pub(crate) fn key(kind: &str, parts: &[&[u8]]) -> String {
 
 impl Cache {
     pub fn new(folder: PathBuf) -> Cache {
-        Cache { folder }
+        Cache { folder, is_mappable: Arc::new(true.into()) }
+    }
+
+    /// True until one of its files could be read but not mapped as code.
+    pub fn is_mappable(&self) -> bool {
+        self.is_mappable.load(Ordering::Relaxed)
+    }
+
+    pub fn note_unmappable(&self) {
+        if self.is_mappable.swap(false, Ordering::Relaxed) {
+            let folder = self.folder.display();
+            tracing::info!(
+                "the cache at {folder} cannot be mapped as code, as on a noexec mount, so it is read into memory"
+            );
+        }
     }
 
     /// A small entry, which starts with the hash of the rest.

@@ -13,6 +13,8 @@ pub(crate) trait Compiled: Sized {
     fn serialize(&self) -> Result<Vec<u8>>;
     /// `path` must come from [`Cache::verified`].
     fn open(engine: &Engine, path: &Path) -> Result<Self>;
+    /// The same, but as a copy in memory.
+    fn read(engine: &Engine, path: &Path) -> Result<Self>;
 }
 
 macro_rules! compiled {
@@ -28,6 +30,12 @@ macro_rules! compiled {
                 // mount, and its entries are replaced by renaming, never written in place.
                 unsafe { $kind::deserialize_file(engine, path) }
             }
+
+            #[allow(unsafe_code)]
+            fn read(engine: &Engine, path: &Path) -> Result<Self> {
+                // SAFETY: as for `open`.
+                unsafe { $kind::deserialize(engine, std::fs::read(path)?) }
+            }
         }
     )*};
 }
@@ -35,7 +43,9 @@ macro_rules! compiled {
 compiled!(Module Component);
 
 pub(crate) fn cached<T: Compiled>(engine: &Engine, cache: &Cache, key: &str) -> Option<T> {
-    T::open(engine, &cache.verified(key)?).ok()
+    let path = cache.verified(key)?;
+    // A file on a `noexec` mount cannot be mapped as code, but can still be read.
+    T::open(engine, &path).or_else(|_| T::read(engine, &path).inspect(|_| cache.note_unmappable())).ok()
 }
 
 pub(crate) fn cached_or_made<T: Compiled>(
@@ -62,7 +72,7 @@ pub(crate) fn compatibility(engine: &Engine) -> [u8; 8] {
 /// A module that can be mapped again after it was dropped, even if the cache has been deleted since.
 pub(crate) enum Reopenable {
     File(File),
-    /// The cache could not be written.
+    /// The cache could not be written, or its files cannot be mapped.
     Resident(Module),
 }
 
@@ -70,6 +80,7 @@ impl Reopenable {
     pub fn new(cache: &Cache, key: &str, module: Module) -> Reopenable {
         cache
             .verified(key)
+            .filter(|_| cache.is_mappable())
             .and_then(|path| File::open(path).ok())
             .map_or(Reopenable::Resident(module), Reopenable::File)
     }
