@@ -74,3 +74,38 @@ fn a_variable_that_was_not_granted_names_its_grant_and_not_whether_it_is_set() {
             && !turn.printed.contains("UNSET_")
     );
 }
+
+#[test]
+fn a_bound_value_that_is_raised_or_printed_is_in_neither_the_log_nor_the_home() {
+    let (home, server) = (with_key(), Server::pong());
+    let code = format!(
+        "
+        import os, urllib.request
+        def process(ctx, args=None):
+            key = os.environ['API_KEY']
+            print('signing with', key)
+            urllib.request.urlopen('{}/bot' + key)
+            try:
+                ctx.state.core.get(key)
+            except PermissionError:
+                int(key)
+        ",
+        server.url
+    );
+    let grants = json!(["secret.bind:API_KEY", format!("network.fetch:{}", server.address)]);
+    home.slot_with("output", "sign", &code, json!({"capabilities": grants}));
+    home.tool(
+        "signer",
+        &code,
+        json!({"capabilities": grants, "entrypoint": "module:process", "approval_policy": "auto"}),
+    );
+    home.model.call("signer", json!({}));
+    let turn = home.run_with("hello", &["-v"]);
+    assert!(turn.slot("sign").error.contains("'[secret API_KEY]'") && server.count() == 2);
+    assert!(turn.printed.contains("signing with [secret API_KEY]") && !turn.printed.contains(CANARY));
+    let shown = home.ok(&["trace", "--full"]) + &crate::audit(&home, &[]);
+    assert!(shown.contains("/bot[secret API_KEY]") && !shown.contains(CANARY), "{shown}");
+    for (path, bytes) in demiurge_harness::tree(&home.path) {
+        assert!(!String::from_utf8_lossy(&bytes).contains(CANARY), "{path}");
+    }
+}

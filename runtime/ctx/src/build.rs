@@ -71,7 +71,7 @@ impl Runner {
         bare.authority.grants = Grants::default();
         let (role, turn) = (usual_role(core, component), Arc::new(TurnInfo::default()));
         let call = Call { core, component: &bare, role, turn: &turn, text: "", response: "", arguments: None };
-        let guest = Guest::new(self.0.clone(), &call, prepared.clone(), Vec::new(), None);
+        let guest = Guest::new(self.0.clone(), &call, prepared.clone(), Vec::new(), Default::default(), None);
         let job = self.job(&call, &prepared, guest, None);
         let finished =
             self.0.sandbox.check(job, prepared.program.clone(), if role == Role::Tool { 2 } else { 1 }).await?;

@@ -15,6 +15,7 @@ use tokio::sync::Semaphore;
 
 use crate::call::{Call, TurnInfo};
 use crate::code::{Prepared, Programs};
+use crate::secrets::Bound;
 
 /// How many of one call's tools, children and requests run at once. The others wait their turn.
 const MOST_AT_ONCE: usize = 16;
@@ -59,6 +60,7 @@ pub(crate) struct Guest {
     pub text: Mutex<String>,
     pub response: String,
     pub lent: Vec<LentSecret>,
+    pub bound: Bound,
     pub at_once: Semaphore,
     pub context: Quota,
     pub delivered: Quota,
@@ -112,6 +114,7 @@ impl Guest {
         call: &Call<'_>,
         prepared: Arc<Prepared>,
         lent: Vec<LentSecret>,
+        bound: Bound,
         auditor: Option<Arc<dyn Auditor>>,
     ) -> Arc<Guest> {
         let loaded = call.core.slots.iter().chain(&call.core.tools).find(|one| std::ptr::eq(&***one, call.component));
@@ -124,6 +127,7 @@ impl Guest {
             text: Mutex::new(call.text.to_owned()),
             response: call.response.to_owned(),
             lent,
+            bound,
             auditor,
             audited: Mutex::default(),
             at_once: Semaphore::new(MOST_AT_ONCE),
@@ -174,7 +178,7 @@ impl Guest {
 
     /// The first few, as the guest was told them.
     pub fn denials(&self) -> Vec<String> {
-        self.audited.lock().warnings.clone()
+        self.audited.lock().warnings.iter().map(|warning| self.bound.redact(warning.clone())).collect()
     }
 
     fn note(&self, mut event: AuditEvent) {
@@ -193,7 +197,23 @@ impl Guest {
         }
         if seen.insert(event.clone()) {
             drop(audited);
-            auditor.audit(event);
+            auditor.audit(self.redacted(event));
+        }
+    }
+
+    /// A guest chooses its targets, and some services take their key in the URL's path.
+    fn redacted(&self, event: AuditEvent) -> AuditEvent {
+        if self.bound.is_empty() {
+            return event;
+        }
+        let without_value = |capability: Capability| {
+            let written = capability.to_string();
+            if self.bound.redact(written.clone()) == written { capability } else { Capability::bare(capability.name()) }
+        };
+        AuditEvent {
+            capability: event.capability.map(without_value),
+            target: self.bound.redact(event.target),
+            denial: event.denial.map(|denial| self.bound.redact(denial)),
         }
     }
 }

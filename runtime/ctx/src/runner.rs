@@ -6,7 +6,7 @@ use std::time::Instant;
 use demiurge_egress::{Egress, Secrets};
 use demiurge_grants::Role;
 use demiurge_sandbox::{Ending, Finished, Job, Sandbox};
-use demiurge_surface::{Component, Config, Home};
+use demiurge_surface::{Component, Config, Home, ToolResult};
 
 use crate::call::{Call, Outcome, Status};
 use crate::clients::{self, Host};
@@ -62,7 +62,12 @@ impl Runner {
             |error: Error| (Finished { ending: Ending::Raised(error.to_string()), printed: String::new() }, None);
         let (finished, guest) =
             self.run(&call, host).await.map_or_else(failed, |(finished, guest)| (finished, Some(guest)));
-        for line in finished.printed.lines() {
+        let redact = |text: String| match &guest {
+            Some(guest) => guest.bound.redact(text),
+            None => text,
+        };
+        let printed = redact(finished.printed);
+        for line in printed.lines() {
             tracing::info!(target: "guest", "{}: {line}", call.component.path);
         }
         let (status, error, returned) = match finished.ending {
@@ -76,18 +81,35 @@ impl Runner {
             Ending::Timeout(error) => (Status::Timeout, Some(error), None),
             Ending::OutOfMemory(error) => (Status::OutOfMemory, Some(error), None),
         };
+        let error = error.map(redact);
+        // A tool that catches an exception often returns its text.
+        let returned = returned.map(|result: ToolResult| match result.is_error {
+            true => ToolResult {
+                content: redact(result.content),
+                model_output: result.model_output.map(redact),
+                display_output: result.display_output.map(redact),
+                ..result
+            },
+            false => result,
+        });
         let mut unseen_denials = guest.map(|guest| guest.denials()).unwrap_or_default();
         unseen_denials.retain(|denial| !error.as_ref().is_some_and(|error| error.contains(denial)));
-        Outcome { status, error, returned, printed: finished.printed, unseen_denials, elapsed: started.elapsed() }
+        Outcome { status, error, returned, printed, unseen_denials, elapsed: started.elapsed() }
     }
 
     async fn run(&self, call: &Call<'_>, host: Arc<dyn Host>) -> Result<(Finished, Arc<Guest>), Error> {
         let services = &self.0;
         let prepared = services.programs.of(&services.sandbox, call.core, call.component).await?;
         let given = secrets::give(&services.secrets, call.core, call.component, &prepared)?;
-        let guest =
-            Guest::new(services.clone(), call, prepared.clone(), given.lent, Some(host.clone() as Arc<dyn Auditor>));
-        given.bound.into_iter().for_each(|grant| guest.used_named(grant));
+        let guest = Guest::new(
+            services.clone(),
+            call,
+            prepared.clone(),
+            given.lent,
+            given.bound,
+            Some(host.clone() as Arc<dyn Auditor>),
+        );
+        guest.bound.grants().for_each(|grant| guest.used_named(grant));
 
         let mut job = self.job(call, &prepared, guest.clone(), Some(host));
         job.interfaces = clients::interfaces(call.component, call.role);

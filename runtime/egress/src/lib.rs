@@ -15,7 +15,7 @@ pub use address::{AddressClass, classify};
 pub use clients::Egress;
 pub use error::{Denied, Error, SetupError, cause};
 pub use exchange::{Request, Response};
-pub use placeholder::{LentSecret, placeholder};
+pub use placeholder::{LentSecret, placeholder, spellings};
 pub use policy::Access;
 pub use secrets::{SecretError, SecretOrigin, Secrets};
 

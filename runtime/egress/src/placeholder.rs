@@ -134,7 +134,7 @@ impl Scrubber {
 }
 
 /// The ways in which a server quotes a value back: as it is, in a URL or a form, in JSON, and in HTML.
-fn spellings(value: &str) -> impl Iterator<Item = String> {
+pub fn spellings(value: &str) -> impl Iterator<Item = String> {
     let in_url = utf8_percent_encode(value, RESERVED).to_string();
     let in_json = serde_json::Value::from(value).to_string();
     let in_json = &in_json[1..in_json.len() - 1];
