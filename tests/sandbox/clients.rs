@@ -139,3 +139,14 @@ fn a_check_is_of_the_callers_own_grants_and_any_scope_meets_a_bare_name() {
             .contains("did you mean `fs.read`")
     );
 }
+
+#[test]
+fn the_check_warns_of_a_slot_field_that_has_no_effect() {
+    let home = Home::new();
+    let warnings = |manifest| {
+        home.slot_with("input", "hint", "def process(ctx): pass\n", manifest);
+        home.json(&["init", "--check"]).to_string().matches("has no effect").count()
+    };
+    assert_eq!(warnings(json!({"input_schema": {}, "default_placement": "pre_current_user"})), 0);
+    assert_eq!(warnings(json!({"input_schema": {"type": "object"}, "default_placement": "system_context"})), 2);
+}

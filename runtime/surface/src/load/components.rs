@@ -7,7 +7,7 @@ use demiurge_grants::{Capability, Phase};
 
 use super::Loading;
 use crate::consent::Request;
-use crate::manifest::{ApprovalPolicy, ToolManifest};
+use crate::manifest::{ApprovalPolicy, SlotManifest, ToolManifest};
 use crate::yaml::Document;
 use crate::{Component, Entrypoint, Fault, Role, Toolset, names};
 
@@ -99,8 +99,22 @@ impl Loading<'_> {
         let at_capabilities =
             |message: &String| document.fault(&["capabilities"], message).kind(crate::FaultKind::NeedsConsent);
         self.core.problems.extend(authority.problems.iter().map(|problem| at_capabilities(&problem.message)));
+        self.warn_of_unused_fields(&document, &role);
         self.look_for_code(&document, &path, &entrypoint);
         Some(Component { id, path, folder, entrypoint, role, authority })
+    }
+
+    /// Fields that are accepted, so that existing cores load, but that nothing acts on.
+    fn warn_of_unused_fields(&mut self, document: &Document, role: &Role) {
+        let Role::Slot(_, slot) = role else { return };
+        let usual = SlotManifest::default();
+        let fields = [
+            ("input_schema", slot.input_schema != usual.input_schema, "a slot takes no arguments"),
+            ("default_placement", slot.default_placement != usual.default_placement, "pass `role=` to `add_context`"),
+        ];
+        for (field, _, hint) in fields.into_iter().filter(|(_, is_set, _)| *is_set) {
+            self.core.warnings.push(document.fault(&[field], format!("`{field}` has no effect")).hint(hint));
+        }
     }
 
     /// Missing code fails only the calls of that component, so the core can still run.

@@ -14,14 +14,14 @@ pub struct SlotManifest {
     /// `module:function` in the slot's folder, or `path/from/the/core.py:function`.
     pub entrypoint: String,
     pub description: String,
-    /// The author's own notes. The host does not read it.
+    /// Has no effect on a slot.
     pub input_schema: JsonObject,
     /// What the slot's code may do.
     pub capabilities: Vec<Capability>,
     /// How long one call may run. Without it, `limits.call_timeout_seconds` applies.
     pub timeout_seconds: Option<Seconds>,
     pub failure_policy: FailurePolicy,
-    /// The placement of a context contribution that names none.
+    /// Has no effect: `add_context` takes a `role`.
     pub default_placement: String,
     /// What the history keeps of a delivery that names no policy.
     pub history_policy: HistoryPolicy,
