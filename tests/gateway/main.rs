@@ -15,4 +15,5 @@ mod rig;
 mod schedules;
 mod slack;
 mod telegram;
+mod undelivered;
 mod webhook;

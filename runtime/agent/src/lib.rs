@@ -29,7 +29,7 @@ mod evolve;
 
 pub use builder::Builder;
 pub use commands::{COMMANDS, Command, CommandReply, Conversation};
-pub use demiurge_ctx::{Artifact, ArtifactKind, Delivery, DeliveryKind, Status as SlotStatus};
+pub use demiurge_ctx::{Artifact, ArtifactKind, Correction, Delivery, DeliveryKind, Status as SlotStatus};
 pub use demiurge_surface::Home;
 pub use demiurge_tools::Preview;
 pub use error::Error;

@@ -17,7 +17,7 @@ pub use call::{Call, Outcome, Status, TurnInfo};
 pub use clients::Host;
 pub use clients::agents::{ChildHandle, ChildRequest, ChildResult};
 pub use clients::artifact::{Artifact, ArtifactKind};
-pub use clients::delivery::{Delivery, DeliveryKind, DeliveryOptions};
+pub use clients::delivery::{Correction, Delivery, DeliveryKind, DeliveryOptions};
 pub use clients::prompt::Section;
 pub use demiurge_grants::{Role, Selection};
 pub use demiurge_sandbox::{Clock, Pause};

@@ -91,6 +91,9 @@ pub struct Outbound {
     pub id: String,
     pub channel: String,
     pub route: Route,
+    /// What becomes of its message in the history if it is given up on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub if_undelivered: Option<Box<demiurge_agent::Correction>>,
     pub kind: DeliveryKind,
     /// Markdown, from a model or a guest.
     pub text: String,
@@ -114,6 +117,7 @@ impl Outbound {
             id: new_id("out"),
             channel: channel.to_owned(),
             route: route.clone(),
+            if_undelivered: None,
             kind,
             text: text.into(),
             artifacts: Vec::new(),
@@ -123,7 +127,11 @@ impl Outbound {
     }
 
     pub fn of(channel: &str, route: &Route, delivery: &Delivery) -> Self {
-        Self { artifacts: delivery.artifacts.clone(), ..Self::new(channel, route, delivery.kind, &delivery.text) }
+        Self {
+            artifacts: delivery.artifacts.clone(),
+            if_undelivered: delivery.if_undelivered.clone(),
+            ..Self::new(channel, route, delivery.kind, &delivery.text)
+        }
     }
 }
 

@@ -182,6 +182,9 @@ impl Outbox {
         let core = self.core.clone();
         self.store.defer(move |tx| {
             tx.delete(OUTBOX, (&core, &message.id))?;
+            if let Some(correction) = message.if_undelivered.filter(|_| failure.is_some()) {
+                tx.correct_message(&correction.session_id, &correction.message_id, correction.text)?;
+            }
             match (message.route.run, failure) {
                 (Some((schedule, number)), Some(cause)) => {
                     schedule_log::mark_undelivered(tx, &core, &schedule, number, cause)

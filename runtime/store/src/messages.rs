@@ -188,6 +188,16 @@ impl View<'_> {
 }
 
 impl Tx<'_> {
+    /// Replaces the text of a message, if the session still has it.
+    pub fn correct_message(&mut self, session: &str, id: &str, text: String) -> Result<()> {
+        let mut found = None;
+        self.scan_messages(session, Order::Descending, |message| {
+            found = Some(message).filter(|message| message.id == id);
+            Ok(found.is_none())
+        })?;
+        found.map_or(Ok(()), |message| self.put(MESSAGES, (session, message.seq), &Message { text, ..message }))
+    }
+
     /// Stores the message and counts it in `session`, which the caller then stores.
     pub(crate) fn append(&mut self, session: &mut Session, mut message: Message) -> Result<()> {
         session.messages += 1;

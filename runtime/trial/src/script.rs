@@ -285,7 +285,7 @@ impl PromptHost for Script {
 #[async_trait]
 impl DeliveryHost for Script {
     async fn deliver(&self, delivery: Delivery, options: DeliveryOptions) -> Result<(), HostError> {
-        let Delivery { kind, text, artifacts, metadata } = delivery;
+        let Delivery { kind, text, artifacts, metadata, .. } = delivery;
         let artifacts = artifacts.into_iter().map(|file| SentFile {
             kind: file.kind,
             filename: file.filename,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use demiurge_ctx::{ArtifactKind, Delivery, DeliveryKind, DeliveryOptions};
+use demiurge_ctx::{ArtifactKind, Correction, Delivery, DeliveryKind, DeliveryOptions};
 use demiurge_grants::HistoryPolicy;
 use demiurge_store::{Activity, Artifact, Message, Role, Tx, new_id};
 use parking_lot::Mutex;
@@ -78,7 +78,7 @@ impl Deliveries {
 
 impl Turn {
     /// Accepts a delivery from `component`. It is shown soon, without the sender waiting for that.
-    pub(super) fn send(self: &Arc<Self>, component: &str, delivery: Delivery, options: DeliveryOptions) {
+    pub(super) fn send(self: &Arc<Self>, component: &str, mut delivery: Delivery, options: DeliveryOptions) {
         let kind = match delivery.kind {
             DeliveryKind::Message => "message",
             DeliveryKind::Progress => "progress",
@@ -98,6 +98,9 @@ impl Turn {
                 model_visible,
                 ..Message::new(Role::Assistant, &options.history_text)
             };
+            delivery.if_undelivered = options.failure_history_text.clone().map(|text| {
+                Box::new(Correction { session_id: self.info.session_id.clone(), message_id: message.id.clone(), text })
+            });
             if queue.history_is_open { drop(self.record.push(message)) } else { queue.held.push(message) }
         }
         let wait = if delivery.kind == DeliveryKind::Message { COMMIT_WAIT } else { Duration::ZERO };
@@ -118,8 +121,17 @@ impl Turn {
 
     /// A message that is in the history by other means, or not at all.
     pub(super) fn say(self: &Arc<Self>, kind: DeliveryKind, text: String) {
-        let options = DeliveryOptions { policy: HistoryPolicy::Transient, visible: true, history_text: String::new() };
-        self.send("model", Delivery { kind, text, artifacts: Vec::new(), metadata: Default::default() }, options);
+        let options = DeliveryOptions {
+            policy: HistoryPolicy::Transient,
+            visible: true,
+            history_text: String::new(),
+            failure_history_text: None,
+        };
+        self.send(
+            "model",
+            Delivery { kind, text, artifacts: Vec::new(), metadata: Default::default(), if_undelivered: None },
+            options,
+        );
     }
 
     pub(super) fn open_history(&self) {

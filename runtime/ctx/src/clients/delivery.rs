@@ -34,6 +34,17 @@ pub struct Delivery {
     /// The slot's `delivery_metadata`.
     #[serde(default, skip_serializing_if = "Map::is_empty")]
     pub metadata: Map<String, Value>,
+    /// Set by the turn, for a message that is in the history and has a `failure_history_text`.
+    #[serde(skip)]
+    pub if_undelivered: Option<Box<Correction>>,
+}
+
+/// The text that a message of the history gets in place of its own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Correction {
+    pub session_id: String,
+    pub message_id: String,
+    pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -52,6 +63,8 @@ pub struct DeliveryOptions {
     pub visible: bool,
     /// What the history holds for it, unless it is transient.
     pub history_text: String,
+    /// What it holds instead if a channel gives up on the delivery.
+    pub failure_history_text: Option<String>,
 }
 
 impl<H: DeliveryHost + ?Sized> wit::Host for View<'_, H> {
@@ -88,8 +101,13 @@ async fn checked(guest: &Guest, request: Request) -> Answer<(Delivery, DeliveryO
         artifacts.push(artifact::take(guest, described).await?);
     }
     let history_text = request.history_text.unwrap_or_else(|| request.text.clone());
-    let options = DeliveryOptions { policy, visible: request.visible, history_text };
-    Ok((Delivery { kind, text: request.text, artifacts, metadata }, options))
+    let options = DeliveryOptions {
+        policy,
+        visible: request.visible,
+        history_text,
+        failure_history_text: request.failure_history_text,
+    };
+    Ok((Delivery { kind, text: request.text, artifacts, metadata, if_undelivered: None }, options))
 }
 
 fn policy(guest: &Guest, kind: DeliveryKind, asked: Option<wit::HistoryPolicy>) -> Answer<HistoryPolicy> {
