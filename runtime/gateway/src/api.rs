@@ -95,14 +95,6 @@ pub fn media_type(artifact: &Artifact) -> &str {
     }
 }
 
-/// An API's address from the settings, which must be HTTP or HTTPS.
-pub fn base_url(field: &str, written: &str) -> Result<url::Url, String> {
-    url::Url::parse(written.trim())
-        .ok()
-        .filter(|url| matches!(url.scheme(), "http" | "https"))
-        .ok_or_else(|| format!("`{field}` must be an address that starts with https:// or http://"))
-}
-
 /// `base` with more segments, each escaped so that an id cannot change the path.
 pub fn join<'a>(base: &url::Url, segments: impl IntoIterator<Item = &'a str>) -> url::Url {
     let mut url = base.clone();

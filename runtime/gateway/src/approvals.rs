@@ -7,9 +7,9 @@ use demiurge_agent::{Approval, ApprovalRequest, DeliveryKind, Preview};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::exchange::Exchange;
 use crate::markup::code_block;
 use crate::message::{Button, Outbound};
+use crate::outbox::Replies;
 use crate::records::Party;
 
 const LIVE_WAIT: Duration = Duration::from_secs(15 * 60);
@@ -42,8 +42,8 @@ impl Approvals {
         self.0.lock().values().any(|question| question.party == *party)
     }
 
-    /// The question with this code on the party's channel, or without a code the party's own. Another's always
-    /// needs its code, since its sender could swap it for a worse one while the operator is reading.
+    /// Removes the question with this code on the party's channel or, without a code, the party's own. Someone
+    /// else's always needs its code: its sender could replace it with a worse one while the operator is reading.
     pub fn take(&self, party: &Party, code: Option<&str>, only_own: bool) -> Option<Question> {
         let is_meant = |known: &String, question: &mut Question| match code {
             Some(code) => {
@@ -69,22 +69,27 @@ impl Drop for Asked<'_> {
     }
 }
 
-pub async fn ask(exchange: &Exchange, request: &ApprovalRequest) -> Approval {
-    let (courier, party) = (&exchange.courier, exchange.received.party());
-    let hub = &courier.hub;
-    let Some(ready) = hub.channels.get(&party.channel).filter(|ready| !ready.operators.is_empty()) else {
+/// Gives `None` if the gateway stops first, since no answer can arrive after that.
+pub async fn ask(
+    approvals: &Approvals,
+    replies: &Replies,
+    party: &Party,
+    request: &ApprovalRequest,
+) -> Option<Approval> {
+    let outbox = &replies.outbox;
+    let Some(ready) = outbox.channels.get(&party.channel).filter(|ready| !ready.operators.is_empty()) else {
         let remedy =
             format!("nobody can give one here until `channels.{}.operators` in agent.yaml names them", party.channel);
-        courier.say(DeliveryKind::Notice, format!("`{}` needs an approval, and {remedy}.", request.tool));
-        return Approval::Unavailable;
+        replies.notify(format!("`{}` needs an approval, and {remedy}.", request.tool));
+        return Some(Approval::Unavailable);
     };
-    let (manner, is_own) = (ready.channel.manner(), ready.operators.contains(&party.sender));
+    let (features, is_own) = (ready.channel.features(), ready.operators.contains(&party.sender));
     let code = format!("{:08x}", rand::random::<u32>());
-    let text = question(request, &party.sender, is_own, &code, manner.command_prefix);
+    let text = question(request, &party.sender, is_own, &code, features.command_prefix);
     let (answer, answered) = oneshot::channel();
     let open = Question { party: party.clone(), text: text.clone(), rememberable: request.rememberable, answer };
-    hub.approvals.0.lock().insert(code.clone(), open);
-    let _asked = Asked(&hub.approvals, &code);
+    approvals.0.lock().insert(code.clone(), open);
+    let _asked = Asked(approvals, &code);
 
     let button = |label: &str, says: String| Button { label: label.into(), says };
     let mut buttons = vec![button("Approve", format!("/approve {code}")), button("Deny", format!("/deny {code}"))];
@@ -92,28 +97,18 @@ pub async fn ask(exchange: &Exchange, request: &ApprovalRequest) -> Approval {
         buttons.insert(1, button("For this session", format!("/approve {code} session")));
     }
     let others = ready.operators.iter().filter(|_| !is_own).filter_map(|operator| ready.channel.direct_route(operator));
-    for route in others.chain([courier.route()]) {
+    for route in others.chain([replies.route()]) {
         let message = Outbound::new(&party.channel, &route, DeliveryKind::Message, &text);
-        hub.outbox.post(Outbound { buttons: buttons.clone(), ..message });
+        outbox.post(Outbound { buttons: buttons.clone(), ..message });
     }
-    courier.settle();
+    replies.settle();
 
-    let wait = if manner.is_live { LIVE_WAIT } else { MAIL_WAIT };
-    match hub.stopping.run_until_cancelled(tokio::time::timeout(wait, answered)).await {
-        Some(Ok(approval)) => approval.unwrap_or(Approval::Unavailable),
-        Some(Err(_)) => {
-            courier.say(
-                DeliveryKind::Notice,
-                format!("Nobody answered in {} minutes, so that is a no.", wait.as_secs() / 60),
-            );
-            Approval::Unavailable
-        }
-        // No answer can arrive any more. The turn starts again after the restart, and asks again.
-        None => {
-            exchange.postpone();
-            Approval::Unavailable
-        }
+    let wait = if features.is_live { LIVE_WAIT } else { MAIL_WAIT };
+    let answer = outbox.hub.stopping.run_until_cancelled(tokio::time::timeout(wait, answered)).await?;
+    if answer.is_err() {
+        replies.notify(format!("Nobody answered in {} minutes, so that is a no.", wait.as_secs() / 60));
     }
+    Some(answer.ok().and_then(Result::ok).unwrap_or(Approval::Unavailable))
 }
 
 /// All that the model or a sender wrote is inside code blocks, where it cannot pass for the host's words.

@@ -1,10 +1,12 @@
-//! What a channel is to the rest of the gateway.
+//! The trait that every channel implements, and the channels that are open.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use demiurge_agent::Artifact;
+use parking_lot::RwLock;
 
 use crate::context::{self, Quoted};
 use crate::inbox::Inbox;
@@ -13,13 +15,13 @@ use crate::message::{Inbound, Outbound, Route};
 /// One service. It decides who is admitted and how text is shown; queues, retries and sessions are not its concern.
 #[async_trait]
 pub trait Channel: Send + Sync {
-    fn manner(&self) -> Manner;
+    fn features(&self) -> Features;
 
     /// Hands admitted messages to `inbox`, and acknowledges each to the service only once that has returned.
     /// It is dropped to stop it, and called again after a pause when it returns.
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError>;
 
-    /// Where [`Manner::longest_text`] is set, `message` holds text within it or one artifact, never both.
+    /// Where [`Features::longest_text`] is set, `message` holds text within it or one artifact, never both.
     async fn send(&self, message: &Outbound) -> Result<(), ChannelError>;
 
     /// Fetches a file that `receive` gave as remote.
@@ -49,9 +51,9 @@ pub trait Channel: Send + Sync {
     fn settled(&self, _route: &Route) {}
 }
 
-/// How channels differ in what the shared machinery does for them.
+/// What a service can do, which decides how the gateway writes to it.
 #[derive(Clone, Copy)]
-pub struct Manner {
+pub struct Features {
     /// In UTF-16 units of Markdown, with room for what rendering adds. Without one, a delivery is sent whole.
     pub longest_text: Option<usize>,
     /// What to tell people to type before a command: some clients keep `/` for themselves.
@@ -63,12 +65,43 @@ pub struct Manner {
     pub takes_urls: bool,
 }
 
-impl Manner {
+impl Features {
     pub const CHAT: Self =
         Self { longest_text: Some(3500), command_prefix: '!', is_live: true, shows_typing: false, takes_urls: false };
 }
 
-/// No variant's text holds a credential or an address that contains one.
+pub struct Ready {
+    pub channel: Arc<dyn Channel>,
+    pub operators: Vec<String>,
+}
+
+/// The channels that can be sent to, by name. A reload may replace one at any time, so it is looked up for each use.
+#[derive(Default)]
+pub struct Registry(RwLock<HashMap<String, Arc<Ready>>>);
+
+impl Registry {
+    pub fn insert(&self, name: &str, ready: Ready) {
+        self.0.write().insert(name.to_owned(), Arc::new(ready));
+    }
+
+    pub fn remove(&self, name: &str) {
+        self.0.write().remove(name);
+    }
+
+    pub fn get(&self, name: &str) -> Option<Arc<Ready>> {
+        self.0.read().get(name).cloned()
+    }
+
+    pub fn features(&self, name: &str) -> Features {
+        self.get(name).map_or(Features::CHAT, |ready| ready.channel.features())
+    }
+
+    pub fn is_operator(&self, name: &str, sender: &str) -> bool {
+        self.get(name).is_some_and(|ready| ready.operators.iter().any(|operator| operator == sender))
+    }
+}
+
+/// These are logged, so they never hold a credential, or an address that contains one.
 #[derive(Debug, thiserror::Error)]
 pub enum ChannelError {
     /// Worth another try.
@@ -76,6 +109,9 @@ pub enum ChannelError {
     Failed(String),
     #[error("the service asks for a pause of {} s", .0.as_secs())]
     Throttled(Duration),
+    /// Its settings are being changed, or have a fault.
+    #[error("the channel is not set up")]
+    NotSetUp,
     /// The same request would be refused again.
     #[error("{0}")]
     Refused(String),

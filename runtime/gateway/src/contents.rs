@@ -1,12 +1,14 @@
 //! Fetching all that a message holds, when its turn starts. What cannot be had is named to the model instead.
 
 use base64::Engine;
-use demiurge_agent::{Attachment, AttachmentContent, DeliveryKind};
+use demiurge_agent::{Attachment, AttachmentContent};
+use tokio_util::sync::CancellationToken;
 
 use crate::backoff::retrying;
+use crate::channel::ChannelError;
 use crate::context;
-use crate::exchange::Exchange;
 use crate::message::{FileSource, InboundFile};
+use crate::outbox::Replies;
 use crate::records::Received;
 
 /// The parts of a turn's request that a message fills.
@@ -17,10 +19,10 @@ pub struct Contents {
 }
 
 /// `is_first` says that the sender has no session in this place yet.
-pub async fn gather(exchange: &Exchange, is_first: bool) -> Contents {
-    let Received { channel, message, context, .. } = &exchange.received;
+pub async fn gather(received: &Received, replies: &Replies, cancel: &CancellationToken, is_first: bool) -> Contents {
+    let Received { channel, message, context, .. } = received;
     let (mut speaker, mut notes, mut quoted_files) = (None, Vec::new(), Vec::new());
-    if let Some(ready) = exchange.courier.hub.channels.get(channel) {
+    if let Some(ready) = replies.outbox.channels.get(channel) {
         if context.in_group {
             speaker = ready.channel.speaker(message).await.map(|who| format!("[In a group, from {who}]"));
         }
@@ -42,15 +44,15 @@ pub async fn gather(exchange: &Exchange, is_first: bool) -> Contents {
 
     let mut attachments = Vec::new();
     for file in message.files.iter().chain(&quoted_files) {
-        let cause = match exchange.cancel.run_until_cancelled(attachment(exchange, file)).await {
+        let cause = match cancel.run_until_cancelled(attachment(replies, file)).await {
             Some(Ok(attachment)) => {
                 attachments.push(attachment);
                 continue;
             }
             Some(Err(cause)) => {
                 let notice = format!("I could not get {}: {cause}", context::name(&file.name));
-                exchange.courier.say(DeliveryKind::Notice, notice);
-                cause
+                replies.notify(notice);
+                cause.to_string()
             }
             None => "the turn was stopped".into(),
         };
@@ -73,21 +75,20 @@ pub async fn gather(exchange: &Exchange, is_first: bool) -> Contents {
     Contents { text: message.text.clone(), context, attachments }
 }
 
-async fn attachment(exchange: &Exchange, file: &InboundFile) -> Result<Attachment, String> {
-    let hub = &exchange.courier.hub;
+async fn attachment(replies: &Replies, file: &InboundFile) -> Result<Attachment, ChannelError> {
     let bytes = match &file.source {
-        FileSource::Base64(text) => {
-            base64::engine::general_purpose::STANDARD.decode(text).map_err(|e| e.to_string())?
-        }
+        FileSource::Base64(text) => base64::engine::general_purpose::STANDARD
+            .decode(text)
+            .map_err(|error| ChannelError::Refused(error.to_string()))?,
         FileSource::Remote(locator) => {
-            let ready = hub.channels.get(&exchange.received.channel).ok_or("the channel is not set up")?;
-            retrying(|| ready.channel.download(locator)).await.map_err(|error| error.to_string())?
+            let ready = replies.outbox.channels.get(&replies.channel).ok_or(ChannelError::NotSetUp)?;
+            retrying(|| ready.channel.download(locator)).await?
         }
     };
-    // The turn would refuse it too, but the whole message with it.
-    let limit = hub.runtime.config().limits.artifact;
+    // Checked here so that only the file is refused. The turn would refuse the whole message.
+    let limit = replies.outbox.hub.runtime.config().limits.artifact;
     if bytes.len() > limit.bytes() {
-        return Err(format!("it is larger than {limit} (limits.artifact)"));
+        return Err(ChannelError::Refused(format!("it is larger than {limit} (limits.artifact)")));
     }
     let (filename, media_type, details) = (file.name.clone(), file.media_type.clone(), file.details.clone());
     Ok(Attachment { filename, media_type, content: AttachmentContent::Bytes(bytes), details })

@@ -1,142 +1,211 @@
-//! Who is being answered and who is waiting: one turn at a time for each party, and `busy_mode` for the rest.
+//! What happens to a stored message: it starts a turn, waits for one, or is a command that acts at once.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use demiurge_agent::DeliveryKind;
+use demiurge_agent::{Approval, DeliveryKind};
 use demiurge_store::{Result, Tx};
 use demiurge_surface::config::BusyMode;
 use parking_lot::Mutex;
 
-use crate::commands::{self, Action};
-use crate::courier::store_and_send;
+use crate::approvals::Approvals;
+use crate::commands::{self, Input};
 use crate::exchange::Exchange;
 use crate::hub::Hub;
+use crate::inbox::{Arrival, Dispatch};
 use crate::message::Outbound;
-use crate::records::{BINDINGS, INBOX, Party, Received};
+use crate::outbox::Outbox;
+use crate::records::{BINDINGS, Binding, INBOX, Party, Received};
 
 const MOST_WAITING: usize = 1000;
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Arrival {
-    /// Its sender has just written it, and may be interrupting.
-    Fresh,
-    /// It takes its turn in silence: it is left from before a restart, came in a batch, or reports a task.
-    Backlog,
+pub struct Conversations {
+    pub outbox: Arc<Outbox>,
+    approvals: Arc<Approvals>,
+    /// The parties that are being answered, one turn at a time each. An idle one costs no memory.
+    busy: Mutex<HashMap<Party, Busy>>,
 }
-
-/// The parties that have a turn running. An idle one costs no memory.
-#[derive(Default)]
-pub struct Conversations(Mutex<HashMap<Party, Busy>>);
 
 struct Busy {
     current: Arc<Exchange>,
     waiting: VecDeque<Received>,
 }
 
-impl Conversations {
-    pub fn current(&self, party: &Party) -> Option<Arc<Exchange>> {
-        self.0.lock().get(party).map(|busy| busy.current.clone())
-    }
-
-    /// Cancels the party's turn, and takes away the messages that were waiting for it.
-    pub fn stop(&self, party: &Party) -> Option<VecDeque<Received>> {
-        let mut parties = self.0.lock();
-        let busy = parties.get_mut(party)?;
-        busy.current.cancel.cancel();
-        Some(std::mem::take(&mut busy.waiting))
-    }
-
-    fn next(&self, hub: &Arc<Hub>, party: &Party) -> Option<Arc<Exchange>> {
-        let mut parties = self.0.lock();
-        let busy = parties.get_mut(party)?;
-        let Some(received) = busy.waiting.pop_front() else {
-            parties.remove(party);
-            return None;
-        };
-        busy.current = Exchange::new(hub, received);
-        Some(busy.current.clone())
-    }
-}
-
-/// Starts on a message that is in the inbox.
-pub fn dispatch(hub: &Arc<Hub>, mut received: Received, arrival: Arrival) {
-    let may_interrupt = match commands::interpret(hub, &mut received) {
-        Action::Done => return,
-        Action::Aside => {
-            hub.health.update(|report| report.inbox += 1);
-            hub.work.spawn(Exchange::new(hub, received).run());
-            return;
-        }
-        Action::Queue => false,
-        Action::Converse => true,
-    };
-    let party = received.party();
-    let mut parties = hub.conversations.0.lock();
-    match parties.get_mut(&party) {
-        None => {
-            hub.health.update(|report| report.inbox += 1);
-            let current = Exchange::new(hub, received);
-            parties.insert(party.clone(), Busy { current: current.clone(), waiting: VecDeque::new() });
-            hub.work.spawn(converse(hub.clone(), party, current));
-        }
-        Some(busy) if busy.waiting.len() >= MOST_WAITING => {
-            let refusal = format!("This message was not read: the limit is {MOST_WAITING} waiting for an answer.");
-            answer(hub, &received, refusal, |_| Ok(()));
-        }
-        Some(busy) => {
-            // A reply that is out leaves only tidying up to wait for, which is not worth a word.
-            if arrival == Arrival::Fresh && !busy.current.has_replied() && hub.channels.manner(&party.channel).is_live {
-                if may_interrupt && busy.current.is_interruptible() && busy_mode(hub, &party) == BusyMode::Interrupt {
-                    busy.current.cancel.cancel();
-                } else {
-                    let notice = "Queued: I will get to this after the message that I am answering.";
-                    hub.outbox.post(Outbound::new(
-                        &party.channel,
-                        &received.message.route,
-                        DeliveryKind::Notice,
-                        notice,
-                    ));
-                }
+impl Dispatch for Conversations {
+    fn start(self: Arc<Self>, received: Received, arrival: Arrival) {
+        match commands::parse(&received.message) {
+            Input::YesOrNo(approval) if self.approvals.is_waiting_for(&received.party()) => {
+                self.decide(&received, approval, None);
             }
-            hub.health.update(|report| report.inbox += 1);
-            busy.waiting.push_back(received);
+            Input::Message | Input::YesOrNo(_) => self.enqueue(received, arrival, true),
+            Input::Queued(_) => self.enqueue(received, arrival, false),
+            Input::Aside(_) => {
+                self.hub().health.update(|report| report.inbox += 1);
+                self.hub().work.spawn(self.exchange(received).run());
+            }
+            Input::Decide { approval, code } => self.decide(&received, approval, code.as_deref()),
+            Input::ListApprovals => self.list_approvals(&received),
+            Input::Stop => self.stop(&received),
+            Input::Busy(chosen) => self.set_busy_mode(&received, chosen),
+            Input::Unusable(advice) => self.answer(&received, advice),
         }
+    }
+
+    fn send(&self, message: Outbound) {
+        self.outbox.post(message);
     }
 }
 
-async fn converse(hub: Arc<Hub>, party: Party, first: Arc<Exchange>) {
-    let mut next = Some(first);
-    while let Some(exchange) = next {
-        tokio::select! {
-            _ = hub.work.spawn(exchange.clone().run()) => {}
-            () = exchange.lingering() => {}
+impl Conversations {
+    pub fn new(outbox: Arc<Outbox>) -> Arc<Self> {
+        Arc::new(Self { outbox, approvals: Arc::default(), busy: Mutex::default() })
+    }
+
+    fn hub(&self) -> &Hub {
+        &self.outbox.hub
+    }
+
+    fn exchange(&self, received: Received) -> Arc<Exchange> {
+        Exchange::new(&self.outbox, &self.approvals, received)
+    }
+
+    fn enqueue(self: &Arc<Self>, received: Received, arrival: Arrival, may_interrupt: bool) {
+        let (party, mut parties) = (received.party(), self.busy.lock());
+        if parties.get(&party).is_some_and(|busy| busy.waiting.len() >= MOST_WAITING) {
+            let refusal = format!("This message was not read: the limit is {MOST_WAITING} waiting for an answer.");
+            return self.answer(&received, refusal);
         }
-        if exchange.is_postponed() {
+        self.hub().health.update(|report| report.inbox += 1);
+        let Some(Busy { current, waiting }) = parties.get_mut(&party) else {
+            let current = self.exchange(received);
+            parties.insert(party.clone(), Busy { current: current.clone(), waiting: VecDeque::new() });
+            self.hub().work.spawn(self.clone().converse(party, current));
             return;
+        };
+        // A turn that has replied is about to end, so it is neither interrupted nor worth a notice.
+        if arrival == Arrival::Fresh && !current.has_replied() && self.outbox.channels.features(&party.channel).is_live
+        {
+            if may_interrupt && current.is_interruptible() && self.busy_mode(&party) == BusyMode::Interrupt {
+                current.cancel.cancel();
+            } else {
+                self.notify(&received, "Queued: I will get to this after the message that I am answering.");
+            }
         }
-        next = hub.conversations.next(&hub, &party);
+        waiting.push_back(received);
     }
-}
 
-pub fn busy_mode(hub: &Hub, party: &Party) -> BusyMode {
-    let binding = hub.store().read(|view| view.get(BINDINGS, party.key(&hub.core))).ok().flatten();
-    binding.and_then(|binding| binding.busy_mode).unwrap_or(hub.runtime.config().channel.busy_mode)
-}
+    /// Answers the party's messages in order, until none is left.
+    async fn converse(self: Arc<Self>, party: Party, mut exchange: Arc<Exchange>) {
+        loop {
+            exchange.clone().run().await;
+            if exchange.is_postponed() {
+                return;
+            }
+            let mut parties = self.busy.lock();
+            let Some(busy) = parties.get_mut(&party) else { return };
+            let Some(next) = busy.waiting.pop_front() else { return drop(parties.remove(&party)) };
+            exchange = self.exchange(next);
+            busy.current = exchange.clone();
+        }
+    }
 
-/// Answers a message without a turn: it leaves the inbox, `change` is made and the answer stored, in one commit.
-pub fn answer(
-    hub: &Arc<Hub>,
-    received: &Received,
-    text: impl Into<String>,
-    change: impl FnOnce(&mut Tx<'_>) -> Result<()> + Send + 'static,
-) {
-    let (channel, route) = (received.channel.clone(), received.message.route.clone());
-    let (message, key) =
-        (Outbound::new(&channel, &route, DeliveryKind::Message, text), (hub.core.clone(), received.id.clone()));
-    let owned = hub.clone();
-    hub.work.spawn(async move {
-        store_and_send(&owned, message, move |tx| tx.delete(INBOX, key).and_then(|_| change(tx))).await;
-        owned.outbox.settle(&channel, &route);
-    });
+    fn decide(&self, received: &Received, approval: Approval, code: Option<&str>) {
+        let party = received.party();
+        let is_operator = self.outbox.channels.is_operator(&party.channel, &party.sender);
+        if approval != Approval::Refused && !is_operator {
+            return self.answer(received, "Only an operator can approve.");
+        }
+        let Some(question) = self.approvals.take(&party, code, !is_operator) else {
+            return self.answer(received, "No such approval is waiting. `/approvals` lists those that are.");
+        };
+        let said = if approval == Approval::Refused { "Denied." } else { "Approved." };
+        tracing::info!(
+            "{}: {} answered an approval for {}: {said}",
+            party.channel,
+            party.sender,
+            question.party.sender
+        );
+        let own_turn =
+            self.busy.lock().get(&party).filter(|_| question.party == party).map(|busy| busy.current.clone());
+        match own_turn {
+            Some(exchange) => {
+                let key = (self.hub().core.clone(), received.id.clone());
+                self.hub().store().defer(move |tx| tx.delete(INBOX, key).map(drop));
+                self.notify(received, said);
+                exchange.replies.redirect(received.message.route.clone());
+            }
+            None => self.answer(received, said),
+        }
+        question.decide(approval);
+    }
+
+    fn list_approvals(&self, received: &Received) {
+        if !self.outbox.channels.is_operator(&received.channel, &received.message.sender) {
+            return self.answer(received, "Only an operator can list approvals.");
+        }
+        let open = self.approvals.open_on(&received.channel);
+        self.answer(received, if open.is_empty() { "No approval is waiting.".into() } else { open.join("\n\n") });
+    }
+
+    /// Cancels the party's turn, and drops the messages that were waiting for it.
+    fn stop(&self, received: &Received) {
+        let dropped = self.busy.lock().get_mut(&received.party()).map(|busy| {
+            busy.current.cancel.cancel();
+            std::mem::take(&mut busy.waiting)
+        });
+        let Some(dropped) = dropped else { return self.answer(received, "Nothing is running.") };
+        self.hub().health.update(|report| report.inbox -= dropped.len());
+        dropped.iter().for_each(|waiting| self.outbox.settle(&waiting.channel, &waiting.message.route));
+        let said = if dropped.is_empty() {
+            "Stopped.".into()
+        } else {
+            format!("Stopped, and dropped {} more.", dropped.len())
+        };
+        let core = self.hub().core.clone();
+        self.answer_with(received, said, move |tx| {
+            dropped.iter().try_for_each(|one| tx.delete(INBOX, (&core, &one.id)).map(drop))
+        });
+    }
+
+    fn busy_mode(&self, party: &Party) -> BusyMode {
+        let hub = self.hub();
+        let binding = hub.store().read(|view| view.get(BINDINGS, party.key(&hub.core))).ok().flatten();
+        binding.and_then(|binding| binding.busy_mode).unwrap_or(hub.runtime.config().channel.busy_mode)
+    }
+
+    fn set_busy_mode(&self, received: &Received, chosen: Option<BusyMode>) {
+        let (party, core) = (received.party(), self.hub().core.clone());
+        let said = match chosen.unwrap_or_else(|| self.busy_mode(&party)) {
+            BusyMode::Interrupt => "A new message interrupts the answer in progress.",
+            BusyMode::Queue => "A new message waits for the answer in progress.",
+        };
+        self.answer_with(received, said, move |tx| {
+            let binding = tx.get(BINDINGS, party.key(&core))?.unwrap_or_default();
+            tx.put(BINDINGS, party.key(&core), &Binding { busy_mode: chosen.or(binding.busy_mode), ..binding })
+        });
+    }
+
+    fn notify(&self, received: &Received, text: &str) {
+        self.outbox.post(Outbound::new(&received.channel, &received.message.route, DeliveryKind::Notice, text));
+    }
+
+    fn answer(&self, received: &Received, text: impl Into<String>) {
+        self.answer_with(received, text, |_| Ok(()));
+    }
+
+    /// Answers a message without a turn. One commit takes it out of the inbox, makes `change` and stores the answer.
+    fn answer_with(
+        &self,
+        received: &Received,
+        text: impl Into<String>,
+        change: impl FnOnce(&mut Tx<'_>) -> Result<()> + Send + 'static,
+    ) {
+        let (outbox, channel, route) = (self.outbox.clone(), received.channel.clone(), received.message.route.clone());
+        let message = Outbound::new(&channel, &route, DeliveryKind::Message, text);
+        let key = (self.hub().core.clone(), received.id.clone());
+        self.hub().work.spawn(async move {
+            outbox.store_and_post(message, move |tx| tx.delete(INBOX, key).and_then(|_| change(tx))).await;
+            outbox.settle(&channel, &route);
+        });
+    }
 }

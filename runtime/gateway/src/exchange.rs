@@ -1,61 +1,87 @@
 //! One message and its answer: the command or turn that it starts, and what that turn needs of its channel.
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use demiurge_agent::{
-    Approval, ApprovalRequest, Conversation, Delivery, DeliveryKind, FrontEnd, Mailbox, Sender, TurnReport,
+    Approval, ApprovalRequest, Cause, Conversation, Delivery, DeliveryKind, FrontEnd, Mailbox, Sender, TurnReport,
     TurnRequest, new_session_id,
 };
 use demiurge_store::Tx;
-use futures::FutureExt;
+use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
+use crate::approvals::{self, Approvals};
+use crate::commands::{self, Input};
 use crate::contents::{self, Contents};
-use crate::courier::{Courier, store_and_send};
 use crate::hub::Hub;
+use crate::markup::code_block;
 use crate::message::{Outbound, entries};
+use crate::outbox::{Outbox, Replies};
 use crate::records::{BINDINGS, INBOX, Received};
-use crate::{approvals, commands};
 
 /// Telegram shows "typing" for five seconds.
 const TYPING_INTERVAL: Duration = Duration::from_millis(4500);
 
 pub struct Exchange {
-    pub received: Received,
-    pub courier: Courier,
+    received: Received,
+    pub replies: Replies,
     pub cancel: CancellationToken,
-    /// Fires inside the commit that ends the turn and takes the message out of the inbox.
-    closed: CancellationToken,
+    approvals: Arc<Approvals>,
+    /// Tells [`Self::run`] that the turn has ended, though its parallel slots may go on.
+    on_ended: Mutex<Option<oneshot::Sender<Ending>>>,
+    /// Whether the turn's last commit took the message out of the inbox.
+    closed: AtomicBool,
     /// Whether the last thing that the turn did was to send a message.
     replied: AtomicBool,
-    /// Its own, or those of the message that it replies to, which are not known until that is fetched.
+    /// Whether the message has files, or replies to one that has not been fetched yet and may have some.
     has_files: AtomicBool,
     model_has_spoken: AtomicBool,
     postponed: AtomicBool,
 }
 
 /// What is left to do once a message has been worked on.
-#[derive(Default)]
 struct Ending {
-    text: Option<String>,
+    /// A last message to send, or the failure to apologize for.
+    reply: Result<Option<String>, Failure>,
+    /// The session that the conversation goes on in.
     session: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+enum Failure {
+    #[error(transparent)]
+    Agent(#[from] demiurge_agent::Error),
+    #[error(transparent)]
+    Store(#[from] demiurge_store::Error),
+    #[error("{cause} (turn {id})")]
+    Turn { cause: String, id: String },
+    #[error("a fault in Demiurge itself stopped it")]
+    Panicked,
+}
+
+impl Ending {
+    fn of(report: &TurnReport) -> Self {
+        let cause = report.error.clone().filter(|_| !report.ok && !report.cancelled);
+        let reply = cause.map_or(Ok(None), |cause| Err(Failure::Turn { cause, id: report.turn_id.clone() }));
+        Self { reply, session: Some(report.session_id.clone()).filter(|id| !id.is_empty()) }
+    }
+}
+
 impl Exchange {
-    pub fn new(hub: &Arc<Hub>, received: Received) -> Arc<Self> {
-        let courier = Courier::new(hub, &received.channel, received.message.route.clone());
-        let (closed, replied, model_has_spoken, postponed) = Default::default();
-        let has_files = (!received.message.files.is_empty() || received.context.replies_to.is_some()).into();
+    pub fn new(outbox: &Arc<Outbox>, approvals: &Arc<Approvals>, received: Received) -> Arc<Self> {
+        let (on_ended, closed, replied, model_has_spoken, postponed) = Default::default();
         Arc::new(Self {
+            replies: Replies::new(outbox, &received.channel, received.message.route.clone()),
+            has_files: (!received.message.files.is_empty() || received.context.replies_to.is_some()).into(),
             received,
-            has_files,
-            courier,
-            cancel: hub.abandon.child_token(),
+            cancel: outbox.hub.abandon.child_token(),
+            approvals: approvals.clone(),
+            on_ended,
             closed,
             replied,
             model_has_spoken,
@@ -67,66 +93,64 @@ impl Exchange {
         self.replied.load(Ordering::Relaxed)
     }
 
-    /// A photo or a voice message that has not reached the model would be lost to the words that follow it.
+    /// Interrupting a turn before the model has seen its files would lose them.
     pub fn is_interruptible(&self) -> bool {
         !self.has_files.load(Ordering::Relaxed) || self.model_has_spoken.load(Ordering::Relaxed)
     }
 
-    /// Ends the turn and leaves its message in the inbox, to be answered after the next start.
-    pub fn postpone(&self) {
-        self.postponed.store(true, Ordering::Relaxed);
-        self.cancel.cancel();
-    }
-
+    /// Whether the gateway is stopping, and a cancelled turn's message stays in the inbox for the next start.
     pub fn is_postponed(&self) -> bool {
-        self.postponed.load(Ordering::Relaxed) || self.courier.hub.abandon.is_cancelled()
+        self.postponed.load(Ordering::Relaxed) || self.hub().abandon.is_cancelled()
     }
 
-    /// Resolves if the turn has ended on disk and still goes on, which means that parallel slots are at work.
-    pub async fn lingering(&self) {
-        self.closed.cancelled().await;
-        tokio::time::sleep(Duration::from_millis(50)).await;
-        _ = self.courier.hub.store().flush().await;
-    }
-
+    /// Returns once the message is answered. The turn's parallel slots may still be running then.
     pub async fn run(self: Arc<Self>) {
-        let hub = &self.courier.hub;
-        let outcome = tokio::select! {
-            outcome = AssertUnwindSafe(self.respond()).catch_unwind() => outcome,
+        let hub = self.hub();
+        let (on_ended, ended) = oneshot::channel();
+        *self.on_ended.lock() = Some(on_ended);
+        let task = hub.work.spawn(self.clone().respond());
+        let Ending { reply, session } = tokio::select! {
+            biased;
+            Ok(ending) = ended => ending,
+            outcome = task => outcome
+                .unwrap_or(Err(Failure::Panicked))
+                .unwrap_or_else(|failure| Ending { reply: Err(failure), session: None }),
             never = self.show_typing() => match never {},
         };
-        let outcome = outcome.unwrap_or_else(|_| Err("a fault in Demiurge itself stopped it".into()));
-        let Ending { text, session } =
-            outcome.unwrap_or_else(|cause| Ending { text: Some(self.excuse(&cause)), session: None });
-        if self.is_postponed() && self.cancel.is_cancelled() {
+        let reply = reply.unwrap_or_else(|failure| Some(self.apology(&failure)));
+        if self.is_postponed() && self.cancel.is_cancelled() && !self.closed.load(Ordering::Relaxed) {
             return;
         }
         self.replied.store(true, Ordering::Relaxed);
         let exchange = self.clone();
         let close = move |tx: &mut Tx<'_>| exchange.close(tx, session.as_deref());
-        match text {
+        match reply {
             Some(text) => {
-                let message = Outbound::new(&self.courier.channel, &self.courier.route(), DeliveryKind::Message, text);
-                store_and_send(hub, message, close).await;
+                let message = Outbound::new(&self.replies.channel, &self.replies.route(), DeliveryKind::Message, text);
+                self.replies.outbox.store_and_post(message, close).await;
             }
-            None if self.closed.is_cancelled() => {}
+            None if self.closed.load(Ordering::Relaxed) => {}
             None => _ = hub.store().write(close).await.inspect_err(|error| tracing::error!("{error}")),
         }
-        self.courier.settle();
+        self.replies.settle();
         hub.health.update(|report| report.inbox -= 1);
     }
 
-    async fn respond(self: &Arc<Self>) -> Result<Ending, String> {
-        let (hub, message) = (&self.courier.hub, &self.received.message);
-        if let Err(refusal) = hub.runtime.admit_message(&message.text) {
-            return Ok(Ending { text: Some(format!("I did not read that: {refusal}.")), session: None });
+    async fn respond(self: Arc<Self>) -> Result<Ending, Failure> {
+        let (hub, mut received) = (self.hub(), self.received.clone());
+        if let Input::Queued(text) | Input::Aside(text) = commands::parse(&received.message) {
+            received.message.text = text;
         }
-        let core = hub.runtime.core(Some(&hub.core)).map_err(|error| error.to_string())?;
-        let binding = hub.store().read(|view| view.get(BINDINGS, self.received.party().key(&hub.core)));
-        let bound = binding.map_err(|error| error.to_string())?.and_then(|binding| binding.session);
+        let text = &received.message.text;
+        if let Err(refusal) = hub.runtime.admit_message(text) {
+            return Ok(Ending { reply: Ok(Some(format!("I did not read that: {refusal}."))), session: None });
+        }
+        let core = hub.runtime.core(Some(&hub.core))?;
+        let binding = hub.store().read(|view| view.get(BINDINGS, received.party().key(&hub.core)))?;
+        let bound = binding.and_then(|binding| binding.session);
         let (is_first, session) = (bound.is_none(), bound.unwrap_or_else(new_session_id));
         let (sender, front) = (self.sender(), self.clone() as Arc<dyn FrontEnd>);
-        if message.text.starts_with('/') {
+        if text.starts_with('/') {
             let conversation = Conversation {
                 core: core.clone(),
                 session: session.clone(),
@@ -134,53 +158,56 @@ impl Exchange {
                 front: front.clone(),
                 cancel: self.cancel.clone(),
             };
-            if let Some(reply) = hub.runtime.command(&conversation, &message.text).await {
-                let more = commands::more_help(&message.text, hub.channels.manner(&sender.channel));
-                return Ok(Ending { text: Some(reply.text + &more), session: reply.switch_to });
+            if let Some(mut reply) = hub.runtime.command(&conversation, text).await {
+                if text.split_whitespace().next() == Some("/help") {
+                    reply.text +=
+                        &commands::more_help(self.replies.outbox.channels.features(&sender.channel).command_prefix);
+                }
+                return Ok(Ending { reply: Ok(Some(reply.text)), session: reply.switch_to });
             }
         }
-        let Contents { text, context, attachments } = contents::gather(self, is_first).await;
+        let Contents { text, context, attachments } =
+            contents::gather(&received, &self.replies, &self.cancel, is_first).await;
         self.has_files.store(!attachments.is_empty(), Ordering::Relaxed);
+        let Received { message, is_task_report, .. } = received;
         let mut request = TurnRequest::new(core, text);
+        request.cause = if is_task_report { Cause::TaskReport } else { Cause::Person };
         request.context = context;
         request.attachments = attachments;
-        request.metadata = message.metadata.clone();
+        request.metadata = message.metadata;
         request.metadata.extend(entries(json!({
             "source": message.route.to, "reply_to": message.route.reply_to, "conversation_key": message.conversation,
         })));
-        request.session = Some(session.clone());
+        request.session = Some(session);
         request.sender = sender;
         request.cancel = self.cancel.clone();
         request.mailbox = Some(self.clone());
-        let report = hub.runtime.turn(request, front).await;
-        let failure = report.error.filter(|_| !report.ok && !report.cancelled);
-        Ok(Ending {
-            text: failure.map(|cause| self.excuse(&format!("{cause} (turn {})", report.turn_id))),
-            session: Some(session),
-        })
+        Ok(Ending::of(&hub.runtime.turn(request, front).await))
+    }
+
+    fn hub(&self) -> &Hub {
+        &self.replies.outbox.hub
     }
 
     fn sender(&self) -> Sender {
         let Received { channel, message, .. } = &self.received;
-        let operator = self.courier.hub.channels.is_operator(channel, &message.sender);
+        let operator = self.replies.outbox.channels.is_operator(channel, &message.sender);
         Sender { channel: channel.clone(), id: message.sender.clone(), name: message.sender_name.clone(), operator }
     }
 
     /// A cause can show the core's code and paths, so only an operator is told it.
-    fn excuse(&self, cause: &str) -> String {
-        tracing::error!("{}: cannot answer {}: {cause}", self.received.channel, self.received.message.sender);
+    fn apology(&self, failure: &Failure) -> String {
+        tracing::error!("{}: cannot answer {}: {failure}", self.received.channel, self.received.message.sender);
         if self.sender().operator {
-            format!("Sorry, I could not answer that.\n\n{}", crate::markup::code_block("", cause))
+            format!("Sorry, I could not answer that.\n\n{}", code_block("", &failure.to_string()))
         } else {
             "Sorry, I could not answer that. The cause is in the gateway's log.".into()
         }
     }
 
     async fn show_typing(&self) -> std::convert::Infallible {
-        let hub = &self.courier.hub;
-        if let Some(ready) =
-            hub.channels.get(&self.received.channel).filter(|ready| ready.channel.manner().shows_typing)
-        {
+        let ready = self.replies.outbox.channels.get(&self.received.channel);
+        if let Some(ready) = ready.filter(|ready| ready.channel.features().shows_typing) {
             loop {
                 if !self.has_replied() {
                     ready.channel.typing(&self.received.message.route).await;
@@ -191,8 +218,9 @@ impl Exchange {
         std::future::pending().await
     }
 
+    /// Takes the message out of the inbox, and records which session the conversation goes on in.
     fn close(&self, tx: &mut Tx<'_>, session: Option<&str>) -> demiurge_store::Result<()> {
-        let core = &self.courier.hub.core;
+        let core = &self.hub().core;
         tx.delete(INBOX, (core, &self.received.id))?;
         session.map_or(Ok(()), |session| self.received.bind(tx, core, session))
     }
@@ -200,32 +228,35 @@ impl Exchange {
 
 impl Mailbox for Exchange {
     fn enqueue(&self, tx: &mut Tx<'_>, id: usize, delivery: &Delivery) -> demiurge_store::Result<()> {
-        self.courier.stage(tx, id, delivery)
+        self.replies.enqueue(tx, id, delivery)
     }
 
     fn committed(&self, id: usize) {
         self.replied.store(true, Ordering::Relaxed);
-        self.courier.committed(id);
+        self.replies.committed(id);
     }
 
-    /// A failed turn's message stays in the inbox until the commit that stores the excuse.
+    /// A failed turn's message stays in the inbox until the commit that stores the apology.
     fn finish(&self, tx: &mut Tx<'_>, report: &TurnReport) -> demiurge_store::Result<()> {
         if report.ok || (report.cancelled && !self.is_postponed()) {
             self.close(tx, Some(&report.session_id))?;
-            self.closed.cancel();
+            self.closed.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
 }
 
-/// `clarify` is left to end the turn with its question, so that the answer may come days and restarts later.
+/// It has no `clarify`: the question then ends the turn, so that the answer may come days and restarts later.
 #[async_trait]
 impl FrontEnd for Exchange {
     async fn deliver(&self, delivery: &Delivery) {
-        if delivery.kind == DeliveryKind::Message {
-            self.replied.store(true, Ordering::Relaxed);
+        self.replies.deliver(delivery).await;
+    }
+
+    fn ended(&self, report: &TurnReport) {
+        if let Some(on_ended) = self.on_ended.lock().take() {
+            _ = on_ended.send(Ending::of(report));
         }
-        self.courier.deliver(delivery).await;
     }
 
     fn draft(&self, _: &str) {
@@ -243,6 +274,11 @@ impl FrontEnd for Exchange {
 
     async fn approve(&self, request: &ApprovalRequest) -> Approval {
         self.replied.store(false, Ordering::Relaxed);
-        approvals::ask(self, request).await
+        approvals::ask(&self.approvals, &self.replies, &self.received.party(), request).await.unwrap_or_else(|| {
+            // The gateway is stopping. The turn starts again after the restart, and asks again.
+            self.postponed.store(true, Ordering::Relaxed);
+            self.cancel.cancel();
+            Approval::Unavailable
+        })
     }
 }

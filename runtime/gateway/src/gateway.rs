@@ -9,16 +9,16 @@ use demiurge_store::Lock;
 use demiurge_surface::Core;
 use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, timeout};
 
-use crate::conversation::{self, Arrival};
+use crate::conversation::Conversations;
 use crate::hub::Hub;
-use crate::inbox::Inbox;
-use crate::outbox::Patience;
+use crate::inbox::{Arrival, Dispatch, Inbox};
+use crate::outbox::{Outbox, Retry};
 use crate::receivers::Receivers;
 use crate::records::{self, INBOX, ORIGINS, OUTBOX};
 use crate::scheduler::Scheduler;
 use crate::{Error, listener};
 
-/// How soon an edit reaches channels and schedules. A turn looks for itself.
+/// How soon an edit reaches channels and schedules. Each turn also checks for edits when it starts.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_TIDY: Duration = Duration::from_secs(60);
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
@@ -28,6 +28,7 @@ const GRACE: Duration = Duration::from_secs(5);
 /// One core's channels and scheduler, running.
 pub struct Gateway {
     hub: Arc<Hub>,
+    conversations: Arc<Conversations>,
     core: Arc<Core>,
     receivers: Receivers,
     scheduler: Scheduler,
@@ -37,20 +38,21 @@ pub struct Gateway {
 impl Gateway {
     /// Starts everything. With `health`, the health route is also served there.
     pub async fn start(runtime: Runtime, core: Arc<Core>, health: Option<SocketAddr>) -> Result<Self, Error> {
-        let hub = Hub::new(runtime, &core.id, Patience::Gateway);
+        let hub = Hub::new(runtime, &core.id);
+        let conversations = Conversations::new(Outbox::new(&hub, Retry::UntilStale));
         let only_one = hub.store().try_lock(&format!("gateway:{}", core.id))?;
         let only_one = only_one.ok_or_else(|| Error::AlreadyRunning(core.id.clone()))?;
         let scheduled = core.schedules.iter().filter(|schedule| schedule.manifest.enabled).count();
         if let Some(address) = health {
             let bound =
                 tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Health { address, source })?;
-            tokio::spawn(listener::serve_health(bound, hub.health.clone()));
+            tokio::spawn(listener::serve_health(bound, hub.clone()));
         }
         let (inbox, outbox) = hub.store().read(|view| Ok((view.all(INBOX, &core.id)?, view.all(OUTBOX, &core.id)?)))?;
 
-        let mut receivers = Receivers::new(&hub);
+        let mut receivers = Receivers::new(&conversations);
         let causes = receivers.reconcile(&core.manifest.channels, |name| delivers_to(&core, name)).await;
-        if !receivers.any_work() && scheduled == 0 {
+        if !receivers.any_is_open() && scheduled == 0 {
             return Err(if causes.is_empty() {
                 Error::NothingToRun(core.id.clone())
             } else {
@@ -63,11 +65,11 @@ impl Gateway {
         if !inbox.is_empty() || !outbox.is_empty() {
             tracing::info!("taking up {} unanswered and {} unsent messages", inbox.len(), outbox.len());
         }
-        outbox.into_iter().for_each(|message| hub.outbox.post_stored(message));
-        inbox.into_iter().for_each(|received| conversation::dispatch(&hub, received, Arrival::Backlog));
+        outbox.into_iter().for_each(|message| conversations.outbox.post_stored(message));
+        inbox.into_iter().for_each(|received| conversations.clone().start(received, Arrival::Backlog));
         receivers.release();
-        let scheduler = Scheduler::start(&hub, &core)?;
-        Ok(Self { hub, core, receivers, scheduler, _only_one: only_one })
+        let scheduler = Scheduler::start(&conversations.outbox, &core)?;
+        Ok(Self { hub, conversations, core, receivers, scheduler, _only_one: only_one })
     }
 
     /// Serves until `stop` resolves.
@@ -83,7 +85,7 @@ impl Gateway {
                 () = &mut stop => return,
                 _ = reload.tick() => self.reload().await,
                 _ = tidy.tick() => self.tidy(),
-                Ok(session) = finished_tasks.recv() => drop(self.hub.work.spawn(report_task(self.hub.clone(), session))),
+                Ok(session) = finished_tasks.recv() => drop(self.hub.work.spawn(report_task(self.conversations.clone(), session))),
             }
         }
     }
@@ -104,8 +106,8 @@ impl Gateway {
                 _ = timeout(GRACE, hub.work.wait()).await;
             }
         }
-        hub.outbox.stop_retrying();
-        _ = timeout(GRACE, hub.outbox.flush()).await;
+        self.conversations.outbox.stop_retrying();
+        _ = timeout(GRACE, self.conversations.outbox.flush()).await;
         hub.abandon.cancel();
         _ = timeout(GRACE, hub.requests.wait()).await;
         hub.runtime.shutdown().await;
@@ -118,7 +120,7 @@ impl Gateway {
         // The runtime keeps the last good core, and logs what is wrong with a broken edit.
         let Ok(Ok(core)) = tokio::task::spawn_blocking(move || runtime.core(Some(&id))).await else { return };
         let is_new = !Arc::ptr_eq(&core, &self.core);
-        if !is_new && self.receivers.all_work() {
+        if !is_new && self.receivers.all_are_open() {
             return;
         }
         let causes = self.receivers.reconcile(&core.manifest.channels, |name| delivers_to(&core, name)).await;
@@ -160,10 +162,11 @@ fn report(core: &Core, causes: Vec<String>) {
     }
 }
 
-/// Has the conversation that started a background task hear how it ended.
-async fn report_task(hub: Arc<Hub>, session: String) {
+/// Tells the conversation that started a background task how it ended.
+async fn report_task(conversations: Arc<Conversations>, session: String) {
+    let hub = &conversations.outbox.hub;
     let Ok(Some(origin)) = hub.store().read(|view| view.get(ORIGINS, (&hub.core, &session))) else { return };
     if let Some((report, _idle)) = hub.runtime.task_report(&session).await {
-        _ = Inbox::new(&hub, &origin.channel).accept_report(report, origin.message).await;
+        _ = Inbox::new(hub, conversations.clone(), &origin.channel).accept_report(report, origin.message).await;
     }
 }

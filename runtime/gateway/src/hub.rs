@@ -7,41 +7,28 @@ use demiurge_store::Store;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::approvals::Approvals;
-use crate::conversation::Conversations;
 use crate::health::Health;
-use crate::outbox::{Outbox, Patience};
-use crate::registry::Registry;
 
 pub struct Hub {
     pub runtime: Runtime,
     pub core: String,
-    pub channels: Arc<Registry>,
-    pub outbox: Arc<Outbox>,
-    pub conversations: Conversations,
-    pub approvals: Approvals,
-    pub health: Arc<Health>,
+    pub health: Health,
     /// Turns, and the commits that lead to them.
     pub work: TaskTracker,
     /// HTTP requests that are being answered.
     pub requests: TaskTracker,
-    /// Nothing new is taken in.
+    /// Cancelled at a signal to stop. No new message is accepted after that.
     pub stopping: CancellationToken,
-    /// The time to drain is up: turns are cancelled, and their messages left for the next start.
+    /// Cancelled when the time to drain is up. Turns then stop, and their messages are left for the next start.
     pub abandon: CancellationToken,
 }
 
 impl Hub {
-    pub fn new(runtime: Runtime, core: &str, patience: Patience) -> Arc<Self> {
-        let (channels, health) = (Arc::<Registry>::default(), Arc::<Health>::default());
+    pub fn new(runtime: Runtime, core: &str) -> Arc<Self> {
         Arc::new(Self {
-            outbox: Outbox::new(runtime.store().clone(), core, channels.clone(), health.clone(), patience),
             runtime,
             core: core.to_owned(),
-            channels,
-            conversations: Conversations::default(),
-            approvals: Approvals::default(),
-            health,
+            health: Health::default(),
             work: TaskTracker::new(),
             requests: TaskTracker::new(),
             stopping: CancellationToken::new(),

@@ -10,48 +10,61 @@ use serde::de::DeserializeOwned;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use crate::context::Incoming;
-use crate::conversation::{self, Arrival};
 use crate::health::{ChannelState, Health};
 use crate::hub::Hub;
 use crate::message::{Inbound, Outbound, Route};
 use crate::records::{CURSORS, Cursor, INBOX, PENDING, Received, SEEN};
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Arrival {
+    /// Its sender has just written it, and may be interrupting.
+    Fresh,
+    /// It is left from before a restart, came in a batch, or reports a task. It waits without a notice.
+    Backlog,
+}
+
+/// The rest of the gateway, as the inbox sees it.
+pub trait Dispatch: Send + Sync {
+    /// Starts on a message that has been stored.
+    fn start(self: Arc<Self>, received: Received, arrival: Arrival);
+
+    fn send(&self, message: Outbound);
+}
+
 #[derive(Clone)]
 pub struct Inbox {
     hub: Arc<Hub>,
+    dispatch: Arc<dyn Dispatch>,
     channel: Arc<str>,
 }
 
 impl Inbox {
-    pub(crate) fn new(hub: &Arc<Hub>, channel: &str) -> Self {
-        Self { hub: hub.clone(), channel: channel.into() }
-    }
-
-    /// Like [`Self::accept_in_context`], for messages that are only text and files.
-    pub async fn accept(&self, messages: Vec<Inbound>, cursor: Option<Cursor>) -> Result<usize> {
-        self.accept_in_context(messages.into_iter().map(Incoming::from).collect(), cursor).await
+    pub fn new(hub: &Arc<Hub>, dispatch: Arc<dyn Dispatch>, channel: &str) -> Self {
+        Self { hub: hub.clone(), dispatch, channel: channel.into() }
     }
 
     /// Stores the messages and the cursor in one commit, starts on them, and counts those that were not repeats.
-    pub async fn accept_in_context(&self, messages: Vec<Incoming>, cursor: Option<Cursor>) -> Result<usize> {
+    pub async fn accept(&self, messages: Vec<Incoming>, cursor: Option<Cursor>) -> Result<usize> {
         if messages.is_empty() && cursor.is_none() {
             return Ok(0);
         }
         let (core, channel) = (self.hub.core.clone(), self.channel.clone());
         let advance =
             move |tx: &mut Tx<'_>| cursor.map_or(Ok(()), |cursor| tx.put(CURSORS, (&core, &*channel), &cursor));
-        self.take(messages, Arrival::Fresh, advance).await
+        self.store(messages, false, advance).await
     }
 
-    /// Queues the report as if it came with `origin`. Its tasks count as told in the same commit, so a crash loses neither.
-    pub(crate) async fn accept_report(&self, TaskReport { text, tasks }: TaskReport, origin: Inbound) -> Result<usize> {
-        self.take(vec![Inbound { text, ..origin }.into()], Arrival::Backlog, |tx| tasks.mark_reported(tx)).await
+    /// Queues a report on background tasks as a message from `origin`. The same commit marks the tasks as reported,
+    /// so a crash neither loses the report nor repeats it.
+    pub async fn accept_report(&self, TaskReport { text, tasks }: TaskReport, origin: Inbound) -> Result<usize> {
+        let report = Inbound { text, ..origin }.into();
+        self.store(vec![report], true, |tx| tasks.mark_reported(tx)).await
     }
 
-    async fn take(
+    async fn store(
         &self,
         messages: Vec<Incoming>,
-        first: Arrival,
+        is_task_report: bool,
         also: impl FnOnce(&mut Tx<'_>) -> Result<()> + Send + 'static,
     ) -> Result<usize> {
         let (hub, core, channel) = (self.hub.clone(), self.hub.core.clone(), self.channel.clone());
@@ -64,7 +77,7 @@ impl Inbox {
                     }
                     tx.put(SEEN, (&core, &*channel, id), &Timestamp::now())?;
                 }
-                // Joined only now, so that an album which comes again with a part more keeps that part.
+                // Repeats are dropped before parts are joined, so an album that is sent again with a new part keeps it.
                 match whole
                     .last_mut()
                     .filter(|last| part.context.album.is_some() && last.context.album == part.context.album)
@@ -75,13 +88,15 @@ impl Inbox {
             }
             let mut fresh = Vec::new();
             for Incoming { message, context } in whole {
-                let received = Received { id: new_id("in"), channel: channel.to_string(), message, context };
+                let received =
+                    Received { id: new_id("in"), channel: channel.to_string(), message, context, is_task_report };
                 tx.put(INBOX, (&core, &received.id), &received)?;
                 fresh.push(received);
             }
             also(tx).map(|()| fresh)
         });
         // In a task of its own, because what is stored must be started on even if the caller hangs up.
+        let dispatch = self.dispatch.clone();
         let started = self.hub.work.spawn(async move {
             let stored = stored.await.inspect_err(|error| tracing::error!("cannot store a message: {error}"));
             hub.health.update(|report| report.store_failing = stored.as_ref().is_err_and(|error| error.is_storage()));
@@ -89,7 +104,8 @@ impl Inbox {
             for received in fresh {
                 // Messages that come together do not interrupt each other.
                 let party = received.party();
-                conversation::dispatch(&hub, received, if parties.contains(&party) { Arrival::Backlog } else { first });
+                let is_fresh = !is_task_report && !parties.contains(&party);
+                dispatch.clone().start(received, if is_fresh { Arrival::Fresh } else { Arrival::Backlog });
                 parties.push(party);
             }
             Ok(parties.len())
@@ -116,12 +132,12 @@ impl Inbox {
     }
 
     /// Says something about a message that was not accepted.
-    pub fn tell(&self, route: &Route, text: impl Into<String>) {
-        self.hub.outbox.post(Outbound::new(&self.channel, route, DeliveryKind::Notice, text));
+    pub fn notify(&self, route: &Route, text: impl Into<String>) {
+        self.dispatch.send(Outbound::new(&self.channel, route, DeliveryKind::Notice, text));
     }
 
     /// Logs who was ignored, which is how an operator learns the ids to allow.
-    pub fn turned_away(&self, who: &str) {
+    pub fn log_ignored(&self, who: &str) {
         let who: String = who.chars().take(300).collect();
         tracing::info!("{}: ignored {who}", self.channel);
     }

@@ -2,6 +2,21 @@
 //!
 //! A message is stored in the inbox before it is acknowledged. The commit that ends its turn takes it out and puts
 //! the reply in the outbox, where it stays until the service has it. So a crash can repeat work, but loses none.
+//!
+//! The way through is `channels` → `inbox` → `conversation` → `exchange` → `outbox` → `channels`. Each module imports
+//! only from the rows above its own:
+//!
+//! | Modules | Own |
+//! | --- | --- |
+//! | `message`, `context`, `markup`, `records`, `commands`, `error` | Data, and reading and writing text |
+//! | `health`, `hub` | What all tasks share |
+//! | `inbox` | Accepting and storing |
+//! | `channel`, `backoff`, `api`, `listener` | The trait, and the HTTP that channels share |
+//! | `channels` | Each service |
+//! | `outbox` | Storing and sending |
+//! | `approvals`, `contents`, `exchange` | One message's turn |
+//! | `conversation`, `scheduler` | When turns start |
+//! | `receivers`, `gateway` | Starting, reloading and stopping |
 #![forbid(unsafe_code)]
 
 mod api;
@@ -13,7 +28,7 @@ mod commands;
 mod contents;
 mod context;
 mod conversation;
-mod courier;
+mod error;
 mod exchange;
 mod gateway;
 mod health;
@@ -25,28 +40,11 @@ mod message;
 mod outbox;
 mod receivers;
 mod records;
-mod registry;
 mod scheduler;
 
+pub use error::Error;
 pub use gateway::Gateway;
 pub use scheduler::run_now;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("a gateway for the core `{0}` is already running in this home; stop it first")]
-    AlreadyRunning(String),
-    #[error("the core `{0}` has nothing to run; enable a channel in its agent.yaml, or add a schedule")]
-    NothingToRun(String),
-    /// What a channel's settings lack.
-    #[error("{0}")]
-    Channel(String),
-    #[error("cannot serve the health route on {address}: {source}")]
-    Health { address: std::net::SocketAddr, source: std::io::Error },
-    #[error("a run of the schedule `{0}` is in progress, and runs never overlap; try again when it has ended")]
-    Overlap(String),
-    #[error(transparent)]
-    Store(#[from] demiurge_store::Error),
-}
 
 /// The parsers that nothing else outside this crate calls, for the fuzzer.
 #[doc(hidden)]

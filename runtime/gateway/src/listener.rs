@@ -17,6 +17,7 @@ use tokio::net::TcpListener;
 
 use crate::channel::ChannelError;
 use crate::health::Health;
+use crate::hub::Hub;
 use crate::inbox::Inbox;
 
 /// For a request's head, and again for its body.
@@ -73,8 +74,8 @@ pub async fn serve(endpoint: Arc<impl Endpoint>, inbox: Inbox) -> Result<(), Cha
 }
 
 /// The health route alone, for a gateway whose channels do not listen.
-pub async fn serve_health(listener: TcpListener, health: Arc<Health>) {
-    accept(listener, move |request, _| std::future::ready(other(&request, None, &health))).await;
+pub async fn serve_health(listener: TcpListener, hub: Arc<Hub>) {
+    accept(listener, move |request, _| std::future::ready(other(&request, None, &hub.health))).await;
 }
 
 /// Serves until it is dropped; open connections then finish the request that they are in, and close.

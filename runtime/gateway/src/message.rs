@@ -102,6 +102,9 @@ pub struct Outbound {
     #[serde(default)]
     pub buttons: Vec<Button>,
     pub created: Timestamp,
+    /// Counted from zero, where a message is sent in several parts.
+    #[serde(skip)]
+    pub part: usize,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -123,6 +126,7 @@ impl Outbound {
             artifacts: Vec::new(),
             buttons: Vec::new(),
             created: Timestamp::now(),
+            part: 0,
         }
     }
 

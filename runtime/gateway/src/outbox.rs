@@ -4,40 +4,36 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
-use demiurge_agent::DeliveryKind;
-use demiurge_store::{Store, schedule_log};
+use demiurge_agent::{Delivery, DeliveryKind};
+use demiurge_store::{Tx, schedule_log};
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::backoff::Backoff;
-use crate::channel::{ChannelError, Manner};
-use crate::health::Health;
+use crate::channel::{ChannelError, Features, Registry};
+use crate::hub::Hub;
 use crate::markup::split;
 use crate::message::{Outbound, Route};
 use crate::records::OUTBOX;
-use crate::registry::Registry;
 
 const STORED_FOR: SignedDuration = SignedDuration::from_hours(72);
-/// Progress and questions belong to their moment.
+/// Progress, notices and questions are of no use when they come late.
 const UNSTORED_FOR: SignedDuration = SignedDuration::from_mins(10);
 
 /// How long a failing message is tried.
 #[derive(Clone, Copy)]
-pub enum Patience {
-    /// Until it is stale.
-    Gateway,
-    /// A few times, since someone is waiting at a terminal.
-    Command,
+pub enum Retry {
+    UntilStale,
+    /// For a command, since someone is waiting at a terminal.
+    ThreeTimes,
 }
 
 pub struct Outbox {
-    store: Store,
-    core: String,
-    channels: Arc<Registry>,
-    health: Arc<Health>,
-    patience: Patience,
+    pub hub: Arc<Hub>,
+    pub channels: Registry,
+    retry: Retry,
     lanes: Mutex<HashMap<Lane, VecDeque<Item>>>,
     senders: TaskTracker,
     closing: CancellationToken,
@@ -58,15 +54,25 @@ enum Item {
 struct Postponed;
 
 impl Outbox {
-    pub fn new(
-        store: Store,
-        core: &str,
-        channels: Arc<Registry>,
-        health: Arc<Health>,
-        patience: Patience,
-    ) -> Arc<Self> {
-        let (lanes, senders, closing) = Default::default();
-        Arc::new(Self { store, core: core.to_owned(), channels, health, patience, lanes, senders, closing })
+    pub fn new(hub: &Arc<Hub>, retry: Retry) -> Arc<Self> {
+        let (channels, lanes, senders, closing) = Default::default();
+        Arc::new(Self { hub: hub.clone(), channels, retry, lanes, senders, closing })
+    }
+
+    /// Commits a message together with `change`, and sends it. If the store is failing it is sent all the same.
+    pub async fn store_and_post(
+        self: &Arc<Self>,
+        message: Outbound,
+        change: impl FnOnce(&mut Tx<'_>) -> demiurge_store::Result<()> + Send + 'static,
+    ) {
+        let (core, row) = (self.hub.core.clone(), message.clone());
+        match self.hub.store().write(move |tx| change(tx).and_then(|()| tx.put(OUTBOX, (&core, &row.id), &row))).await {
+            Ok(()) => self.post_stored(message),
+            Err(error) => {
+                tracing::error!("cannot store a reply: {error}");
+                self.post(message);
+            }
+        }
     }
 
     /// Sends a message that is not worth keeping through a crash.
@@ -98,7 +104,7 @@ impl Outbox {
     }
 
     fn push(self: &Arc<Self>, lane: Lane, item: Item) {
-        self.health.update(|report| report.outbox += 1);
+        self.hub.health.update(|report| report.outbox += 1);
         match self.lanes.lock().entry(lane) {
             Entry::Occupied(mut queue) => queue.get_mut().push_back(item),
             Entry::Vacant(place) => {
@@ -130,7 +136,7 @@ impl Outbox {
                     }
                 }
             }
-            self.health.update(|report| report.outbox -= 1);
+            self.hub.health.update(|report| report.outbox -= 1);
         }
     }
 
@@ -138,13 +144,13 @@ impl Outbox {
     async fn deliver(&self, message: &Outbound, is_stored: bool) -> Result<Option<String>, Postponed> {
         let stale_at = message.created + if is_stored { STORED_FOR } else { UNSTORED_FOR };
         let mut failure = None;
-        for part in parts(message, self.channels.manner(&message.channel)) {
+        for part in parts(message, self.channels.features(&message.channel)) {
             let Some(cause) = self.send(&part, stale_at).await? else { continue };
             tracing::error!("{}: gave up on a message to {}: {cause}", part.channel, part.route.to);
             if let Some(artifact) = part.artifacts.first() {
                 let text = format!("{}\n\nThe file \"{}\" could not be sent: {cause}", part.text, artifact.filename);
-                let excuse = Outbound::new(&part.channel, &part.route, DeliveryKind::Message, text.trim());
-                self.send(&excuse, stale_at).await?;
+                let apology = Outbound::new(&part.channel, &part.route, DeliveryKind::Message, text.trim());
+                self.send(&apology, stale_at).await?;
             }
             failure = Some(cause);
         }
@@ -156,11 +162,11 @@ impl Outbox {
         loop {
             let sent = match self.channels.get(&part.channel) {
                 Some(ready) => ready.channel.send(part).await,
-                None => Err(ChannelError::Failed("the channel is not set up".into())),
+                None => Err(ChannelError::NotSetUp),
             };
-            let is_last_try = match self.patience {
-                Patience::Gateway => Timestamp::now() > stale_at,
-                Patience::Command => backoff.failures() >= 2,
+            let is_last_try = match self.retry {
+                Retry::UntilStale => Timestamp::now() > stale_at,
+                Retry::ThreeTimes => backoff.failures() >= 2,
             };
             let error = match sent {
                 Ok(()) => return Ok(None),
@@ -177,10 +183,10 @@ impl Outbox {
         }
     }
 
-    /// It rides the next commit. A crash before that only has the message sent again, with the same id.
+    /// Removes a row with the next commit. After a crash before that, the message is sent again with the same id.
     fn retire(&self, message: Outbound, failure: Option<String>) {
-        let core = self.core.clone();
-        self.store.defer(move |tx| {
+        let core = self.hub.core.clone();
+        self.hub.store().defer(move |tx| {
             tx.delete(OUTBOX, (&core, &message.id))?;
             if let Some(correction) = message.if_undelivered.filter(|_| failure.is_some()) {
                 tx.correct_message(&correction.session_id, &correction.message_id, correction.text)?;
@@ -200,21 +206,21 @@ fn lane(channel: &str, route: &Route) -> Lane {
 }
 
 /// A message in the form that its channel takes. Parts after the first have its id and their number.
-fn parts(message: &Outbound, manner: Manner) -> Vec<Outbound> {
+fn parts(message: &Outbound, features: Features) -> Vec<Outbound> {
     let mut whole = message.clone();
-    if !manner.takes_urls {
+    if !features.takes_urls {
         for linked in whole.artifacts.extract_if(.., |artifact| artifact.url.is_some()) {
             whole.text = format!("{}\n\n{}", whole.text, linked.url.unwrap_or_default()).trim().to_owned();
         }
     }
-    let Some(limit) = manner.longest_text else { return vec![whole] };
+    let Some(limit) = features.longest_text else { return vec![whole] };
     let (text, artifacts, buttons) =
         (std::mem::take(&mut whole.text), std::mem::take(&mut whole.artifacts), std::mem::take(&mut whole.buttons));
     let texts = split(&text, limit).into_iter().map(|text| Outbound { text, ..whole.clone() });
     let files = artifacts.into_iter().map(|artifact| Outbound { artifacts: vec![artifact], ..whole.clone() });
     let mut parts: Vec<_> = texts.chain(files).collect();
     for (number, part) in parts.iter_mut().enumerate().skip(1) {
-        part.id = format!("{}-{number}", part.id);
+        (part.id, part.part) = (format!("{}-{number}", part.id), number);
     }
     if let Some(last) = parts.last_mut() {
         last.buttons = buttons;
@@ -222,6 +228,57 @@ fn parts(message: &Outbound, manner: Manner) -> Vec<Outbound> {
     parts
 }
 
-pub fn is_first_part(message: &Outbound) -> bool {
-    !message.id.contains('-')
+/// One turn's way to the outbox. Its messages are stored in the turn's own commits, and sent after them.
+pub struct Replies {
+    pub outbox: Arc<Outbox>,
+    pub channel: String,
+    route: Mutex<Route>,
+    /// The messages in a commit that is not on disk yet, by the turn's id for each.
+    uncommitted: Mutex<HashMap<usize, Outbound>>,
+}
+
+impl Replies {
+    pub fn new(outbox: &Arc<Outbox>, channel: &str, route: Route) -> Self {
+        Self { outbox: outbox.clone(), channel: channel.to_owned(), route: route.into(), uncommitted: Mutex::default() }
+    }
+
+    pub fn route(&self) -> Route {
+        self.route.lock().clone()
+    }
+
+    /// Sends the rest of the turn's deliveries in answer to a later message.
+    pub fn redirect(&self, route: Route) {
+        *self.route.lock() = route;
+    }
+
+    pub fn enqueue(&self, tx: &mut Tx<'_>, id: usize, delivery: &Delivery) -> demiurge_store::Result<()> {
+        let message = Outbound::of(&self.channel, &self.route(), delivery);
+        tx.put(OUTBOX, (&self.outbox.hub.core, &message.id), &message)?;
+        self.uncommitted.lock().insert(id, message);
+        Ok(())
+    }
+
+    pub fn committed(&self, id: usize) {
+        if let Some(message) = self.uncommitted.lock().remove(&id) {
+            self.outbox.post_stored(message);
+        }
+    }
+
+    /// Sends a delivery that is in none of the turn's commits: progress, a notice, or a message from a command.
+    pub async fn deliver(&self, delivery: &Delivery) {
+        let message = Outbound::of(&self.channel, &self.route(), delivery);
+        match delivery.kind {
+            DeliveryKind::Progress if !self.outbox.channels.features(&self.channel).is_live => {}
+            DeliveryKind::Progress | DeliveryKind::Notice => self.outbox.post(message),
+            DeliveryKind::Message => self.outbox.store_and_post(message, |_| Ok(())).await,
+        }
+    }
+
+    pub fn notify(&self, text: impl Into<String>) {
+        self.outbox.post(Outbound::new(&self.channel, &self.route(), DeliveryKind::Notice, text));
+    }
+
+    pub fn settle(&self) {
+        self.outbox.settle(&self.channel, &self.route());
+    }
 }

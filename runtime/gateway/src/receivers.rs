@@ -10,28 +10,37 @@ use tokio_util::sync::CancellationToken;
 
 use crate::backoff::Backoff;
 use crate::channel::{Channel, ChannelError};
+use crate::channels;
+use crate::conversation::Conversations;
 use crate::health::ChannelState;
 use crate::hub::Hub;
 use crate::inbox::Inbox;
 
 /// A connection that lasted this long has recovered, so its next failure is a first one.
-const SOUND_AFTER: Duration = Duration::from_secs(120);
+const RECOVERED_AFTER: Duration = Duration::from_secs(120);
 
 pub struct Receivers {
     hub: Arc<Hub>,
+    conversations: Arc<Conversations>,
     channels: HashMap<String, Running>,
     released: CancellationToken,
 }
 
 struct Running {
     settings: ChannelSettings,
-    /// Or why it could not be made. A channel that only schedules deliver to has no task.
+    /// The task that receives, or the logged reason why the channel could not be made. A channel that only
+    /// schedules deliver to has no task.
     task: Result<Option<JoinHandle<()>>, String>,
 }
 
 impl Receivers {
-    pub fn new(hub: &Arc<Hub>) -> Self {
-        Self { hub: hub.clone(), channels: HashMap::new(), released: CancellationToken::new() }
+    pub fn new(conversations: &Arc<Conversations>) -> Self {
+        Self {
+            hub: conversations.outbox.hub.clone(),
+            conversations: conversations.clone(),
+            channels: HashMap::new(),
+            released: CancellationToken::new(),
+        }
     }
 
     /// Lets the channels start receiving, which they wait for so that nothing overtakes the stored messages.
@@ -40,7 +49,7 @@ impl Receivers {
     }
 
     /// Makes the channels that are enabled or `delivered_to`, but leaves alone those that work and have not changed.
-    /// Gives the causes that are new.
+    /// Gives the reasons why channels could not be made, except those that it has given before.
     pub async fn reconcile(&mut self, wanted: &Channels, delivered_to: impl Fn(&str) -> bool) -> Vec<String> {
         let is_wanted = |name: &str, settings: &ChannelSettings| settings.rules().enabled() || delivered_to(name);
         let is_stale = |name: &String, running: &mut Running| {
@@ -48,7 +57,7 @@ impl Receivers {
         };
         for (name, running) in self.channels.extract_if(is_stale).collect::<Vec<_>>() {
             running.stop().await;
-            self.hub.channels.close(&name);
+            self.conversations.outbox.channels.remove(&name);
             self.hub.health.update(|report| report.channels.remove(&name));
         }
         let mut causes = Vec::new();
@@ -58,15 +67,7 @@ impl Receivers {
                 Some(Err(cause)) => Some(cause.clone()),
                 None => None,
             };
-            let task = self.hub.channels.open(name, settings, &self.hub.runtime).map(|channel| {
-                self.hub
-                    .health
-                    .set(name, if settings.rules().enabled() { ChannelState::Starting } else { ChannelState::Up });
-                settings
-                    .rules()
-                    .enabled()
-                    .then(|| tokio::spawn(receive(self.hub.clone(), name.to_owned(), channel, self.released.clone())))
-            });
+            let task = self.open(name, settings).map_err(|error| error.to_string());
             if let Err(cause) = &task {
                 self.hub.health.set(name, ChannelState::Failing);
                 causes.extend((known.as_ref() != Some(cause)).then(|| cause.clone()));
@@ -76,11 +77,20 @@ impl Receivers {
         causes
     }
 
-    pub fn any_work(&self) -> bool {
+    fn open(&self, name: &str, settings: &ChannelSettings) -> Result<Option<JoinHandle<()>>, channels::OpenError> {
+        let receives = settings.rules().enabled();
+        let ready = channels::open(name, settings, &self.hub.runtime)?;
+        let (channel, inbox) = (ready.channel.clone(), Inbox::new(&self.hub, self.conversations.clone(), name));
+        self.conversations.outbox.channels.insert(name, ready);
+        self.hub.health.set(name, if receives { ChannelState::Starting } else { ChannelState::Up });
+        Ok(receives.then(|| tokio::spawn(receive(inbox, name.to_owned(), channel, self.released.clone()))))
+    }
+
+    pub fn any_is_open(&self) -> bool {
         self.channels.values().any(|running| running.task.is_ok())
     }
 
-    pub fn all_work(&self) -> bool {
+    pub fn all_are_open(&self) -> bool {
         self.channels.values().all(|running| running.task.is_ok())
     }
 
@@ -102,21 +112,21 @@ impl Running {
     }
 }
 
-async fn receive(hub: Arc<Hub>, name: String, channel: Arc<dyn Channel>, released: CancellationToken) {
+async fn receive(inbox: Inbox, name: String, channel: Arc<dyn Channel>, released: CancellationToken) {
     released.cancelled().await;
     let mut backoff = Backoff::default();
     loop {
         let started = Instant::now();
-        let receiving = std::panic::AssertUnwindSafe(channel.clone().receive(Inbox::new(&hub, &name)));
+        let receiving = std::panic::AssertUnwindSafe(channel.clone().receive(inbox.clone()));
         let error = match futures::FutureExt::catch_unwind(receiving).await {
             Ok(Err(error)) => error,
             _ => ChannelError::Failed("it stopped receiving".into()),
         };
-        if started.elapsed() > SOUND_AFTER {
+        if started.elapsed() > RECOVERED_AFTER {
             backoff = Backoff::default();
         }
         let pause = backoff.after(&error);
-        hub.health.set(&name, ChannelState::Failing);
+        inbox.health().set(&name, ChannelState::Failing);
         tracing::warn!("{name}: {error}; trying again in {:.1} s", pause.as_secs_f32());
         tokio::time::sleep(pause).await;
     }

@@ -16,11 +16,11 @@ pub const OUTBOX: Table<Outbound> = Table::new("outbox");
 pub const SEEN: Table<Timestamp> = Table::new("seen");
 /// By channel.
 pub const CURSORS: Table<Cursor> = Table::new("cursors");
-/// By channel: what it still has to do about things that its cursor has passed.
+/// By channel: unfinished work that the service will not send again, such as an invitation to a room.
 pub const PENDING: Table<serde_json::Value> = Table::new("pending");
 /// By channel, conversation and sender.
 pub const BINDINGS: Table<Binding> = Table::new("bindings");
-/// By session: an empty message from where it began, to report a background task to.
+/// By session: the conversation that it belongs to, where its background tasks are reported.
 pub const ORIGINS: Table<Origin> = Table::new("origins");
 
 /// Longer than any of the services goes on sending a message again.
@@ -33,6 +33,9 @@ pub struct Received {
     pub message: Inbound,
     #[serde(default)]
     pub context: Context,
+    /// Whether the host wrote it, to report background tasks that have ended.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_task_report: bool,
 }
 
 /// How far a channel has read.

@@ -7,7 +7,7 @@ use demiurge_egress::{Access, AddressClass, Egress, Request, classify};
 use serde_json::Value;
 use url::Host;
 
-use super::Surroundings;
+use super::setup::{Setup, base_url};
 use crate::api;
 use crate::channel::ChannelError;
 
@@ -19,13 +19,13 @@ pub struct Callbacks {
 }
 
 impl Callbacks {
-    pub(super) fn new(around: &Surroundings, allows_private: bool) -> Self {
-        Self { egress: around.egress.clone(), allows_private }
+    pub(super) fn new(setup: &Setup, allows_private: bool) -> Self {
+        Self { egress: setup.egress.clone(), allows_private }
     }
 
     /// Refuses early what is plain from the address alone. What a name resolves to is checked at each post.
     pub fn check(&self, written: &str) -> Result<(), String> {
-        let url = api::base_url("it", written).map_err(|_| "it must start with https:// or http://")?;
+        let url = base_url("it", written).map_err(|_| "it must start with https:// or http://")?;
         let class = match url.host() {
             Some(Host::Ipv4(address)) => classify(IpAddr::V4(address)),
             Some(Host::Ipv6(address)) => classify(IpAddr::V6(address)),

@@ -14,10 +14,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 
-use super::Surroundings;
+use super::setup::{Setup, SetupError, base_url};
 use super::slack::content::attachment;
 use crate::api;
-use crate::channel::{Channel, ChannelError, Manner, admitted};
+use crate::channel::{Channel, ChannelError, Features, admitted};
 use crate::context::{self, Context, Incoming, Quoted, Reference};
 use crate::inbox::Inbox;
 use crate::listener::{self, Endpoint, Post, Refusal, header_tokens, same_token};
@@ -59,20 +59,20 @@ struct Fields {
 }
 
 impl Mattermost {
-    pub(super) fn new(settings: &MattermostSettings, around: &Surroundings) -> Result<Self, String> {
-        let hook = around.credential(&settings.incoming_webhook_url_env, &settings.incoming_webhook_url)?;
-        let poster = match (&settings.base_url, around.required("token", &settings.token_env, &settings.token), hook) {
+    pub(super) fn new(settings: &MattermostSettings, setup: &Setup) -> Result<Self, SetupError> {
+        let hook = setup.credential(&settings.incoming_webhook_url_env, &settings.incoming_webhook_url)?;
+        let poster = match (&settings.base_url, setup.required("token", &settings.token_env, &settings.token), hook) {
             (Some(base), Ok(token), _) => {
-                Poster::Bot { api: api::join(&api::base_url("base_url", base)?, ["api", "v4"]), token }
+                Poster::Bot { api: api::join(&base_url("base_url", base)?, ["api", "v4"]), token }
             }
-            (_, _, Some(hook)) => Poster::IncomingWebhook(api::base_url("incoming_webhook_url", hook.expose())?),
+            (_, _, Some(hook)) => Poster::IncomingWebhook(base_url("incoming_webhook_url", hook.expose())?),
             (Some(_), Err(missing), None) => return Err(missing),
             (None, _, None) => {
                 return Err("replies need `base_url` with a token, or an incoming webhook's address".into());
             }
         };
-        let webhook_tokens = around.required("webhook_token", &settings.webhook_token_env, &settings.webhook_token)?;
-        Ok(Self { settings: settings.clone(), client: around.client()?, webhook_tokens, poster })
+        let webhook_tokens = setup.required("webhook_token", &settings.webhook_token_env, &settings.webhook_token)?;
+        Ok(Self { settings: settings.clone(), client: setup.egress.client()?, webhook_tokens, poster })
     }
 
     fn request(&self, method: Method, path: &[&str]) -> Result<RequestBuilder, ChannelError> {
@@ -209,10 +209,10 @@ impl Endpoint for Mattermost {
             let whole = self.look_up(&fields.post_id).await;
             let is_automatic = [OWN_POST, "from_bot", "from_webhook"].iter().any(|mark| whole["props"][mark] == "true");
             if !is_automatic && !whole["type"].as_str().is_some_and(|kind| kind.starts_with("system_")) {
-                inbox.accept_in_context(vec![incoming(fields, &whole)], None).await?;
+                inbox.accept(vec![incoming(fields, &whole)], None).await?;
             }
         } else {
-            inbox.turned_away(&format!("user {user} in channel {channel}"));
+            inbox.log_ignored(&format!("user {user} in channel {channel}"));
         }
         Ok(axum::Json(json!({})).into_response())
     }
@@ -220,8 +220,8 @@ impl Endpoint for Mattermost {
 
 #[async_trait]
 impl Channel for Mattermost {
-    fn manner(&self) -> Manner {
-        Manner::CHAT
+    fn features(&self) -> Features {
+        Features::CHAT
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {

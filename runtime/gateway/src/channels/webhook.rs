@@ -17,9 +17,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::mpsc;
 
-use super::Surroundings;
 use super::callback::Callbacks;
-use crate::channel::{Channel, ChannelError, Manner, artifact_bytes};
+use super::setup::{Setup, SetupError};
+use crate::channel::{Channel, ChannelError, Features, artifact_bytes};
 use crate::inbox::Inbox;
 use crate::listener::{self, Endpoint, Post, Refusal, header, header_tokens, same_token};
 use crate::message::{FileSource, Inbound, InboundFile, Outbound, Route, conversation_key, entries};
@@ -74,15 +74,15 @@ fn id(field: &str, value: &Value) -> Result<Option<String>, Refusal> {
 }
 
 impl Webhook {
-    pub(super) fn new(settings: &WebhookSettings, around: &Surroundings) -> Result<Self, String> {
+    pub(super) fn new(settings: &WebhookSettings, setup: &Setup) -> Result<Self, SetupError> {
         let token = match settings.allow_unauthenticated {
             true => None,
-            false => Some(around.required("token", &settings.token_env, &settings.token)?),
+            false => Some(setup.required("token", &settings.token_env, &settings.token)?),
         };
-        let callbacks = Callbacks::new(around, settings.allow_private_callback_urls);
-        let callback = around.credential(&settings.callback_url_env, &settings.callback_url)?;
+        let callbacks = Callbacks::new(setup, settings.allow_private_callback_urls);
+        let callback = setup.credential(&settings.callback_url_env, &settings.callback_url)?;
         if let Some(url) = &callback {
-            callbacks.check(url.expose()).map_err(|why| format!("`callback_url`: {why}"))?;
+            callbacks.check(url.expose()).map_err(|why| SetupError::Invalid(format!("`callback_url`: {why}")))?;
         }
         Ok(Self { settings: settings.clone(), token, callback, callbacks, waiters: Mutex::default() })
     }
@@ -198,7 +198,7 @@ impl Endpoint for Webhook {
             inbound.route.waiter = Some(id.clone());
         }
         let mut status = StatusCode::ACCEPTED;
-        if inbox.accept(vec![inbound], None).await? == 0 {
+        if inbox.accept(vec![inbound.into()], None).await? == 0 {
             answer["duplicate"] = true.into();
         } else if waits {
             let mut gathered = Vec::new();
@@ -217,8 +217,8 @@ impl Endpoint for Webhook {
 
 #[async_trait]
 impl Channel for Webhook {
-    fn manner(&self) -> Manner {
-        Manner { longest_text: None, command_prefix: '/', takes_urls: true, ..Manner::CHAT }
+    fn features(&self) -> Features {
+        Features { longest_text: None, command_prefix: '/', takes_urls: true, ..Features::CHAT }
     }
 
     fn direct_route(&self, sender: &str) -> Option<Route> {

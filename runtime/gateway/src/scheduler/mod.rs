@@ -13,25 +13,26 @@ use tokio::sync::{Semaphore, watch};
 
 pub use self::run::run_now;
 use crate::Error;
-use crate::hub::Hub;
+use crate::outbox::Outbox;
 
 /// A sleep does not count time in suspend or notice the clock being set, so none is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
-/// A thousand schedules that are due at nine are not a thousand calls to the model at once.
+/// So that many schedules with the same due time do not all call the model at once.
 const RUNS_AT_ONCE: usize = 16;
 
 pub(crate) struct Scheduler {
-    hub: Arc<Hub>,
+    outbox: Arc<Outbox>,
     core: watch::Sender<Arc<Core>>,
     places: Arc<Semaphore>,
     followed: HashSet<String>,
 }
 
 impl Scheduler {
-    pub fn start(hub: &Arc<Hub>, core: &Arc<Core>) -> Result<Self, Error> {
+    pub fn start(outbox: &Arc<Outbox>, core: &Arc<Core>) -> Result<Self, Error> {
+        let hub = &outbox.hub;
         let places = Arc::new(Semaphore::new(RUNS_AT_ONCE));
         let mut scheduler =
-            Self { hub: hub.clone(), core: watch::Sender::new(core.clone()), places, followed: HashSet::new() };
+            Self { outbox: outbox.clone(), core: watch::Sender::new(core.clone()), places, followed: HashSet::new() };
         // These include schedules that were deleted meanwhile, whose claims have to go.
         hub.store()
             .read(|view| view.all(CLAIMS, &hub.core))?
@@ -44,27 +45,27 @@ impl Scheduler {
     pub fn reload(&mut self, core: &Arc<Core>) {
         self.core.send_replace(core.clone());
         let enabled: Vec<_> = core.schedules.iter().filter(|schedule| schedule.manifest.enabled).collect();
-        self.hub.health.update(|report| report.schedules = enabled.len());
+        self.outbox.hub.health.update(|report| report.schedules = enabled.len());
         enabled.into_iter().for_each(|schedule| self.follow(&schedule.id));
     }
 
     fn follow(&mut self, id: &str) {
         if self.followed.insert(id.to_owned()) {
-            let timer = Timer { hub: self.hub.clone(), id: id.to_owned(), places: self.places.clone() };
-            self.hub.work.spawn(timer.keep_time(self.core.subscribe()));
+            let timer = Timer { outbox: self.outbox.clone(), id: id.to_owned(), places: self.places.clone() };
+            self.outbox.hub.work.spawn(timer.keep_time(self.core.subscribe()));
         }
     }
 }
 
 struct Timer {
-    hub: Arc<Hub>,
+    outbox: Arc<Outbox>,
     id: String,
     places: Arc<Semaphore>,
 }
 
 impl Timer {
     async fn keep_time(self, mut cores: watch::Receiver<Arc<Core>>) {
-        while !self.hub.stopping.is_cancelled() {
+        while !self.outbox.hub.stopping.is_cancelled() {
             let core = cores.borrow_and_update().clone();
             let outcome = match self.due(&core).await {
                 Ok(Some(due)) if due <= Timestamp::now() => match Box::pin(self.fire(due, &cores)).await {
@@ -81,14 +82,14 @@ impl Timer {
             tokio::select! {
                 () = sleep_until(due) => {}
                 changed = cores.changed() => if changed.is_err() { return },
-                () = self.hub.stopping.cancelled() => {}
+                () = self.outbox.hub.stopping.cancelled() => {}
             }
         }
     }
 
     /// When the schedule is next owed a run, once its claim agrees with the core.
     async fn due(&self, core: &Core) -> Result<Option<Timestamp>, Error> {
-        let (store, key) = (self.hub.store(), (core.id.clone(), self.id.clone()));
+        let (store, key) = (self.outbox.hub.store(), (core.id.clone(), self.id.clone()));
         let stored = store.read(|view| view.get(CLAIMS, &key))?;
         let Some(Schedule { cron, .. }) = core.schedule(&self.id).filter(|schedule| schedule.manifest.enabled) else {
             // A file with a fault keeps its claim, so that mending it loses no run.
@@ -111,11 +112,11 @@ impl Timer {
                 store.write(move |tx| tx.put(CLAIMS, key, &claim).map(|()| claim)).await?
             }
         };
-        Ok(claim.due(cron, &self.hub.runtime.timezone().zone))
+        Ok(claim.due(cron, &self.outbox.hub.runtime.timezone().zone))
     }
 
     async fn fire(&self, due: Timestamp, cores: &watch::Receiver<Arc<Core>>) -> Result<(), Error> {
-        let hub = &self.hub;
+        let hub = &self.outbox.hub;
         let turn =
             async { (hub.store().lock(&log::lock_name(&hub.core, &self.id)).await, self.places.acquire().await) };
         let Some((lock, _place)) = hub.stopping.run_until_cancelled(turn).await else { return Ok(()) };
@@ -125,7 +126,7 @@ impl Timer {
         if self.due(&core).await? == Some(due)
             && let Some(schedule) = core.schedule(&self.id)
         {
-            run::execute(hub, &core, schedule, Some(due), hub.abandon.child_token()).await?;
+            run::execute(&self.outbox, &core, schedule, Some(due), hub.abandon.child_token()).await?;
         }
         Ok(())
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use demiurge_agent::{Delivery, FrontEnd, Mailbox, Runtime, Sender, TurnReport, TurnRequest, new_session_id};
+use demiurge_agent::{Cause, Delivery, FrontEnd, Mailbox, Runtime, Sender, TurnReport, TurnRequest, new_session_id};
 use demiurge_store::Tx;
 use demiurge_store::schedule_log::{self as log, RUNS, Run, RunStatus};
 use demiurge_surface::{Core, Schedule};
@@ -11,18 +11,17 @@ use jiff::Timestamp;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
-use crate::Error;
-use crate::courier::Courier;
 use crate::hub::Hub;
 use crate::message::{Route, entries};
-use crate::outbox::Patience;
+use crate::outbox::{Outbox, Replies, Retry};
+use crate::{Error, channels};
 
-struct Watcher {
+struct RunRecorder {
     core: String,
     schedule: String,
     number: u64,
     /// A local schedule has none: its reply stays in its session.
-    courier: Option<Courier>,
+    replies: Option<Replies>,
 }
 
 /// Runs a schedule now, beside any gateway, and waits until its reply is sent. Its due times are not affected.
@@ -32,16 +31,18 @@ pub async fn run_now(
     schedule: &Schedule,
     cancel: CancellationToken,
 ) -> Result<(Run, TurnReport), Error> {
-    let hub = Hub::new(runtime.clone(), &core.id, Patience::Command);
+    let hub = Hub::new(runtime.clone(), &core.id);
+    let outbox = Outbox::new(&hub, Retry::ThreeTimes);
     if let Some((name, settings)) =
         schedule.target.as_ref().and_then(|to| Some((&to.channel, core.manifest.channels.get(&to.channel)?)))
     {
-        hub.channels.open(name, settings, runtime).map_err(Error::Channel)?;
+        let ready = channels::open(name, settings, runtime).map_err(|error| Error::Channel(error.to_string()))?;
+        outbox.channels.insert(name, ready);
     }
     let lock = hub.store().try_lock(&log::lock_name(&core.id, &schedule.id))?;
     let _lock = lock.ok_or_else(|| Error::Overlap(schedule.id.clone()))?;
-    let (run, report) = execute(&hub, core, schedule, None, cancel.clone()).await?;
-    cancel.run_until_cancelled(hub.outbox.flush()).await;
+    let (run, report) = execute(&outbox, core, schedule, None, cancel.clone()).await?;
+    cancel.run_until_cancelled(outbox.flush()).await;
     hub.store().flush().await?;
     let ended = hub.store().read(|view| view.get(RUNS, (&core.id, &schedule.id, run.number)))?;
     Ok((ended.unwrap_or(run), report))
@@ -49,23 +50,24 @@ pub async fn run_now(
 
 /// The caller holds the schedule's lock. The end of the run is committed together with its reply.
 pub async fn execute(
-    hub: &Arc<Hub>,
+    outbox: &Arc<Outbox>,
     core: &Arc<Core>,
     schedule: &Schedule,
     due: Option<Timestamp>,
     cancel: CancellationToken,
 ) -> Result<(Run, TurnReport), Error> {
+    let hub = &outbox.hub;
     let (core_id, id) = (core.id.clone(), schedule.id.clone());
     let run = hub.store().write(move |tx| log::begin(tx, &core_id, &id, due, new_session_id())).await?;
-    let courier = schedule.target.as_ref().map(|to| {
+    let replies = schedule.target.as_ref().map(|to| {
         let route = Route { run: Some((schedule.id.clone(), run.number)), ..Route::to(to.target.trim()) };
-        Courier::new(hub, &to.channel, route)
+        Replies::new(outbox, &to.channel, route)
     });
-    let watcher =
-        Arc::new(Watcher { core: core.id.clone(), schedule: schedule.id.clone(), number: run.number, courier });
+    let recorder =
+        Arc::new(RunRecorder { core: core.id.clone(), schedule: schedule.id.clone(), number: run.number, replies });
 
     let mut request = TurnRequest::new(core.clone(), &schedule.manifest.prompt);
-    (request.session, request.cause) = (Some(run.session_id.clone()), demiurge_agent::Cause::Schedule);
+    request.session = Some(run.session_id.clone());
     request.sender = Sender { channel: "schedule".into(), id: schedule.id.clone(), name: None, operator: false };
     request.metadata = entries(json!({
         "trigger": "schedule", "schedule_id": schedule.id, "run": run.number, "due_at": due.unwrap_or(run.started),
@@ -74,17 +76,20 @@ pub async fn execute(
     request.input_slots = Some(schedule.manifest.modules.input.clone());
     request.output_slots = Some(schedule.manifest.modules.output.clone());
     request.approved_tools = schedule.approved_tools.clone();
+    request.cause = Cause::Schedule;
     request.cancel = cancel;
-    request.mailbox = Some(watcher.clone());
-    let report = hub.runtime.turn(request, watcher.clone()).await;
+    request.mailbox = Some(recorder.clone());
+    let report = hub.runtime.turn(request, recorder.clone()).await;
 
-    // A turn that could not begin has made no commit. After one that has, this changes nothing.
+    // A turn that could not begin has not recorded the run's end. For any other, the write below changes nothing.
     let (status, error) = ending(&report, &schedule.id);
     match &error {
         Some(cause) if due.is_some() => tracing::error!("schedule {}: {cause}", schedule.id),
         _ => tracing::info!("schedule {}: run {} {}", schedule.id, run.number, status.as_str()),
     }
-    hub.store().write(move |tx| log::end(tx, &watcher.core, &watcher.schedule, watcher.number, status, error)).await?;
+    hub.store()
+        .write(move |tx| log::end(tx, &recorder.core, &recorder.schedule, recorder.number, status, error))
+        .await?;
     Ok((run, report))
 }
 
@@ -101,13 +106,15 @@ fn ending(report: &TurnReport, schedule: &str) -> (RunStatus, Option<String>) {
     }
 }
 
-impl Mailbox for Watcher {
+impl Mailbox for RunRecorder {
     fn enqueue(&self, tx: &mut Tx<'_>, id: usize, delivery: &Delivery) -> demiurge_store::Result<()> {
-        self.courier.as_ref().map_or(Ok(()), |courier| courier.stage(tx, id, delivery))
+        self.replies.as_ref().map_or(Ok(()), |replies| replies.enqueue(tx, id, delivery))
     }
 
     fn committed(&self, id: usize) {
-        self.courier.iter().for_each(|courier| courier.committed(id));
+        if let Some(replies) = &self.replies {
+            replies.committed(id);
+        }
     }
 
     fn finish(&self, tx: &mut Tx<'_>, report: &TurnReport) -> demiurge_store::Result<()> {
@@ -117,10 +124,10 @@ impl Mailbox for Watcher {
 }
 
 #[async_trait]
-impl FrontEnd for Watcher {
+impl FrontEnd for RunRecorder {
     async fn deliver(&self, delivery: &Delivery) {
-        if let Some(courier) = &self.courier {
-            courier.deliver(delivery).await;
+        if let Some(replies) = &self.replies {
+            replies.deliver(delivery).await;
         }
     }
 

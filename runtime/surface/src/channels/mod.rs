@@ -1,12 +1,7 @@
-//! The `channels` block of `agent.yaml`: each channel's settings, and where a schedule may deliver.
+//! The `channels` block of `agent.yaml`: reading it, and where a schedule may deliver.
 
 mod credential;
-mod email;
-mod matrix;
-mod mattermost;
-mod slack;
-mod telegram;
-mod webhook;
+mod kinds;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -17,85 +12,13 @@ use serde::Deserialize;
 use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 
 pub use credential::Credential;
-pub use email::{EmailSettings, mail_address};
-pub use matrix::MatrixSettings;
-pub use mattermost::MattermostSettings;
-pub use slack::SlackSettings;
-pub use telegram::{MessageFormat, ReplyToMode, TelegramSettings, UnauthorizedResponse};
-pub use webhook::WebhookSettings;
-
-const KINDS: [&str; 6] = ["telegram", "webhook", "slack", "mattermost", "matrix", "email"];
+pub use kinds::*;
 
 /// A core's channels by name. The name gives the kind, unless the block has a `type`.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Channels(IndexMap<String, ChannelSettings>);
 
-/// The settings of one channel.
-#[derive(Clone, Debug, PartialEq)]
-pub enum ChannelSettings {
-    Telegram(TelegramSettings),
-    Webhook(WebhookSettings),
-    Slack(SlackSettings),
-    Mattermost(MattermostSettings),
-    Matrix(MatrixSettings),
-    Email(Box<EmailSettings>),
-}
-
-/// What every kind of channel says about itself.
-pub trait ChannelRules {
-    fn enabled(&self) -> bool;
-
-    /// The senders that the allow list names one by one.
-    fn named_senders(&self) -> Vec<String>;
-
-    /// The `operators` list, as written.
-    fn named_operators(&self) -> Vec<String>;
-
-    /// Why a schedule may not deliver to `target`.
-    fn check_target(&self, target: &str) -> Result<(), String>;
-
-    /// The allow lists, in words, if they admit nobody.
-    fn empty_allow_lists(&self) -> Option<&'static str> {
-        None
-    }
-
-    /// Settings that an enabled channel lacks. Credentials are not among them: they may be set only for the gateway.
-    fn missing(&self) -> Vec<String> {
-        Vec::new()
-    }
-
-    /// Who may approve and run administrative commands. Without a list, a channel that admits one person is theirs.
-    fn operators(&self) -> Vec<String> {
-        let (operators, senders) = (self.named_operators(), self.named_senders());
-        if operators.is_empty() && senders.len() == 1 { senders } else { operators }
-    }
-}
-
 impl ChannelSettings {
-    pub fn rules(&self) -> &dyn ChannelRules {
-        match self {
-            Self::Telegram(settings) => settings,
-            Self::Webhook(settings) => settings,
-            Self::Slack(settings) => settings,
-            Self::Mattermost(settings) => settings,
-            Self::Matrix(settings) => settings,
-            Self::Email(settings) => &**settings,
-        }
-    }
-
-    /// Reads the next value of `map` as the settings of `kind`.
-    fn read<'de, A: MapAccess<'de>>(kind: &str, map: &mut A) -> Result<Option<Self>, A::Error> {
-        Ok(Some(match kind {
-            "telegram" => Self::Telegram(map.next_value::<Option<_>>()?.unwrap_or_default()),
-            "webhook" => Self::Webhook(map.next_value::<Option<_>>()?.unwrap_or_default()),
-            "slack" => Self::Slack(map.next_value::<Option<_>>()?.unwrap_or_default()),
-            "mattermost" => Self::Mattermost(map.next_value::<Option<_>>()?.unwrap_or_default()),
-            "matrix" => Self::Matrix(map.next_value::<Option<_>>()?.unwrap_or_default()),
-            "email" => Self::Email(map.next_value::<Option<_>>()?.unwrap_or_default()),
-            _ => return Ok(None),
-        }))
-    }
-
     /// Reads a block whose name is the operator's own. One of an unknown kind is passed over while it is disabled.
     fn read_named(name: &str, block: serde_json::Value) -> Result<Option<Self>, String> {
         // A sender is known as `CHANNEL:ID`, and these would pass for the terminal's or a schedule's.
@@ -174,15 +97,6 @@ fn normal_name(name: &str) -> String {
     name.trim().to_lowercase().replace('-', "_")
 }
 
-/// The rule for targets that most channels share: any, unless the list has entries.
-fn listed_if_set(target: &str, list: &[String], field: &str) -> Result<(), String> {
-    if list.is_empty() || list.iter().any(|entry| entry == target) {
-        Ok(())
-    } else {
-        Err(format!("the target `{target}` is not in `{field}`"))
-    }
-}
-
 impl<'de> Deserialize<'de> for Channels {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         struct Blocks;
@@ -229,14 +143,7 @@ impl JsonSchema for Channels {
     fn json_schema(generator: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "type": ["object", "null"],
-            "properties": {
-                "telegram": generator.subschema_for::<TelegramSettings>(),
-                "webhook": generator.subschema_for::<WebhookSettings>(),
-                "slack": generator.subschema_for::<SlackSettings>(),
-                "mattermost": generator.subschema_for::<MattermostSettings>(),
-                "matrix": generator.subschema_for::<MatrixSettings>(),
-                "email": generator.subschema_for::<EmailSettings>(),
-            },
+            "properties": ChannelSettings::schemas(generator),
             "additionalProperties": {"type": "object", "properties": {"type": {"enum": KINDS}}},
         })
     }

@@ -16,7 +16,7 @@ use tokio_rustls::rustls::pki_types::ServerName;
 
 use super::{Email, Login, failure, letter};
 use crate::channel::ChannelError;
-use crate::channels::Surroundings;
+use crate::channels::setup::{Setup, SetupError};
 use crate::context::Incoming;
 use crate::inbox::Inbox;
 use crate::records::Cursor;
@@ -68,12 +68,12 @@ async fn identify(session: &mut Session) -> Result<(), ImapError> {
 }
 
 impl Imap {
-    pub(super) fn new(settings: &EmailSettings, login: Login, around: &Surroundings) -> Result<Self, String> {
+    pub(super) fn new(settings: &EmailSettings, login: Login, setup: &Setup) -> Result<Self, SetupError> {
         let host = settings.imap_host.as_deref().ok_or("`imap_host` is missing")?.trim().to_owned();
         Ok(Self {
             host,
             port: settings.imap_port,
-            tls: settings.imap_tls.then(|| around.tls()).transpose()?.map(TlsConnector::from),
+            tls: settings.imap_tls.then(|| setup.egress.tls()).transpose()?.map(TlsConnector::from),
             login,
             mailbox: settings.mailbox.clone(),
             interval: Duration::from_secs(settings.poll_interval.max(1).into()),
@@ -113,10 +113,7 @@ impl Imap {
                 let message = read(&mut session, uid, channel, inbox).await?;
                 let is_taken = message.is_some();
                 inbox
-                    .accept_in_context(
-                        Vec::from_iter(message),
-                        Some(Cursor { scope: scope.clone(), position: uid.to_string() }),
-                    )
+                    .accept(Vec::from_iter(message), Some(Cursor { scope: scope.clone(), position: uid.to_string() }))
                     .await?;
                 last = uid;
                 if is_taken {
@@ -140,12 +137,12 @@ async fn read(
 ) -> Result<Option<Incoming>, ChannelError> {
     let head = fetch(session, uid, "(UID RFC822.SIZE BODY.PEEK[HEADER])").await?;
     let Some(headers) = head.as_ref().and_then(|head| MessageParser::default().parse_headers(head.header()?)) else {
-        inbox.turned_away(&format!("the mail with the UID {uid}, whose headers could not be read"));
+        inbox.log_ignored(&format!("the mail with the UID {uid}, whose headers could not be read"));
         return Ok(None);
     };
-    let Ok(sender) = channel.screen.sender(&headers).inspect_err(|who| inbox.turned_away(who)) else { return Ok(None) };
+    let Ok(sender) = channel.screen.sender(&headers).inspect_err(|who| inbox.log_ignored(who)) else { return Ok(None) };
     let route = letter::route(&headers, &sender);
-    let refuse = |cause: &str| inbox.tell(&route, format!("Your mail was not read: {cause}."));
+    let refuse = |cause: &str| inbox.notify(&route, format!("Your mail was not read: {cause}."));
     if head.as_ref().and_then(|head| head.size) > Some(LARGEST_MAIL) {
         refuse(&format!("it is past the limit of {} MiB", LARGEST_MAIL >> 20));
         return Ok(None);

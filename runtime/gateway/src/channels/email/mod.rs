@@ -18,8 +18,8 @@ use parking_lot::Mutex;
 use self::imap::Imap;
 use self::screen::Screen;
 use self::smtp::Smtp;
-use super::Surroundings;
-use crate::channel::{Channel, ChannelError, Manner};
+use super::setup::{Setup, SetupError};
+use crate::channel::{Channel, ChannelError, Features};
 use crate::inbox::Inbox;
 use crate::message::{Outbound, Route};
 
@@ -38,21 +38,21 @@ struct Login {
 }
 
 impl Email {
-    pub(super) fn new(settings: &EmailSettings, around: &Surroundings) -> Result<Self, String> {
+    pub(super) fn new(settings: &EmailSettings, setup: &Setup) -> Result<Self, SetupError> {
         let reader = Login {
-            user: around.required("imap_username", &settings.imap_username_env, &settings.imap_username)?,
-            password: around.required("imap_password", &settings.imap_password_env, &settings.imap_password)?,
+            user: setup.required("imap_username", &settings.imap_username_env, &settings.imap_username)?,
+            password: setup.required("imap_password", &settings.imap_password_env, &settings.imap_password)?,
         };
         let writer = Login {
-            user: around.required("smtp_username", &settings.smtp_username_env, &settings.smtp_username)?,
-            password: around.required("smtp_password", &settings.smtp_password_env, &settings.smtp_password)?,
+            user: setup.required("smtp_username", &settings.smtp_username_env, &settings.smtp_username)?,
+            password: setup.required("smtp_password", &settings.smtp_password_env, &settings.smtp_password)?,
         };
         let from = settings.from_address.clone().unwrap_or_else(|| writer.user.expose().to_owned());
         Ok(Self {
             settings: settings.clone(),
             last_answers: Mutex::default(),
-            imap: Imap::new(settings, reader, around)?,
-            smtp: Smtp::new(settings, &writer, &from, around)?,
+            imap: Imap::new(settings, reader, setup)?,
+            smtp: Smtp::new(settings, &writer, &from, setup)?,
             screen: Screen {
                 own_address: mail_address(&from),
                 allowed: settings.named_senders(),
@@ -69,8 +69,8 @@ fn one_line(text: &str) -> String {
 
 #[async_trait]
 impl Channel for Email {
-    fn manner(&self) -> Manner {
-        Manner { longest_text: None, command_prefix: '/', is_live: false, ..Manner::CHAT }
+    fn features(&self) -> Features {
+        Features { longest_text: None, command_prefix: '/', is_live: false, ..Features::CHAT }
     }
 
     fn direct_route(&self, sender: &str) -> Option<Route> {

@@ -12,7 +12,7 @@ use lettre::{AsyncSmtpTransport, AsyncTransport, Message, Tokio1Executor};
 use super::{Login, failure, one_line};
 use crate::api;
 use crate::channel::{ChannelError, artifact_bytes};
-use crate::channels::Surroundings;
+use crate::channels::setup::{Setup, SetupError};
 use crate::message::Outbound;
 
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -23,21 +23,18 @@ pub struct Smtp {
 }
 
 impl Smtp {
-    pub(super) fn new(
-        settings: &EmailSettings,
-        login: &Login,
-        from: &str,
-        around: &Surroundings,
-    ) -> Result<Self, String> {
+    pub(super) fn new(settings: &EmailSettings, login: &Login, from: &str, setup: &Setup) -> Result<Self, SetupError> {
         let host = settings.smtp_host.as_deref().ok_or("`smtp_host` is missing")?.trim();
-        let parameters = || {
+        let parameters = || -> Result<_, SetupError> {
             let mut parameters = TlsParameters::builder(host.to_owned());
-            if let Some(pem) = around.extra_authorities()? {
+            if let Some(pem) = setup.extra_authorities()? {
                 let authority =
                     Certificate::from_pem(&pem).map_err(|_| "`network.ca_file` holds no PEM certificate")?;
                 parameters = parameters.add_root_certificate(authority);
             }
-            parameters.build().map_err(|error| format!("cannot set up TLS for SMTP: {}", failure::cause(&error)))
+            parameters
+                .build()
+                .map_err(|error| SetupError::Invalid(format!("cannot set up TLS for SMTP: {}", failure::cause(&error))))
         };
         let tls = match settings.smtp_port {
             EmailSettings::IMPLICIT_TLS_PORT => Tls::Wrapper(parameters()?),

@@ -43,7 +43,7 @@ impl Invitations {
     pub fn consider(&mut self, room: String, inviter: String, invited: Timestamp) {
         self.forget_ended();
         if !self.matrix.admits(&room, &inviter) {
-            self.inbox.turned_away(&format!("an invitation from {inviter} to {room}"));
+            self.inbox.log_ignored(&format!("an invitation from {inviter} to {room}"));
         } else if !self.open.contains_key(&room) {
             self.open.insert(room.clone(), (inviter, invited));
             self.joins.spawn(join(self.matrix.clone(), room, invited));

@@ -23,10 +23,10 @@ use url::Url;
 
 use self::invitations::Invitations;
 use self::timeline::{Event, Events, MESSAGE_TYPES};
-use super::Surroundings;
+use super::setup::{Setup, SetupError, base_url};
 use crate::api;
 use crate::backoff::retrying;
-use crate::channel::{Channel, ChannelError, Manner, admitted, artifact_bytes};
+use crate::channel::{Channel, ChannelError, Features, admitted, artifact_bytes};
 use crate::context::{self, Incoming, Quoted};
 use crate::inbox::Inbox;
 use crate::listener::header;
@@ -91,13 +91,13 @@ fn event_types() -> Vec<&'static str> {
 }
 
 impl Matrix {
-    pub(super) fn new(settings: &MatrixSettings, around: &Surroundings) -> Result<Self, String> {
-        let homeserver = api::base_url("homeserver_url", settings.homeserver_url.as_deref().unwrap_or_default())?;
-        let token = around.required("access_token", &settings.access_token_env, &settings.access_token)?;
+    pub(super) fn new(settings: &MatrixSettings, setup: &Setup) -> Result<Self, SetupError> {
+        let homeserver = base_url("homeserver_url", settings.homeserver_url.as_deref().unwrap_or_default())?;
+        let token = setup.required("access_token", &settings.access_token_env, &settings.access_token)?;
         Ok(Self {
             settings: settings.clone(),
-            client: around.client()?,
-            egress: around.egress.clone(),
+            client: setup.egress.client()?,
+            egress: setup.egress.clone(),
             api: api::join(&homeserver, ["_matrix"]),
             token,
             me: OnceLock::new(),
@@ -163,7 +163,7 @@ impl Matrix {
         {
             tracing::warn!("cannot fetch earlier messages of the Matrix room {room}: {error}");
             if timeline.events.iter().any(|event| event.sender != me && self.admits(room, &event.sender)) {
-                inbox.tell(
+                inbox.notify(
                     &Route::to(room),
                     "I could not fetch some earlier messages. Please repeat any that I missed.",
                 );
@@ -177,7 +177,7 @@ impl Matrix {
         for event in timeline::since_arrival(&events, me).iter().filter(|event| event.sender != me) {
             match event.message(room, me) {
                 Some(message) if self.admits(room, &event.sender) => messages.push(message),
-                Some(_) => inbox.turned_away(&format!("{} in {room}", event.sender)),
+                Some(_) => inbox.log_ignored(&format!("{} in {room}", event.sender)),
                 None => {}
             }
         }
@@ -207,8 +207,8 @@ impl Matrix {
 
 #[async_trait]
 impl Channel for Matrix {
-    fn manner(&self) -> Manner {
-        Manner::CHAT
+    fn features(&self) -> Features {
+        Features::CHAT
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {
@@ -231,14 +231,14 @@ impl Channel for Matrix {
                     if timeline::since_arrival(&timeline.events, &me).iter().any(is_unread) && warned.insert(id.clone())
                     {
                         let advice = "I cannot read encrypted messages. Invite me to a room without encryption.";
-                        inbox.tell(&Route::to(&id), advice);
+                        inbox.notify(&Route::to(&id), advice);
                     }
                     messages.extend(self.hear(&id, timeline, since, &me, &inbox).await);
                 }
             }
             let moved = since.as_ref() != Some(&next_batch);
             let cursor = moved.then(|| Cursor { scope: me.clone(), position: next_batch.clone() });
-            inbox.accept_in_context(messages, cursor).await?;
+            inbox.accept(messages, cursor).await?;
             inbox.connected(&format!("syncing as {me}"));
             (since, seconds) = (Some(next_batch), u64::from(self.settings.poll_timeout.max(1)));
         }

@@ -22,9 +22,9 @@ use url::Url;
 
 use self::command::Responses;
 use self::event::Payload;
-use super::Surroundings;
+use super::setup::{Setup, SetupError, base_url};
 use crate::api;
-use crate::channel::{Channel, ChannelError, Manner, artifact_bytes};
+use crate::channel::{Channel, ChannelError, Features, artifact_bytes};
 use crate::context::{self, Quoted};
 use crate::inbox::Inbox;
 use crate::listener::{self, Endpoint, Post, Refusal, header};
@@ -68,20 +68,20 @@ enum Transport {
 }
 
 impl Slack {
-    pub(super) fn new(settings: &SlackSettings, around: &Surroundings) -> Result<Self, String> {
+    pub(super) fn new(settings: &SlackSettings, setup: &Setup) -> Result<Self, SetupError> {
         let transport = if settings.socket_mode {
-            let app_token = around.required("app_token", &settings.app_token_env, &settings.app_token)?;
-            Transport::Socket { app_token, client: around.upgrading_client()? }
+            let app_token = setup.required("app_token", &settings.app_token_env, &settings.app_token)?;
+            Transport::Socket { app_token, client: setup.egress.http1_client()? }
         } else {
             let signing_secret =
-                around.required("signing_secret", &settings.signing_secret_env, &settings.signing_secret)?;
+                setup.required("signing_secret", &settings.signing_secret_env, &settings.signing_secret)?;
             Transport::Events { signing_secret }
         };
         Ok(Self {
             settings: settings.clone(),
-            client: around.client()?,
-            api: api::base_url("api_url", &settings.api_url)?,
-            bot_token: around.required("bot_token", &settings.bot_token_env, &settings.bot_token)?,
+            client: setup.egress.client()?,
+            api: base_url("api_url", &settings.api_url)?,
+            bot_token: setup.required("bot_token", &settings.bot_token_env, &settings.bot_token)?,
             transport,
             own_id: OnceLock::new(),
             names: Mutex::default(),
@@ -149,8 +149,8 @@ impl Slack {
             self.own_id.get_or_init(|| id.to_owned());
         }
         match payload.hear(&self.settings) {
-            Some(Ok(message)) => _ = inbox.accept_in_context(vec![message], None).await?,
-            Some(Err(stranger)) => inbox.turned_away(&stranger),
+            Some(Ok(message)) => _ = inbox.accept(vec![message], None).await?,
+            Some(Err(stranger)) => inbox.log_ignored(&stranger),
             None => {}
         }
         Ok(())
@@ -225,8 +225,8 @@ impl Endpoint for Slack {
 
 #[async_trait]
 impl Channel for Slack {
-    fn manner(&self) -> Manner {
-        Manner::CHAT
+    fn features(&self) -> Features {
+        Features::CHAT
     }
 
     fn direct_route(&self, sender: &str) -> Option<Route> {

@@ -47,7 +47,7 @@ pub async fn listen(slack: &Slack, token: &Credential, client: &Client, inbox: &
             Some("disconnect") => return Ok(()),
             Some("events_api" | "slash_commands") => match serde_json::from_value(take("payload")) {
                 Ok(payload) => slack.take(payload, inbox).await?,
-                Err(error) => inbox.turned_away(&format!("a payload that is not what Slack documents: {error}")),
+                Err(error) => inbox.log_ignored(&format!("a payload that is not what Slack documents: {error}")),
             },
             _ => {}
         }

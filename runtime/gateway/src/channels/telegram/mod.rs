@@ -21,11 +21,11 @@ use url::Url;
 
 use self::albums::Albums;
 use self::update::{Bot, Heard};
-use super::Surroundings;
-use crate::channel::{Channel, ChannelError, Manner};
+use super::setup::{Setup, SetupError, base_url};
+use crate::channel::{Channel, ChannelError, Features};
 use crate::inbox::Inbox;
 use crate::message::{Outbound, Route};
-use crate::{api, commands, outbox};
+use crate::{api, commands};
 
 /// Strangers who are told, once each, that the bot is private.
 const MOST_STRANGERS: usize = 1000;
@@ -44,12 +44,11 @@ struct Answer<T> {
 }
 
 impl Telegram {
-    pub(super) fn new(settings: &TelegramSettings, around: &Surroundings) -> Result<Self, String> {
-        let bot =
-            format!("bot{}", around.required("bot_token", &settings.bot_token_env, &settings.bot_token)?.expose());
-        let base = api::base_url("api_url", &settings.api_url)?;
+    pub(super) fn new(settings: &TelegramSettings, setup: &Setup) -> Result<Self, SetupError> {
+        let bot = format!("bot{}", setup.required("bot_token", &settings.bot_token_env, &settings.bot_token)?.expose());
+        let base = base_url("api_url", &settings.api_url)?;
         let (methods, files) = (api::join(&base, [&*bot]), api::join(&base, ["file", &bot]));
-        Ok(Self { settings: settings.clone(), client: around.client()?, methods, files })
+        Ok(Self { settings: settings.clone(), client: setup.egress.client()?, methods, files })
     }
 
     fn method(&self, name: &str) -> RequestBuilder {
@@ -73,7 +72,7 @@ impl Telegram {
         let mut parameters = place(&message.route);
         let quotes = match self.settings.reply_to_mode {
             ReplyToMode::Off => false,
-            ReplyToMode::First => outbox::is_first_part(message),
+            ReplyToMode::First => message.part == 0,
             ReplyToMode::All => true,
         };
         if let Some(id) = number(&message.route.reply_to).filter(|_| quotes) {
@@ -130,8 +129,8 @@ fn chat_id(route: &Route) -> i64 {
 
 #[async_trait]
 impl Channel for Telegram {
-    fn manner(&self) -> Manner {
-        Manner { command_prefix: '/', shows_typing: self.settings.send_typing, takes_urls: true, ..Manner::CHAT }
+    fn features(&self) -> Features {
+        Features { command_prefix: '/', shows_typing: self.settings.send_typing, takes_urls: true, ..Features::CHAT }
     }
 
     fn direct_route(&self, sender: &str) -> Option<Route> {
@@ -170,21 +169,21 @@ impl Channel for Telegram {
                 match update::hear(&update, &self.settings, &bot) {
                     Heard::Message { incoming, is_for_bot } => messages.extend(albums.pass(id, *incoming, is_for_bot)),
                     Heard::Stranger { user, chat } => {
-                        inbox.turned_away(&format!("user {user} in chat {chat}"));
+                        inbox.log_ignored(&format!("user {user} in chat {chat}"));
                         let tells = self.settings.unauthorized_response == UnauthorizedResponse::Brief && user == chat;
                         if tells && told.len() < MOST_STRANGERS && told.insert(user) {
-                            inbox.tell(
+                            inbox.notify(
                                 &Route::to(chat.to_string()),
                                 format!("This bot is private. Your user id is {user}."),
                             );
                         }
                     }
-                    Heard::Unreadable => inbox.turned_away(&format!("update {id}, which names no sender or chat")),
+                    Heard::Unreadable => inbox.log_ignored(&format!("update {id}, which names no sender or chat")),
                     Heard::Nothing => {}
                 }
             }
             messages.extend(albums.complete());
-            inbox.accept_in_context(messages, None).await?;
+            inbox.accept(messages, None).await?;
             // An offset confirms all before it, so it stays at an album that is not stored yet. It is not kept
             // otherwise: after a quiet week the ids start again at random.
             (offset, timeout) = match albums.first_update() {
