@@ -30,7 +30,7 @@ pub struct Args {
 pub async fn run(app: &App, args: Args) -> CommandResult {
     let runtime = app.runtime(args.turn)?;
     let core = runtime.core(app.core_flag())?;
-    // Without a usable provider every message would be answered with an excuse.
+    // Without a usable provider every message would be answered with an apology.
     let status = runtime.status(&core)?;
     app.warm(runtime.runner()).await?;
     runtime.hold(core.clone());
