@@ -2,6 +2,7 @@
 
 mod calls;
 mod gateway;
+mod load;
 mod measure;
 mod packages;
 mod soak;
@@ -14,6 +15,7 @@ const AREAS: &[(&str, fn())] = &[
     ("calls", calls::run),
     ("packages", packages::run),
     ("gateway", gateway::run),
+    ("load", load::run),
     ("soak", soak::run),
     ("start", start::run),
     ("store", store::run),

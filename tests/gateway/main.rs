@@ -5,6 +5,7 @@
 mod approvals;
 mod conversations;
 mod email;
+mod load;
 mod mail_server;
 mod matrix;
 mod mattermost;

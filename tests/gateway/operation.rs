@@ -123,3 +123,25 @@ fn a_gateway_that_could_do_nothing_says_why_and_exits() {
     configure(&home, "webhook", json!({"port": free_port()}));
     assert!(home.refused(&["gateway", "--provider", "fake"]).contains("DEMIURGE_WEBHOOK_TOKEN"));
 }
+
+#[test]
+fn health_recovers_by_itself_when_the_store_works_again() {
+    let hook = Hook::new(json!({}));
+    let mut gateway = hook.start();
+    let (store, away) = (hook.home.path.join("runtime/store.redb"), hook.home.path.join("away"));
+    std::fs::rename(&store, &away).unwrap();
+    assert_eq!((hook.post(json!({"text": "hi"})).status, hook.health().status), (503, 503));
+    std::fs::rename(&away, &store).unwrap();
+    gateway.wait_until("its health", |_| hook.health().status == 200);
+}
+
+#[test]
+fn an_edit_during_a_backup_holds_up_neither_turns_nor_sigterm() {
+    let hook = Hook::new(json!({}));
+    let gateway = hook.start();
+    let lock = std::fs::File::create(hook.home.path.join("runtime/packages.lock")).unwrap();
+    lock.lock().unwrap();
+    hook.home.write("agent/SOUL.md", "Edited.");
+    assert_eq!((hook.ask("ann", "hi"), hook.health().status), ("ok".into(), 200));
+    assert_eq!(gateway.terminate().code, 0);
+}

@@ -170,3 +170,21 @@ fn the_model_cannot_write_elsewhere_or_take_over_approved_tools() {
     assert!(manage(&home, json!({"action": "update", "schedule_id": "trusted", "prompt": "x"})).contains("only they"));
     assert_eq!(tree(&home.core), before);
 }
+
+#[test]
+fn a_run_under_a_clock_that_was_ahead_does_not_stop_the_schedule() {
+    use demiurge_store::schedule_log::{CLAIMS, Claim};
+
+    let mut hook = Hook::new(json!({}));
+    let delivery = json!({"mode": "webhook", "target": "status"});
+    schedule(&hook.home, "often", json!({"schedule": "* * * * *", "delivery": delivery}));
+    hook.home.run("makes the store");
+    let through = "2099-01-01T00:00:00Z".parse().unwrap();
+    let claim = Claim { schedule: "often".into(), cron: "* * * * *".into(), through, unfinished: None };
+    let store = demiurge_store::Store::open(hook.home.path.join("runtime/store.redb")).unwrap();
+    store.write_blocking(move |tx| tx.put(CLAIMS, ("assistant", "often"), &claim)).unwrap();
+    next_minute_in(&mut hook.home, 4);
+    let mut gateway = hook.start();
+    hook.hear(&mut gateway, "status", "ok");
+    assert_holds(&gateway.printed(), &["2099", "the clock is or was wrong"]);
+}

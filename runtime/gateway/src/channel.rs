@@ -9,7 +9,7 @@ use demiurge_agent::Artifact;
 use parking_lot::RwLock;
 
 use crate::context::{self, Quoted};
-use crate::inbox::Inbox;
+use crate::inbox::{AcceptError, Inbox};
 use crate::message::{Inbound, Outbound, Route};
 
 /// One service. It decides who is admitted and how text is shown; queues, retries and sessions are not its concern.
@@ -46,9 +46,6 @@ pub trait Channel: Send + Sync {
 
     /// Shows for some seconds that an answer is being written.
     async fn typing(&self, _route: &Route) {}
-
-    /// Everything has been sent to `route` that will be, until its sender says more.
-    fn settled(&self, _route: &Route) {}
 }
 
 /// What a service can do, which decides how the gateway writes to it.
@@ -135,6 +132,13 @@ impl From<demiurge_egress::Error> for ChannelError {
 
 impl From<demiurge_store::Error> for ChannelError {
     fn from(error: demiurge_store::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// The service still has the messages, and offers them again when the channel reconnects.
+impl From<AcceptError> for ChannelError {
+    fn from(error: AcceptError) -> Self {
         Self::Failed(error.to_string())
     }
 }

@@ -9,15 +9,14 @@ use demiurge_surface::config::BusyMode;
 use parking_lot::Mutex;
 
 use crate::approvals::Approvals;
+use crate::capacity::MOST_WAITING;
 use crate::commands::{self, Input};
 use crate::exchange::Exchange;
 use crate::hub::Hub;
 use crate::inbox::{Arrival, Dispatch};
-use crate::message::Outbound;
+use crate::message::{Outbound, Outgoing};
 use crate::outbox::Outbox;
-use crate::records::{BINDINGS, Binding, INBOX, Party, Received};
-
-const MOST_WAITING: usize = 1000;
+use crate::records::{BINDINGS, Binding, INBOX, Party, Received, Ticket};
 
 pub struct Conversations {
     pub outbox: Arc<Outbox>,
@@ -28,7 +27,7 @@ pub struct Conversations {
 
 struct Busy {
     current: Arc<Exchange>,
-    waiting: VecDeque<Received>,
+    waiting: VecDeque<Ticket>,
 }
 
 impl Dispatch for Conversations {
@@ -41,7 +40,7 @@ impl Dispatch for Conversations {
             Input::Queued(_) => self.enqueue(received, arrival, false),
             Input::Aside(_) => {
                 self.hub().health.update(|report| report.inbox += 1);
-                self.hub().work.spawn(self.exchange(received).run());
+                self.hub().work.spawn(self.exchange(received.into()).run(None));
             }
             Input::Decide { approval, code } => self.decide(&received, approval, code.as_deref()),
             Input::ListApprovals => self.list_approvals(&received),
@@ -51,8 +50,12 @@ impl Dispatch for Conversations {
         }
     }
 
-    fn send(&self, message: Outbound) {
-        self.outbox.post(message);
+    fn waiting(&self, party: &Party) -> usize {
+        self.busy.lock().get(party).map_or(0, |busy| busy.waiting.len())
+    }
+
+    fn send(&self, outgoing: Outgoing) {
+        self.outbox.queue(outgoing);
     }
 }
 
@@ -65,19 +68,21 @@ impl Conversations {
         &self.outbox.hub
     }
 
-    fn exchange(&self, received: Received) -> Arc<Exchange> {
-        Exchange::new(&self.outbox, &self.approvals, received)
+    fn exchange(&self, ticket: Ticket) -> Arc<Exchange> {
+        Exchange::new(&self.outbox, &self.approvals, ticket)
     }
 
     fn enqueue(self: &Arc<Self>, received: Received, arrival: Arrival, may_interrupt: bool) {
-        let (party, mut parties) = (received.party(), self.busy.lock());
+        let ticket = Ticket::from(received);
+        let (received, party) = (&ticket.envelope, ticket.envelope.party());
+        let mut parties = self.busy.lock();
         if parties.get(&party).is_some_and(|busy| busy.waiting.len() >= MOST_WAITING) {
             let refusal = format!("This message was not read: the limit is {MOST_WAITING} waiting for an answer.");
-            return self.answer(&received, refusal);
+            return self.answer(received, refusal);
         }
         self.hub().health.update(|report| report.inbox += 1);
         let Some(Busy { current, waiting }) = parties.get_mut(&party) else {
-            let current = self.exchange(received);
+            let current = self.exchange(ticket);
             parties.insert(party.clone(), Busy { current: current.clone(), waiting: VecDeque::new() });
             self.hub().work.spawn(self.clone().converse(party, current));
             return;
@@ -88,16 +93,16 @@ impl Conversations {
             if may_interrupt && current.is_interruptible() && self.busy_mode(&party) == BusyMode::Interrupt {
                 current.cancel.cancel();
             } else {
-                self.notify(&received, "Queued: I will get to this after the message that I am answering.");
+                self.notify(received, "Queued: I will get to this after the message that I am answering.");
             }
         }
-        waiting.push_back(received);
+        waiting.push_back(ticket);
     }
 
     /// Answers the party's messages in order, until none is left.
     async fn converse(self: Arc<Self>, party: Party, mut exchange: Arc<Exchange>) {
         loop {
-            exchange.clone().run().await;
+            exchange.clone().run_when_admitted().await;
             if exchange.is_postponed() {
                 return;
             }
@@ -155,7 +160,7 @@ impl Conversations {
         });
         let Some(dropped) = dropped else { return self.answer(received, "Nothing is running.") };
         self.hub().health.update(|report| report.inbox -= dropped.len());
-        dropped.iter().for_each(|waiting| self.outbox.settle(&waiting.channel, &waiting.message.route));
+        dropped.iter().for_each(|waiting| self.outbox.settle(&waiting.envelope.message.route));
         let said = if dropped.is_empty() {
             "Stopped.".into()
         } else {
@@ -163,7 +168,7 @@ impl Conversations {
         };
         let core = self.hub().core.clone();
         self.answer_with(received, said, move |tx| {
-            dropped.iter().try_for_each(|one| tx.delete(INBOX, (&core, &one.id)).map(drop))
+            dropped.iter().try_for_each(|one| tx.delete(INBOX, (&core, &one.envelope.id)).map(drop))
         });
     }
 
@@ -200,12 +205,12 @@ impl Conversations {
         text: impl Into<String>,
         change: impl FnOnce(&mut Tx<'_>) -> Result<()> + Send + 'static,
     ) {
-        let (outbox, channel, route) = (self.outbox.clone(), received.channel.clone(), received.message.route.clone());
-        let message = Outbound::new(&channel, &route, DeliveryKind::Message, text);
+        let (outbox, route) = (self.outbox.clone(), received.message.route.clone());
+        let message = Outbound::new(&received.channel, &route, DeliveryKind::Message, text);
         let key = (self.hub().core.clone(), received.id.clone());
         self.hub().work.spawn(async move {
             outbox.store_and_post(message, move |tx| tx.delete(INBOX, key).and_then(|_| change(tx))).await;
-            outbox.settle(&channel, &route);
+            outbox.settle(&route);
         });
     }
 }

@@ -16,19 +16,22 @@ use tokio::sync::oneshot;
 use tokio_util::sync::CancellationToken;
 
 use crate::approvals::{self, Approvals};
+use crate::capacity::Reservation;
 use crate::commands::{self, Input};
 use crate::contents::{self, Contents};
 use crate::hub::Hub;
 use crate::markup::code_block;
 use crate::message::{Outbound, entries};
 use crate::outbox::{Outbox, Replies};
-use crate::records::{BINDINGS, INBOX, Received};
+use crate::records::{BINDINGS, INBOX, Received, Ticket};
 
 /// Telegram shows "typing" for five seconds.
 const TYPING_INTERVAL: Duration = Duration::from_millis(4500);
 
 pub struct Exchange {
-    received: Received,
+    /// The message without its content, which stays in the store until the turn starts.
+    envelope: Received,
+    size: usize,
     pub replies: Replies,
     pub cancel: CancellationToken,
     approvals: Arc<Approvals>,
@@ -38,8 +41,8 @@ pub struct Exchange {
     closed: AtomicBool,
     /// Whether the last thing that the turn did was to send a message.
     replied: AtomicBool,
-    /// Whether the message has files, or replies to one that has not been fetched yet and may have some.
-    has_files: AtomicBool,
+    /// True until the message has been read, and whatever it replies to has been fetched.
+    may_have_files: AtomicBool,
     model_has_spoken: AtomicBool,
     postponed: AtomicBool,
 }
@@ -60,6 +63,8 @@ enum Failure {
     Store(#[from] demiurge_store::Error),
     #[error("{cause} (turn {id})")]
     Turn { cause: String, id: String },
+    #[error("the message is no longer in the store, which may have been restored from a backup")]
+    Gone,
     #[error("a fault in Demiurge itself stopped it")]
     Panicked,
 }
@@ -73,12 +78,13 @@ impl Ending {
 }
 
 impl Exchange {
-    pub fn new(outbox: &Arc<Outbox>, approvals: &Arc<Approvals>, received: Received) -> Arc<Self> {
+    pub fn new(outbox: &Arc<Outbox>, approvals: &Arc<Approvals>, Ticket { envelope, size }: Ticket) -> Arc<Self> {
         let (on_ended, closed, replied, model_has_spoken, postponed) = Default::default();
         Arc::new(Self {
-            replies: Replies::new(outbox, &received.channel, received.message.route.clone()),
-            has_files: (!received.message.files.is_empty() || received.context.replies_to.is_some()).into(),
-            received,
+            replies: Replies::new(outbox, &envelope.channel, envelope.message.route.clone()),
+            envelope,
+            size,
+            may_have_files: true.into(),
             cancel: outbox.hub.abandon.child_token(),
             approvals: approvals.clone(),
             on_ended,
@@ -95,7 +101,7 @@ impl Exchange {
 
     /// Interrupting a turn before the model has seen its files would lose them.
     pub fn is_interruptible(&self) -> bool {
-        !self.has_files.load(Ordering::Relaxed) || self.model_has_spoken.load(Ordering::Relaxed)
+        !self.may_have_files.load(Ordering::Relaxed) || self.model_has_spoken.load(Ordering::Relaxed)
     }
 
     /// Whether the gateway is stopping, and a cancelled turn's message stays in the inbox for the next start.
@@ -103,13 +109,21 @@ impl Exchange {
         self.postponed.load(Ordering::Relaxed) || self.hub().abandon.is_cancelled()
     }
 
-    /// Returns once the message is answered. The turn's parallel slots may still be running then.
-    pub async fn run(self: Arc<Self>) {
+    /// Waits until the gateway has room for this message's turn, and runs it.
+    pub async fn run_when_admitted(self: Arc<Self>) {
+        match self.cancel.run_until_cancelled(self.hub().capacity.admit(self.size)).await {
+            Some((memory, _place)) => Box::pin(self.clone().run(Some(memory))).await,
+            None => Box::pin(self.conclude(Ending { reply: Ok(None), session: None })).await,
+        }
+    }
+
+    /// Returns once the message is answered. The turn's parallel slots may still run then, and keep `memory`.
+    pub async fn run(self: Arc<Self>, memory: Option<Reservation>) {
         let hub = self.hub();
         let (on_ended, ended) = oneshot::channel();
         *self.on_ended.lock() = Some(on_ended);
-        let task = hub.work.spawn(self.clone().respond());
-        let Ending { reply, session } = tokio::select! {
+        let task = hub.work.spawn(self.clone().respond(memory));
+        let ending = tokio::select! {
             biased;
             Ok(ending) = ended => ending,
             outcome = task => outcome
@@ -117,6 +131,11 @@ impl Exchange {
                 .unwrap_or_else(|failure| Ending { reply: Err(failure), session: None }),
             never = self.show_typing() => match never {},
         };
+        self.conclude(ending).await;
+    }
+
+    async fn conclude(self: &Arc<Self>, Ending { reply, session }: Ending) {
+        let hub = self.hub();
         let reply = reply.unwrap_or_else(|failure| Some(self.apology(&failure)));
         if self.is_postponed() && self.cancel.is_cancelled() && !self.closed.load(Ordering::Relaxed) {
             return;
@@ -136,8 +155,12 @@ impl Exchange {
         hub.health.update(|report| report.inbox -= 1);
     }
 
-    async fn respond(self: Arc<Self>) -> Result<Ending, Failure> {
-        let (hub, mut received) = (self.hub(), self.received.clone());
+    async fn respond(self: Arc<Self>, _memory: Option<Reservation>) -> Result<Ending, Failure> {
+        let hub = self.hub();
+        let row = hub.store().read(|view| view.get(INBOX, (&hub.core, &self.envelope.id)))?;
+        let mut received = row.ok_or(Failure::Gone)?;
+        let may_have_files = !received.message.files.is_empty() || received.context.replies_to.is_some();
+        self.may_have_files.store(may_have_files, Ordering::Relaxed);
         if let Input::Queued(text) | Input::Aside(text) = commands::parse(&received.message) {
             received.message.text = text;
         }
@@ -168,8 +191,10 @@ impl Exchange {
         }
         let Contents { text, context, attachments } =
             contents::gather(&received, &self.replies, &self.cancel, is_first).await;
-        self.has_files.store(!attachments.is_empty(), Ordering::Relaxed);
+        self.may_have_files.store(!attachments.is_empty(), Ordering::Relaxed);
         let Received { message, is_task_report, .. } = received;
+        // The request has its own copy of these.
+        drop((message.text, message.files));
         let mut request = TurnRequest::new(core, text);
         request.cause = if is_task_report { Cause::TaskReport } else { Cause::Person };
         request.context = context;
@@ -190,14 +215,14 @@ impl Exchange {
     }
 
     fn sender(&self) -> Sender {
-        let Received { channel, message, .. } = &self.received;
+        let Received { channel, message, .. } = &self.envelope;
         let operator = self.replies.outbox.channels.is_operator(channel, &message.sender);
         Sender { channel: channel.clone(), id: message.sender.clone(), name: message.sender_name.clone(), operator }
     }
 
     /// A cause can show the core's code and paths, so only an operator is told it.
     fn apology(&self, failure: &Failure) -> String {
-        tracing::error!("{}: cannot answer {}: {failure}", self.received.channel, self.received.message.sender);
+        tracing::error!("{}: cannot answer {}: {failure}", self.envelope.channel, self.envelope.message.sender);
         if self.sender().operator {
             format!("Sorry, I could not answer that.\n\n{}", code_block("", &failure.to_string()))
         } else {
@@ -206,11 +231,11 @@ impl Exchange {
     }
 
     async fn show_typing(&self) -> std::convert::Infallible {
-        let ready = self.replies.outbox.channels.get(&self.received.channel);
+        let ready = self.replies.outbox.channels.get(&self.envelope.channel);
         if let Some(ready) = ready.filter(|ready| ready.channel.features().shows_typing) {
             loop {
                 if !self.has_replied() {
-                    ready.channel.typing(&self.received.message.route).await;
+                    ready.channel.typing(&self.envelope.message.route).await;
                 }
                 tokio::time::sleep(TYPING_INTERVAL).await;
             }
@@ -221,8 +246,8 @@ impl Exchange {
     /// Takes the message out of the inbox, and records which session the conversation goes on in.
     fn close(&self, tx: &mut Tx<'_>, session: Option<&str>) -> demiurge_store::Result<()> {
         let core = &self.hub().core;
-        tx.delete(INBOX, (core, &self.received.id))?;
-        session.map_or(Ok(()), |session| self.received.bind(tx, core, session))
+        tx.delete(INBOX, (core, &self.envelope.id))?;
+        session.map_or(Ok(()), |session| self.envelope.bind(tx, core, session))
     }
 }
 
@@ -274,7 +299,7 @@ impl FrontEnd for Exchange {
 
     async fn approve(&self, request: &ApprovalRequest) -> Approval {
         self.replied.store(false, Ordering::Relaxed);
-        approvals::ask(&self.approvals, &self.replies, &self.received.party(), request).await.unwrap_or_else(|| {
+        approvals::ask(&self.approvals, &self.replies, &self.envelope.party(), request).await.unwrap_or_else(|| {
             // The gateway is stopping. The turn starts again after the restart, and asks again.
             self.postponed.store(true, Ordering::Relaxed);
             self.cancel.cancel();

@@ -1,14 +1,18 @@
 //! The life of a gateway: taking up what the last one left, following edits to the core, and draining.
 
+use std::convert::Infallible;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use demiurge_agent::Runtime;
-use demiurge_store::Lock;
+use demiurge_store::{Lock, Order, Table, View};
 use demiurge_surface::Core;
-use tokio::time::{Instant, MissedTickBehavior, interval, interval_at, timeout};
+use serde::de::DeserializeOwned;
+use tokio::sync::broadcast::error::RecvError;
+use tokio::time::{sleep, timeout};
 
+use crate::capacity::Capacity;
 use crate::conversation::Conversations;
 use crate::hub::Hub;
 use crate::inbox::{Arrival, Dispatch, Inbox};
@@ -20,6 +24,7 @@ use crate::{Error, listener};
 
 /// How soon an edit reaches channels and schedules. Each turn also checks for edits when it starts.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+const RECOVERY_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_TIDY: Duration = Duration::from_secs(60);
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
 /// For each of the steps of a drain after the wait for turns.
@@ -36,9 +41,15 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    /// Starts everything. With `health`, the health route is also served there.
-    pub async fn start(runtime: Runtime, core: Arc<Core>, health: Option<SocketAddr>) -> Result<Self, Error> {
-        let hub = Hub::new(runtime, &core.id);
+    /// Starts everything. With `health`, the health route is also served there. `descriptors` is how many files the
+    /// process may have open.
+    pub async fn start(
+        runtime: Runtime,
+        core: Arc<Core>,
+        health: Option<SocketAddr>,
+        descriptors: usize,
+    ) -> Result<Self, Error> {
+        let hub = Hub::new(runtime, &core.id, descriptors);
         let conversations = Conversations::new(Outbox::new(&hub, Retry::UntilStale));
         let only_one = hub.store().try_lock(&format!("gateway:{}", core.id))?;
         let only_one = only_one.ok_or_else(|| Error::AlreadyRunning(core.id.clone()))?;
@@ -48,7 +59,9 @@ impl Gateway {
                 tokio::net::TcpListener::bind(address).await.map_err(|source| Error::Health { address, source })?;
             tokio::spawn(listener::serve_health(bound, hub.clone()));
         }
-        let (inbox, outbox) = hub.store().read(|view| Ok((view.all(INBOX, &core.id)?, view.all(OUTBOX, &core.id)?)))?;
+        let (inbox, outbox) = hub
+            .store()
+            .read(|view| Ok((ids(view, INBOX, &core.id, |row| row.id)?, ids(view, OUTBOX, &core.id, |row| row.id)?)))?;
 
         let mut receivers = Receivers::new(&conversations);
         let causes = receivers.reconcile(&core.manifest.channels, |name| delivers_to(&core, name)).await;
@@ -61,12 +74,29 @@ impl Gateway {
         }
         let plural = if scheduled == 1 { "" } else { "s" };
         tracing::info!("core {}: {scheduled} schedule{plural}, in the time zone {}", core.id, hub.runtime.timezone());
+        let (limits, capacity) = (&hub.runtime.config().limits, &hub.capacity);
+        if capacity.most_turns < limits.live_turns.get() {
+            let Capacity { most_turns, most_connections, .. } = capacity;
+            tracing::warn!(
+                "a limit of {descriptors} open files allows {most_turns} turns at once (limits.live_turns) and \
+                 {most_connections} connections (limits.connections); raise the hard limit for more"
+            );
+        }
         report(&core, causes);
         if !inbox.is_empty() || !outbox.is_empty() {
             tracing::info!("taking up {} unanswered and {} unsent messages", inbox.len(), outbox.len());
         }
-        outbox.into_iter().for_each(|message| conversations.outbox.post_stored(message));
-        inbox.into_iter().for_each(|received| conversations.clone().start(received, Arrival::Backlog));
+        // One row at a time, since together they may be larger than memory.
+        for id in outbox {
+            if let Some(message) = hub.store().read(|view| view.get(OUTBOX, (&core.id, &id)))? {
+                conversations.outbox.post_stored(message);
+            }
+        }
+        for id in inbox {
+            if let Some(received) = hub.store().read(|view| view.get(INBOX, (&core.id, &id)))? {
+                conversations.clone().start(received, Arrival::Backlog);
+            }
+        }
         receivers.release();
         let scheduler = Scheduler::start(&conversations.outbox, &core)?;
         Ok(Self { hub, conversations, core, receivers, scheduler, _only_one: only_one })
@@ -74,19 +104,14 @@ impl Gateway {
 
     /// Serves until `stop` resolves.
     pub async fn serve_until(&mut self, stop: impl Future<Output = ()>) {
-        let mut finished_tasks = self.hub.runtime.finished_tasks();
-        let (mut reload, mut tidy) =
-            (interval(RELOAD_INTERVAL), interval_at(Instant::now() + FIRST_TIDY, TIDY_INTERVAL));
-        reload.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        tidy.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let mut stop = std::pin::pin!(stop);
-        loop {
-            tokio::select! {
-                () = &mut stop => return,
-                _ = reload.tick() => self.reload().await,
-                _ = tidy.tick() => self.tidy(),
-                Ok(session) = finished_tasks.recv() => drop(self.hub.work.spawn(report_task(self.conversations.clone(), session))),
-            }
+        let (hub, conversations) = (self.hub.clone(), self.conversations.clone());
+        // Side by side, so that one which is slow holds up neither the others nor the signal to stop.
+        tokio::select! {
+            () = stop => {}
+            never = self.follow_edits() => match never {},
+            never = report_tasks(&conversations) => match never {},
+            never = recover(&hub) => match never {},
+            never = tidy(&hub) => match never {},
         }
     }
 
@@ -115,6 +140,13 @@ impl Gateway {
         tracing::info!("stopped, leaving {} unanswered and {} unsent for the next start", left.inbox, left.outbox);
     }
 
+    async fn follow_edits(&mut self) -> Infallible {
+        loop {
+            self.reload().await;
+            sleep(RELOAD_INTERVAL).await;
+        }
+    }
+
     async fn reload(&mut self) {
         let (runtime, id) = (self.hub.runtime.clone(), self.core.id.clone());
         // The runtime keeps the last good core, and logs what is wrong with a broken edit.
@@ -132,17 +164,49 @@ impl Gateway {
             causes.iter().for_each(|cause| tracing::error!("{cause}"));
         }
     }
+}
 
-    fn tidy(&self) {
-        let core = self.core.id.clone();
-        self.hub.store().defer(move |tx| records::prune(tx, &core));
-        let runtime = self.hub.runtime.clone();
+fn ids<T: DeserializeOwned>(
+    view: &View<'_>,
+    table: Table<T>,
+    core: &str,
+    id: fn(T) -> String,
+) -> demiurge_store::Result<Vec<String>> {
+    let mut ids = Vec::new();
+    view.scan(table, core, Order::Ascending, |row| {
+        ids.push(id(row));
+        Ok(true)
+    })?;
+    Ok(ids)
+}
+
+/// Gives back the memory of a burst, and notices when a failing store works again.
+async fn recover(hub: &Hub) -> Infallible {
+    loop {
+        sleep(RECOVERY_INTERVAL).await;
+        hub.capacity.return_memory();
+        let core = hub.core.clone();
+        if hub.health.update(|report| report.store_failing)
+            && hub.store().write(move |tx| records::probe(tx, &core)).await.is_ok()
+        {
+            tracing::info!("messages can be stored again");
+            hub.health.update(|report| report.store_failing = false);
+        }
+    }
+}
+
+async fn tidy(hub: &Hub) -> Infallible {
+    sleep(FIRST_TIDY).await;
+    loop {
+        let (core, runtime) = (hub.core.clone(), hub.runtime.clone());
+        hub.store().defer(move |tx| records::prune(tx, &core));
         // Not one of tokio's blocking threads, which an exit would wait for.
         std::thread::spawn(move || {
             if let Err(error) = runtime.store().upkeep(runtime.home(), &runtime.config().retention) {
                 tracing::error!("{error}");
             }
         });
+        sleep(TIDY_INTERVAL).await;
     }
 }
 
@@ -158,6 +222,20 @@ fn report(core: &Core, causes: Vec<String>) {
     for (name, settings) in core.manifest.channels.iter() {
         if let Some(lists) = settings.rules().empty_allow_lists().filter(|_| settings.rules().enabled()) {
             tracing::warn!("{name}: nobody is admitted until {lists} names them");
+        }
+    }
+}
+
+async fn report_tasks(conversations: &Arc<Conversations>) -> Infallible {
+    let hub = &conversations.outbox.hub;
+    let mut finished = hub.runtime.finished_tasks();
+    loop {
+        match finished.recv().await {
+            Ok(session) => drop(hub.work.spawn(report_task(conversations.clone(), session))),
+            Err(RecvError::Lagged(count)) => {
+                tracing::warn!("{count} tasks will be reported in their session's next turn")
+            }
+            Err(RecvError::Closed) => return std::future::pending().await,
         }
     }
 }

@@ -17,7 +17,7 @@ pub enum ChannelState {
 pub struct Report {
     pub ok: bool,
     pub stopping: bool,
-    /// Whether the last message to arrive could not be stored.
+    /// Whether a message could not be stored, and no write has succeeded since.
     pub store_failing: bool,
     pub channels: BTreeMap<String, ChannelState>,
     pub schedules: usize,

@@ -1,18 +1,25 @@
 //! What the parts of one core's gateway share.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use demiurge_agent::Runtime;
 use demiurge_store::Store;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::capacity::Capacity;
 use crate::health::Health;
+use crate::message::Outgoing;
 
 pub struct Hub {
     pub runtime: Runtime,
     pub core: String,
     pub health: Health,
+    pub capacity: Capacity,
+    /// The requests that are held open for their replies, by `Route::waiter`.
+    pub waiters: Mutex<HashMap<String, Waiter>>,
     /// Turns, and the commits that lead to them.
     pub work: TaskTracker,
     /// HTTP requests that are being answered.
@@ -23,9 +30,18 @@ pub struct Hub {
     pub abandon: CancellationToken,
 }
 
+#[derive(Default)]
+pub struct Waiter {
+    pub replies: Vec<Outgoing>,
+    /// Cancelled when the response is complete. Later replies are sent like any other.
+    pub settled: CancellationToken,
+}
+
 impl Hub {
-    pub fn new(runtime: Runtime, core: &str) -> Arc<Self> {
+    pub fn new(runtime: Runtime, core: &str, descriptors: usize) -> Arc<Self> {
         Arc::new(Self {
+            capacity: Capacity::new(&runtime.config().limits, descriptors),
+            waiters: Mutex::default(),
             runtime,
             core: core.to_owned(),
             health: Health::default(),

@@ -1,19 +1,23 @@
 //! A channel's way in: a message is stored, once, before anything is done about it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use demiurge_agent::{DeliveryKind, TaskReport};
 use demiurge_store::{Result, Tx, new_id};
 use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use crate::capacity::MOST_WAITING;
+use crate::commands::{self, Input};
 use crate::context::Incoming;
-use crate::health::{ChannelState, Health};
-use crate::hub::Hub;
-use crate::message::{Inbound, Outbound, Route};
-use crate::records::{CURSORS, Cursor, INBOX, PENDING, Received, SEEN};
+use crate::health::ChannelState;
+use crate::hub::{Hub, Waiter};
+use crate::message::{Inbound, Outbound, Outgoing, Route};
+use crate::records::{CURSORS, Cursor, INBOX, OUTBOX, PENDING, Party, Received, SEEN};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Arrival {
@@ -28,7 +32,22 @@ pub trait Dispatch: Send + Sync {
     /// Starts on a message that has been stored.
     fn start(self: Arc<Self>, received: Received, arrival: Arrival);
 
-    fn send(&self, message: Outbound);
+    /// How many messages wait behind the party's turn.
+    fn waiting(&self, party: &Party) -> usize;
+
+    /// Sends a message by its channel, whether or not a request waits for it.
+    fn send(&self, outgoing: Outgoing);
+}
+
+/// Why messages were not accepted. None of them is stored.
+#[derive(Debug, thiserror::Error)]
+pub enum AcceptError {
+    #[error("{0} messages are waiting for an answer (limits.waiting_messages)")]
+    Full(usize),
+    #[error("{MOST_WAITING} messages are waiting for an answer in this conversation, which is the limit")]
+    ConversationFull,
+    #[error(transparent)]
+    Store(#[from] demiurge_store::Error),
 }
 
 #[derive(Clone)]
@@ -44,14 +63,35 @@ impl Inbox {
     }
 
     /// Stores the messages and the cursor in one commit, starts on them, and counts those that were not repeats.
-    pub async fn accept(&self, messages: Vec<Incoming>, cursor: Option<Cursor>) -> Result<usize> {
+    pub async fn accept(&self, messages: Vec<Incoming>, cursor: Option<Cursor>) -> Result<usize, AcceptError> {
         if messages.is_empty() && cursor.is_none() {
             return Ok(0);
+        }
+        let limit = self.hub.runtime.config().limits.waiting_messages.get();
+        if self.hub.health.update(|report| report.inbox) >= limit && messages.iter().any(|one| must_wait(&one.message))
+        {
+            return Err(AcceptError::Full(limit));
         }
         let (core, channel) = (self.hub.core.clone(), self.channel.clone());
         let advance =
             move |tx: &mut Tx<'_>| cursor.map_or(Ok(()), |cursor| tx.put(CURSORS, (&core, &*channel), &cursor));
-        self.store(messages, false, advance).await
+        Ok(self.store(messages, false, advance).await?)
+    }
+
+    /// For a channel whose senders see a refusal. On others, a full conversation is told so in a reply.
+    pub fn check_conversation(&self, message: &Inbound) -> Result<(), AcceptError> {
+        let (conversation, sender) = (message.conversation.clone(), message.sender.clone());
+        let waiting = self.dispatch.waiting(&Party { channel: self.channel.to_string(), conversation, sender });
+        if waiting >= MOST_WAITING && must_wait(message) { Err(AcceptError::ConversationFull) } else { Ok(()) }
+    }
+
+    /// Has the replies to `route` collected for the response to a request, instead of sent.
+    pub fn hold(&self, route: &mut Route) -> HeldRequest {
+        let (id, waiter) = (new_id("wait"), Waiter::default());
+        let settled = waiter.settled.clone();
+        route.waiter = Some(id.clone());
+        self.hub.waiters.lock().insert(id.clone(), waiter);
+        HeldRequest { inbox: self.clone(), id, settled, replies: Vec::new(), _in_flight: self.hub.requests.token() }
     }
 
     /// Queues a report on background tasks as a message from `origin`. The same commit marks the tasks as reported,
@@ -133,7 +173,8 @@ impl Inbox {
 
     /// Says something about a message that was not accepted.
     pub fn notify(&self, route: &Route, text: impl Into<String>) {
-        self.dispatch.send(Outbound::new(&self.channel, route, DeliveryKind::Notice, text));
+        let message = Outbound::new(&self.channel, route, DeliveryKind::Notice, text);
+        self.dispatch.send(Outgoing { message, is_stored: false });
     }
 
     /// Logs who was ignored, which is how an operator learns the ids to allow.
@@ -148,21 +189,53 @@ impl Inbox {
         }
     }
 
-    pub fn health(&self) -> &Health {
-        &self.hub.health
+    pub fn hub(&self) -> &Arc<Hub> {
+        &self.hub
+    }
+}
+
+/// Commands such as `/stop` and `/approve` are accepted however full the gateway is, since they make room.
+fn must_wait(message: &Inbound) -> bool {
+    matches!(commands::parse(message), Input::Message | Input::Queued(_))
+}
+
+/// A request that waits for its replies. They keep their rows in the outbox until [`Self::delivered`]. If this is
+/// dropped before that, they are sent by the channel, as they are after a crash.
+pub struct HeldRequest {
+    inbox: Inbox,
+    id: String,
+    settled: CancellationToken,
+    replies: Vec<Outgoing>,
+    _in_flight: TaskTrackerToken,
+}
+
+impl HeldRequest {
+    /// Waits for the turn to end or ask for an approval, and says whether it did so within `limit`.
+    pub async fn wait(&mut self, limit: Duration) -> bool {
+        let hub = &self.inbox.hub;
+        _ = tokio::time::timeout(limit, hub.abandon.run_until_cancelled(self.settled.cancelled())).await;
+        self.replies = hub.waiters.lock().remove(&self.id).unwrap_or_default().replies;
+        self.settled.is_cancelled()
     }
 
-    pub fn is_stopping(&self) -> bool {
-        self.hub.stopping.is_cancelled()
+    pub fn replies(&self) -> impl Iterator<Item = &Outbound> {
+        self.replies.iter().map(|reply| &reply.message)
     }
 
-    /// Holds up the gateway's exit for as long as it is kept.
-    pub fn in_flight(&self) -> TaskTrackerToken {
-        self.hub.requests.token()
+    pub fn delivered(mut self) {
+        let hub = &self.inbox.hub;
+        for reply in self.replies.drain(..).filter(|reply| reply.is_stored) {
+            let key = (hub.core.clone(), reply.message.id);
+            hub.store().defer(move |tx| tx.delete(OUTBOX, key).map(drop));
+        }
     }
+}
 
-    /// Runs `work`, unless the gateway has drained first.
-    pub async fn until_stopped<T>(&self, work: impl Future<Output = T>) -> Option<T> {
-        self.hub.abandon.run_until_cancelled(work).await
+impl Drop for HeldRequest {
+    fn drop(&mut self) {
+        // The lock is kept while they are queued, so that no later reply overtakes them.
+        let mut waiters = self.inbox.hub.waiters.lock();
+        let collected = waiters.remove(&self.id).unwrap_or_default().replies;
+        self.replies.drain(..).chain(collected).for_each(|reply| self.inbox.dispatch.send(reply));
     }
 }

@@ -9,7 +9,7 @@
 //! | Modules | Own |
 //! | --- | --- |
 //! | `message`, `context`, `markup`, `records`, `commands`, `error` | Data, and reading and writing text |
-//! | `health`, `hub` | What all tasks share |
+//! | `capacity`, `health`, `hub` | What all tasks share |
 //! | `inbox` | Accepting and storing |
 //! | `channel`, `backoff`, `api`, `listener` | The trait, and the HTTP that channels share |
 //! | `channels` | Each service |
@@ -17,11 +17,11 @@
 //! | `approvals`, `contents`, `exchange` | One message's turn |
 //! | `conversation`, `scheduler` | When turns start |
 //! | `receivers`, `gateway` | Starting, reloading and stopping |
-#![forbid(unsafe_code)]
 
 mod api;
 mod approvals;
 mod backoff;
+mod capacity;
 mod channel;
 mod channels;
 mod commands;

@@ -107,6 +107,12 @@ pub struct Outbound {
     pub part: usize,
 }
 
+/// A message that is ready to be sent, and whether it has a row in the outbox to remove afterwards.
+pub struct Outgoing {
+    pub message: Outbound,
+    pub is_stored: bool,
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Button {
     pub label: String,
@@ -128,6 +134,13 @@ impl Outbound {
             created: Timestamp::now(),
             part: 0,
         }
+    }
+
+    /// What is sent in place of a message whose files cannot be.
+    pub fn without_files(&self, cause: &str) -> Self {
+        let name = self.artifacts.first().map_or("", |artifact| &artifact.filename);
+        let text = format!("{}\n\nThe file \"{name}\" could not be sent: {cause}", self.text);
+        Self { id: format!("{}-note", self.id), text: text.trim().to_owned(), artifacts: Vec::new(), ..self.clone() }
     }
 
     pub fn of(channel: &str, route: &Route, delivery: &Delivery) -> Self {

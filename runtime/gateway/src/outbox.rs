@@ -15,12 +15,13 @@ use crate::backoff::Backoff;
 use crate::channel::{ChannelError, Features, Registry};
 use crate::hub::Hub;
 use crate::markup::split;
-use crate::message::{Outbound, Route};
+use crate::message::{Outbound, Outgoing, Route};
 use crate::records::OUTBOX;
 
 const STORED_FOR: SignedDuration = SignedDuration::from_hours(72);
 /// Progress, notices and questions are of no use when they come late.
 const UNSTORED_FOR: SignedDuration = SignedDuration::from_mins(10);
+const LONGEST_KEPT_TEXT: usize = 4096;
 
 /// How long a failing message is tried.
 #[derive(Clone, Copy)]
@@ -42,12 +43,26 @@ pub struct Outbox {
 #[derive(Clone, PartialEq, Eq, Hash)]
 struct Lane {
     channel: String,
-    place: [Option<String>; 3],
+    to: String,
+    callback: Option<String>,
 }
 
-enum Item {
-    Message { message: Box<Outbound>, is_stored: bool },
-    Settled(Box<Route>),
+struct Item {
+    outgoing: Outgoing,
+    /// A long text is not kept in memory while it waits, but read from its row for each attempt.
+    text_is_in_store: bool,
+}
+
+/// How far the sending of one message has come.
+#[derive(Default)]
+struct Progress {
+    parts_done: usize,
+    /// For the next part.
+    backoff: Backoff,
+    /// Why the next part's files were given up on, if they were.
+    files_failure: Option<String>,
+    /// Why any part was given up on.
+    failure: Option<String>,
 }
 
 /// The gateway is exiting, and what is stored will be sent after its next start.
@@ -77,18 +92,20 @@ impl Outbox {
 
     /// Sends a message that is not worth keeping through a crash.
     pub fn post(self: &Arc<Self>, message: Outbound) {
-        self.push(lane(&message.channel, &message.route), Item::Message { message: message.into(), is_stored: false });
+        self.hand_over(Outgoing { message, is_stored: false });
     }
 
     /// Sends a message whose row is committed, and removes the row afterwards.
     pub fn post_stored(self: &Arc<Self>, message: Outbound) {
-        self.push(lane(&message.channel, &message.route), Item::Message { message: message.into(), is_stored: true });
+        self.hand_over(Outgoing { message, is_stored: true });
     }
 
-    /// Tells the channel, once all before this is sent, that no more is coming.
-    pub fn settle(self: &Arc<Self>, channel: &str, route: &Route) {
-        if route.waiter.is_some() {
-            self.push(lane(channel, route), Item::Settled(route.clone().into()));
+    /// Completes the response to the request that waits on `route`, if one does.
+    pub fn settle(&self, route: &Route) {
+        if let Some(id) = &route.waiter
+            && let Some(waiter) = self.hub.waiters.lock().get(id)
+        {
+            waiter.settled.cancel();
         }
     }
 
@@ -103,7 +120,24 @@ impl Outbox {
         self.closing.cancel();
     }
 
-    fn push(self: &Arc<Self>, lane: Lane, item: Item) {
+    fn hand_over(self: &Arc<Self>, outgoing: Outgoing) {
+        if let Some(id) = &outgoing.message.route.waiter
+            && let Some(waiter) = self.hub.waiters.lock().get_mut(id).filter(|waiter| !waiter.settled.is_cancelled())
+        {
+            return waiter.replies.push(outgoing);
+        }
+        self.queue(outgoing);
+    }
+
+    /// Puts a message in the queue of its destination.
+    pub fn queue(self: &Arc<Self>, mut outgoing: Outgoing) {
+        let Outbound { channel, route, text, .. } = &mut outgoing.message;
+        let lane = Lane { channel: channel.clone(), to: route.to.clone(), callback: route.callback.clone() };
+        let text_is_in_store = outgoing.is_stored && text.len() > LONGEST_KEPT_TEXT;
+        if text_is_in_store {
+            *text = String::new();
+        }
+        let item = Item { outgoing, text_is_in_store };
         self.hub.health.update(|report| report.outbox += 1);
         match self.lanes.lock().entry(lane) {
             Entry::Occupied(mut queue) => queue.get_mut().push_back(item),
@@ -125,61 +159,68 @@ impl Outbox {
 
     async fn empty(self: Arc<Self>, lane: Lane) {
         while let Some(item) = self.pop(&lane) {
-            match item {
-                Item::Settled(route) => {
-                    self.channels.get(&lane.channel).inspect(|ready| ready.channel.settled(&route)).map_or((), drop)
-                }
-                Item::Message { message, is_stored } => {
-                    let Ok(failure) = self.deliver(&message, is_stored).await else { return };
-                    if is_stored {
-                        self.retire(*message, failure);
-                    }
-                }
+            let Ok(failure) = self.deliver(&item).await else { return };
+            if item.outgoing.is_stored {
+                self.retire(item.outgoing.message, failure);
             }
             self.hub.health.update(|report| report.outbox -= 1);
         }
     }
 
     /// Sends each part of a message, and gives the cause if one was given up on.
-    async fn deliver(&self, message: &Outbound, is_stored: bool) -> Result<Option<String>, Postponed> {
-        let stale_at = message.created + if is_stored { STORED_FOR } else { UNSTORED_FOR };
-        let mut failure = None;
-        for part in parts(message, self.channels.features(&message.channel)) {
-            let Some(cause) = self.send(&part, stale_at).await? else { continue };
-            tracing::error!("{}: gave up on a message to {}: {cause}", part.channel, part.route.to);
-            if let Some(artifact) = part.artifacts.first() {
-                let text = format!("{}\n\nThe file \"{}\" could not be sent: {cause}", part.text, artifact.filename);
-                let apology = Outbound::new(&part.channel, &part.route, DeliveryKind::Message, text.trim());
-                self.send(&apology, stale_at).await?;
-            }
-            failure = Some(cause);
-        }
-        Ok(failure)
-    }
-
-    async fn send(&self, part: &Outbound, stale_at: Timestamp) -> Result<Option<String>, Postponed> {
-        let mut backoff = Backoff::default();
+    async fn deliver(&self, item: &Item) -> Result<Option<String>, Postponed> {
+        let (message, mut progress) = (&item.outgoing.message, Progress::default());
         loop {
-            let sent = match self.channels.get(&part.channel) {
-                Some(ready) => ready.channel.send(part).await,
-                None => Err(ChannelError::NotSetUp),
-            };
-            let is_last_try = match self.retry {
-                Retry::UntilStale => Timestamp::now() > stale_at,
-                Retry::ThreeTimes => backoff.failures() >= 2,
-            };
-            let error = match sent {
-                Ok(()) => return Ok(None),
-                Err(error) if is_last_try || matches!(error, ChannelError::Refused(_)) => {
-                    return Ok(Some(error.to_string()));
-                }
+            let place = self.hub.capacity.sends.acquire().await;
+            let attempt = Box::pin(self.attempt(item, &mut progress)).await;
+            drop(place);
+            let error = match attempt {
+                Ok(()) => return Ok(progress.failure),
+                Err(error) if self.is_last_try(item, &progress) => return Ok(Some(give_up(message, &error))),
                 Err(error) => error,
             };
-            let pause = backoff.after(&error);
-            if backoff.failures().is_power_of_two() {
-                tracing::warn!("{}: cannot send to {} yet: {error}", part.channel, part.route.to);
+            let pause = progress.backoff.after(&error);
+            if progress.backoff.failures().is_power_of_two() {
+                tracing::warn!("{}: cannot send to {} yet: {error}", message.channel, message.route.to);
             }
             self.closing.run_until_cancelled(tokio::time::sleep(pause)).await.ok_or(Postponed)?;
+        }
+    }
+
+    /// Sends the parts that are left, until one fails in a way that is worth another try.
+    async fn attempt(&self, item: &Item, progress: &mut Progress) -> Result<(), ChannelError> {
+        let mut message = item.outgoing.message.clone();
+        if item.text_is_in_store {
+            let row = self.hub.store().read(|view| view.get(OUTBOX, (&self.hub.core, &message.id)))?;
+            // Only restoring a backup takes the row away.
+            let Some(row) = row else { return Ok(()) };
+            message = row;
+        }
+        let ready = self.channels.get(&message.channel).ok_or(ChannelError::NotSetUp)?;
+        let parts = parts(message, ready.channel.features());
+        while let Some(part) = parts.get(progress.parts_done) {
+            let substitute = progress.files_failure.as_ref().map(|cause| part.without_files(cause));
+            let part = substitute.as_ref().unwrap_or(part);
+            let failure = match ready.channel.send(part).await {
+                Ok(()) => None,
+                Err(error) if matches!(error, ChannelError::Refused(_)) || self.is_last_try(item, progress) => {
+                    Some(give_up(part, &error))
+                }
+                Err(error) => return Err(error),
+            };
+            progress.files_failure = failure.clone().filter(|_| !part.artifacts.is_empty());
+            progress.failure = failure.or(progress.failure.take());
+            progress.parts_done += usize::from(progress.files_failure.is_none());
+            progress.backoff = Backoff::default();
+        }
+        Ok(())
+    }
+
+    fn is_last_try(&self, Item { outgoing, .. }: &Item, progress: &Progress) -> bool {
+        let lifetime = if outgoing.is_stored { STORED_FOR } else { UNSTORED_FOR };
+        match self.retry {
+            Retry::UntilStale => Timestamp::now() > outgoing.message.created + lifetime,
+            Retry::ThreeTimes => progress.backoff.failures() >= 2,
         }
     }
 
@@ -201,13 +242,13 @@ impl Outbox {
     }
 }
 
-fn lane(channel: &str, route: &Route) -> Lane {
-    Lane { channel: channel.to_owned(), place: [Some(route.to.clone()), route.callback.clone(), route.waiter.clone()] }
+fn give_up(message: &Outbound, error: &ChannelError) -> String {
+    tracing::error!("{}: gave up on a message to {}: {error}", message.channel, message.route.to);
+    error.to_string()
 }
 
 /// A message in the form that its channel takes. Parts after the first have its id and their number.
-fn parts(message: &Outbound, features: Features) -> Vec<Outbound> {
-    let mut whole = message.clone();
+fn parts(mut whole: Outbound, features: Features) -> Vec<Outbound> {
     if !features.takes_urls {
         for linked in whole.artifacts.extract_if(.., |artifact| artifact.url.is_some()) {
             whole.text = format!("{}\n\n{}", whole.text, linked.url.unwrap_or_default()).trim().to_owned();
@@ -279,6 +320,6 @@ impl Replies {
     }
 
     pub fn settle(&self) {
-        self.outbox.settle(&self.channel, &self.route());
+        self.outbox.settle(&self.route());
     }
 }

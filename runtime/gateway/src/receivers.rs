@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use demiurge_surface::channels::{ChannelSettings, Channels};
-use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::Backoff;
 use crate::channel::{Channel, ChannelError};
@@ -30,7 +30,7 @@ struct Running {
     settings: ChannelSettings,
     /// The task that receives, or the logged reason why the channel could not be made. A channel that only
     /// schedules deliver to has no task.
-    task: Result<Option<JoinHandle<()>>, String>,
+    task: Result<Option<AbortOnDropHandle<()>>, String>,
 }
 
 impl Receivers {
@@ -77,13 +77,19 @@ impl Receivers {
         causes
     }
 
-    fn open(&self, name: &str, settings: &ChannelSettings) -> Result<Option<JoinHandle<()>>, channels::OpenError> {
+    fn open(
+        &self,
+        name: &str,
+        settings: &ChannelSettings,
+    ) -> Result<Option<AbortOnDropHandle<()>>, channels::OpenError> {
         let receives = settings.rules().enabled();
         let ready = channels::open(name, settings, &self.hub.runtime)?;
         let (channel, inbox) = (ready.channel.clone(), Inbox::new(&self.hub, self.conversations.clone(), name));
         self.conversations.outbox.channels.insert(name, ready);
         self.hub.health.set(name, if receives { ChannelState::Starting } else { ChannelState::Up });
-        Ok(receives.then(|| tokio::spawn(receive(inbox, name.to_owned(), channel, self.released.clone()))))
+        Ok(receives.then(|| {
+            AbortOnDropHandle::new(tokio::spawn(receive(inbox, name.to_owned(), channel, self.released.clone())))
+        }))
     }
 
     pub fn any_is_open(&self) -> bool {
@@ -126,7 +132,7 @@ async fn receive(inbox: Inbox, name: String, channel: Arc<dyn Channel>, released
             backoff = Backoff::default();
         }
         let pause = backoff.after(&error);
-        inbox.health().set(&name, ChannelState::Failing);
+        inbox.hub().health.set(&name, ChannelState::Failing);
         tracing::warn!("{name}: {error}; trying again in {:.1} s", pause.as_secs_f32());
         tokio::time::sleep(pause).await;
     }

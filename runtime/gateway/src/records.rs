@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::context::Context;
-use crate::message::{Inbound, Outbound};
+use crate::message::{FileSource, Inbound, InboundFile, Outbound};
 
 /// Messages that are acknowledged and not yet answered, by id.
 pub const INBOX: Table<Received> = Table::new("inbox");
@@ -25,6 +25,8 @@ pub const ORIGINS: Table<Origin> = Table::new("origins");
 
 /// Longer than any of the services goes on sending a message again.
 const SEEN_FOR: SignedDuration = SignedDuration::from_hours(72);
+/// What a file counts as before it has been fetched.
+const USUAL_FILE: usize = 1 << 20;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Received {
@@ -36,6 +38,31 @@ pub struct Received {
     /// Whether the host wrote it, to report background tasks that have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_task_report: bool,
+}
+
+/// What is kept in memory of a message that waits. The rest is read from the store when its turn starts.
+pub struct Ticket {
+    /// Without its text, files, metadata and context.
+    pub envelope: Received,
+    /// About how many bytes those are.
+    pub size: usize,
+}
+
+impl From<Received> for Ticket {
+    fn from(mut envelope: Received) -> Self {
+        use std::mem::take;
+        let file_size = |file: InboundFile| match file.source {
+            FileSource::Base64(data) => data.len(),
+            FileSource::Remote(_) => USUAL_FILE,
+        };
+        let message = &mut envelope.message;
+        let size = take(&mut message.text).len()
+            + take(&mut message.files).into_iter().map(file_size).sum::<usize>()
+            // Parsed JSON is several times as large as its text.
+            + serde_json::Value::Object(take(&mut message.metadata)).to_string().len() * 4
+            + take(&mut envelope.context).notes.iter().map(String::len).sum::<usize>();
+        Self { envelope, size }
+    }
 }
 
 /// How far a channel has read.
@@ -107,4 +134,9 @@ impl Party {
 pub fn prune(tx: &mut Tx<'_>, core: &str) -> Result<()> {
     let oldest = Timestamp::now() - SEEN_FOR;
     tx.delete_where(SEEN, core, usize::MAX, |arrived| *arrived < oldest).map(drop)
+}
+
+/// A write that changes nothing of use, to learn whether the store takes writes.
+pub fn probe(tx: &mut Tx<'_>, core: &str) -> Result<()> {
+    tx.put(SEEN, (core, "", "probe"), &Timestamp::now())
 }

@@ -28,6 +28,7 @@ pub struct Args {
 }
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
+    let descriptors = raise_descriptor_limit();
     let runtime = app.runtime(args.turn)?;
     let core = runtime.core(app.core_flag())?;
     // Without a usable provider every message would be answered with an apology.
@@ -37,12 +38,32 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     tracing::info!("model {} of {}, in {}", status.model, status.provider, status.workspace.display());
 
     let mut signals = stop_signals()?;
-    let mut gateway = Gateway::start(runtime, core, args.health).await?;
+    let mut gateway = Gateway::start(runtime, core, args.health, descriptors).await?;
     gateway.serve_until(async { _ = signals.recv().await }).await;
     gateway
         .drain(async { _ = tokio::time::timeout(Duration::from_secs(args.drain_seconds.into()), signals.recv()).await })
         .await;
     app.ui.report(&json!({"ok": true}), |_| {})
+}
+
+/// Raises the soft limit on open files, and gives it. Commands inherit it, and some are slow under a huge one.
+#[cfg(unix)]
+fn raise_descriptor_limit() -> usize {
+    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
+    // macOS may refuse more than 10,240, whatever its hard limit says.
+    for wanted in [10_240, 65_536] {
+        let Rlimit { current, maximum } = getrlimit(Nofile);
+        let wanted = maximum.map_or(wanted, |maximum| maximum.min(wanted));
+        if current.is_some_and(|current| current < wanted) {
+            _ = setrlimit(Nofile, Rlimit { current: Some(wanted), maximum });
+        }
+    }
+    getrlimit(Nofile).current.and_then(|current| current.try_into().ok()).unwrap_or(usize::MAX)
+}
+
+#[cfg(not(unix))]
+fn raise_descriptor_limit() -> usize {
+    usize::MAX
 }
 
 #[cfg(unix)]

@@ -12,6 +12,8 @@ use crate::api;
 use crate::channel::ChannelError;
 
 const TIMEOUT: Duration = Duration::from_secs(30);
+/// It stays in memory for as long as its message waits.
+const LONGEST_URL: usize = 8192;
 
 pub struct Callbacks {
     egress: Egress,
@@ -25,6 +27,9 @@ impl Callbacks {
 
     /// Refuses early what is plain from the address alone. What a name resolves to is checked at each post.
     pub fn check(&self, written: &str) -> Result<(), String> {
+        if written.len() > LONGEST_URL {
+            return Err(format!("it is limited to {LONGEST_URL} bytes"));
+        }
         let url = base_url("it", written).map_err(|_| "it must start with https:// or http://")?;
         let class = match url.host() {
             Some(Host::Ipv4(address)) => classify(IpAddr::V4(address)),

@@ -1,6 +1,5 @@
 //! The webhook channel: a post is a message, and replies go to a callback or into the post's own response.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,18 +9,15 @@ use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use demiurge_agent::DeliveryKind;
-use demiurge_store::new_id;
 use demiurge_surface::channels::{Credential, WebhookSettings};
-use parking_lot::Mutex;
 use serde::Deserialize;
-use serde_json::{Map, Value, json};
-use tokio::sync::mpsc;
+use serde_json::{Value, json};
 
 use super::callback::Callbacks;
 use super::setup::{Setup, SetupError};
 use crate::channel::{Channel, ChannelError, Features, artifact_bytes};
-use crate::inbox::Inbox;
-use crate::listener::{self, Endpoint, Post, Refusal, header, header_tokens, same_token};
+use crate::inbox::{HeldRequest, Inbox};
+use crate::listener::{self, Caller, Endpoint, Post, Refusal, header, header_tokens, same_token};
 use crate::message::{FileSource, Inbound, InboundFile, Outbound, Route, conversation_key, entries};
 
 const LONGEST_ID: usize = 512;
@@ -32,8 +28,6 @@ pub struct Webhook {
     token: Option<Credential>,
     callback: Option<Credential>,
     callbacks: Callbacks,
-    /// The requests that are held open. Dropping one's sender ends its wait.
-    waiters: Mutex<HashMap<String, mpsc::UnboundedSender<Value>>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -84,7 +78,7 @@ impl Webhook {
         if let Some(url) = &callback {
             callbacks.check(url.expose()).map_err(|why| SetupError::Invalid(format!("`callback_url`: {why}")))?;
         }
-        Ok(Self { settings: settings.clone(), token, callback, callbacks, waiters: Mutex::default() })
+        Ok(Self { settings: settings.clone(), token, callback, callbacks })
     }
 
     fn authenticate<'a>(&self, mut offered: impl Iterator<Item = &'a str>) -> Result<(), Refusal> {
@@ -137,12 +131,6 @@ impl Webhook {
         })
     }
 
-    /// Gathers replies until the turn settles or the time is up, and answers whether it settled.
-    async fn gather(&self, replies: &mut mpsc::UnboundedReceiver<Value>, gathered: &mut Vec<Value>) -> bool {
-        let until_settled = async { while replies.recv_many(gathered, 64).await > 0 {} };
-        tokio::time::timeout(Duration::from_secs(self.settings.wait_timeout.into()), until_settled).await.is_ok()
-    }
-
     fn callback_for<'a>(&'a self, route: &'a Route) -> Option<&'a str> {
         let target = self.settings.delivery_targets.get(&route.to).map(Credential::expose);
         if route.run.is_some() {
@@ -152,13 +140,36 @@ impl Webhook {
     }
 }
 
-/// Forgets a held request when it ends, however it ends. Later replies then go to the callback.
-struct Held<'a>(&'a Webhook, String);
-
-impl Drop for Held<'_> {
-    fn drop(&mut self) {
-        self.0.waiters.lock().remove(&self.1);
+/// A reply as the callback and the response show it.
+async fn payload(message: &Outbound) -> Result<Value, ChannelError> {
+    let mut artifacts = Vec::new();
+    for artifact in &message.artifacts {
+        let mut described =
+            json!({"kind": artifact.kind, "filename": artifact.filename, "media_type": artifact.media_type});
+        match &artifact.url {
+            Some(url) => described["url"] = url.as_str().into(),
+            None => described["data"] = STANDARD.encode(artifact_bytes(artifact).await?).into(),
+        }
+        artifacts.push(described);
     }
+    Ok(json!({
+        "channel": message.channel, "source": message.route.to, "reply_to": message.route.reply_to,
+        "text": message.text, "id": message.id, "kind": message.kind, "artifacts": artifacts,
+    }))
+}
+
+/// Adds the replies that a request has waited for to its `answer`.
+async fn add_replies(answer: &mut Value, held: &HeldRequest) {
+    let mut deliveries = Vec::new();
+    for reply in held.replies() {
+        deliveries.push(match payload(reply).await {
+            Ok(payload) => payload,
+            Err(error) => payload(&reply.without_files(&error.to_string())).await.unwrap_or_default(),
+        });
+    }
+    let messages = deliveries.iter().filter(|reply| reply["kind"] == "message");
+    answer["text"] = messages.filter_map(|reply| reply["text"].as_str()).collect::<Vec<_>>().join("\n\n").into();
+    answer["deliveries"] = deliveries.into();
 }
 
 #[async_trait]
@@ -171,7 +182,7 @@ impl Endpoint for Webhook {
         (self.settings.max_request_bytes, Some("max_request_bytes"))
     }
 
-    fn screen(&self, headers: &HeaderMap) -> Result<(), Refusal> {
+    fn screen(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
         // A browser sends `Origin`, and any page that the operator opens could otherwise post to a local port.
         if self.token.is_none() && headers.contains_key("origin") {
             return Err(Refusal(
@@ -180,7 +191,10 @@ impl Endpoint for Webhook {
             ));
         }
         let mut offered = header_tokens(headers).peekable();
-        if offered.peek().is_some() { self.authenticate(offered) } else { Ok(()) }
+        if offered.peek().is_none() || self.token.is_none() {
+            return Ok(Caller::Unknown);
+        }
+        self.authenticate(offered).map(|()| Caller::Authenticated)
     }
 
     async fn answer(&self, post: Post, inbox: &Inbox) -> Result<Response, Refusal> {
@@ -191,27 +205,21 @@ impl Endpoint for Webhook {
         let waits = fields.wait == true || fields.wait == "true";
         let mut inbound = self.inbound(fields, &post)?;
         let mut answer = json!({"ok": true, "conversation_key": inbound.conversation});
-        let (sender, mut replies) = mpsc::unbounded_channel();
-        let held = waits.then(|| Held(self, new_id("wait")));
-        if let Some(Held(_, id)) = &held {
-            self.waiters.lock().insert(id.clone(), sender);
-            inbound.route.waiter = Some(id.clone());
-        }
-        let mut status = StatusCode::ACCEPTED;
-        if inbox.accept(vec![inbound.into()], None).await? == 0 {
+        inbox.check_conversation(&inbound)?;
+        let held = waits.then(|| inbox.hold(&mut inbound.route));
+        let is_repeat = inbox.accept(vec![inbound.into()], None).await? == 0;
+        // The body's memory is free for others during the wait.
+        drop(post);
+        if is_repeat {
             answer["duplicate"] = true.into();
-        } else if waits {
-            let mut gathered = Vec::new();
-            let settled = inbox.until_stopped(self.gather(&mut replies, &mut gathered)).await;
-            drop(held);
-            gathered.extend(std::iter::from_fn(|| replies.try_recv().ok()));
-            let messages = gathered.iter().filter(|reply| reply["kind"] == "message");
-            answer["text"] =
-                messages.filter_map(|reply| reply["text"].as_str()).collect::<Vec<_>>().join("\n\n").into();
-            answer["deliveries"] = gathered.into();
-            status = if settled == Some(true) { StatusCode::OK } else { status };
         }
-        Ok((status, axum::Json(answer)).into_response())
+        let Some(mut held) = held.filter(|_| !is_repeat) else {
+            return Ok((StatusCode::ACCEPTED, axum::Json(answer)).into_response());
+        };
+        let is_settled = held.wait(Duration::from_secs(self.settings.wait_timeout.into())).await;
+        add_replies(&mut answer, &held).await;
+        let status = if is_settled { StatusCode::OK } else { StatusCode::ACCEPTED };
+        Ok((status, listener::json_then(&answer, || held.delivered())).into_response())
     }
 }
 
@@ -230,38 +238,10 @@ impl Channel for Webhook {
     }
 
     async fn send(&self, message: &Outbound) -> Result<(), ChannelError> {
-        let route = &message.route;
-        let mut artifacts = Vec::new();
-        for artifact in &message.artifacts {
-            let mut described: Map<_, _> = entries(
-                json!({"kind": artifact.kind, "filename": artifact.filename, "media_type": artifact.media_type}),
-            );
-            match &artifact.url {
-                Some(url) => described.insert("url".into(), url.as_str().into()),
-                None => described.insert("data".into(), STANDARD.encode(artifact_bytes(artifact).await?).into()),
-            };
-            artifacts.push(described);
-        }
-        let payload = json!({
-            "channel": message.channel, "source": route.to, "reply_to": route.reply_to, "text": message.text,
-            "id": message.id, "kind": message.kind, "artifacts": artifacts,
-        });
-        if let Some(id) = &route.waiter
-            && let Some(waiter) = self.waiters.lock().get(id)
-        {
-            _ = waiter.send(payload);
-            return Ok(());
-        }
-        match self.callback_for(route) {
-            Some(url) => self.callbacks.post(url, &message.id, &payload).await,
+        match self.callback_for(&message.route) {
+            Some(url) => self.callbacks.post(url, &message.id, &payload(message).await?).await,
             None if message.kind != DeliveryKind::Message => Ok(()),
             None => Err(ChannelError::Refused("there is no `callback_url`, and no request is waiting for it".into())),
-        }
-    }
-
-    fn settled(&self, route: &Route) {
-        if let Some(id) = &route.waiter {
-            self.waiters.lock().remove(id);
         }
     }
 }

@@ -17,6 +17,8 @@ use crate::outbox::Outbox;
 
 /// A sleep does not count time in suspend or notice the clock being set, so none is longer than this.
 const LONGEST_SLEEP: Duration = Duration::from_secs(60);
+/// When the clock is set back by less than this, the due times that come round again are not run twice.
+const CLOCK_TOLERANCE: Duration = Duration::from_secs(300);
 /// So that many schedules with the same due time do not all call the model at once.
 const RUNS_AT_ONCE: usize = 16;
 
@@ -101,6 +103,17 @@ impl Timer {
             return Ok(None);
         };
         let claim = match stored.filter(|claim| claim.cron == cron.as_str()) {
+            Some(claim) if claim.through > Timestamp::now() + CLOCK_TOLERANCE => {
+                tracing::warn!(
+                    "schedule {}: it is recorded as having run up to {}, which is in the future, so the clock is or \
+                     was wrong; it now counts from the present",
+                    self.id,
+                    claim.through
+                );
+                let now = Timestamp::now();
+                let claim = Claim { through: now, unfinished: claim.unfinished.map(|due| due.min(now)), ..claim };
+                store.write(move |tx| tx.put(CLAIMS, key, &claim).map(|()| claim)).await?
+            }
             Some(claim) => claim,
             None => {
                 let claim = Claim {
@@ -132,9 +145,13 @@ impl Timer {
     }
 }
 
+/// Also returns when the clock is set back, since `due` was worked out from the wrong time.
 async fn sleep_until(due: Option<Timestamp>) {
     let Some(due) = due else { return std::future::pending().await };
-    while let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now())) {
+    let started = Timestamp::now();
+    while let Ok(left) = Duration::try_from(due.duration_since(Timestamp::now()))
+        && Timestamp::now() >= started
+    {
         tokio::time::sleep(left.clamp(Duration::from_millis(1), LONGEST_SLEEP)).await;
     }
 }

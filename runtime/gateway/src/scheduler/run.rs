@@ -31,7 +31,7 @@ pub async fn run_now(
     schedule: &Schedule,
     cancel: CancellationToken,
 ) -> Result<(Run, TurnReport), Error> {
-    let hub = Hub::new(runtime.clone(), &core.id);
+    let hub = Hub::new(runtime.clone(), &core.id, usize::MAX);
     let outbox = Outbox::new(&hub, Retry::ThreeTimes);
     if let Some((name, settings)) =
         schedule.target.as_ref().and_then(|to| Some((&to.channel, core.manifest.channels.get(&to.channel)?)))

@@ -44,6 +44,12 @@ pub struct Limits {
     pub children_per_turn: usize,
     /// The sandbox instances that one process runs at once. Further calls wait.
     pub live_instances: NonZeroUsize,
+    /// The turns that a gateway runs at once for its channels. Further messages wait in the store.
+    pub live_turns: NonZeroUsize,
+    /// The messages that a gateway has accepted and not yet answered. Further ones are refused until there is room.
+    pub waiting_messages: NonZeroUsize,
+    /// The connections that a gateway keeps open on its ports. Idle ones are closed to make room.
+    pub connections: NonZeroUsize,
     /// The tokens of one request to the model. The oldest turns are left out to fit.
     pub context_tokens: NonZeroUsize,
     /// The earlier turns in one request to the model, however short they are.
@@ -71,6 +77,9 @@ impl Default for Limits {
             child_depth: 3,
             children_per_turn: 16,
             live_instances: const { NonZeroUsize::new(128).unwrap() },
+            live_turns: const { NonZeroUsize::new(1024).unwrap() },
+            waiting_messages: const { NonZeroUsize::new(10_000).unwrap() },
+            connections: const { NonZeroUsize::new(4096).unwrap() },
             context_tokens: const { NonZeroUsize::new(100_000).unwrap() },
             context_turns: 200,
             daily_tokens: None,

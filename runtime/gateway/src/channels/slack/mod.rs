@@ -26,8 +26,8 @@ use super::setup::{Setup, SetupError, base_url};
 use crate::api;
 use crate::channel::{Channel, ChannelError, Features, artifact_bytes};
 use crate::context::{self, Quoted};
-use crate::inbox::Inbox;
-use crate::listener::{self, Endpoint, Post, Refusal, header};
+use crate::inbox::{AcceptError, Inbox};
+use crate::listener::{self, Caller, Endpoint, Post, Refusal, header};
 use crate::message::{Inbound, Outbound, Route};
 
 /// How old a signed request may be, which bounds replays.
@@ -144,7 +144,7 @@ impl Slack {
     }
 
     /// Stores what a payload holds for the agent. Slack may be told that it arrived once this returns.
-    async fn take(&self, payload: Payload, inbox: &Inbox) -> Result<(), demiurge_store::Error> {
+    async fn take(&self, payload: Payload, inbox: &Inbox) -> Result<(), AcceptError> {
         if let Some(id) = payload.bot(&self.settings) {
             self.own_id.get_or_init(|| id.to_owned());
         }
@@ -203,8 +203,8 @@ impl Endpoint for Slack {
         (&self.settings.host, self.settings.port, &self.settings.path)
     }
 
-    fn screen(&self, headers: &HeaderMap) -> Result<(), Refusal> {
-        signature(headers).map(drop)
+    fn screen(&self, headers: &HeaderMap) -> Result<Caller, Refusal> {
+        signature(headers).map(|_| Caller::Unknown)
     }
 
     async fn answer(&self, post: Post, inbox: &Inbox) -> Result<Response, Refusal> {
