@@ -159,3 +159,28 @@ fn a_background_task_reports_to_the_conversation_that_started_it() {
     hook.home.write(hook.home.workspace.join("go"), "");
     hook.hear(&mut gateway, "ann", "it is built");
 }
+
+#[test]
+fn a_command_that_only_chat_has_is_answered_without_the_model() {
+    let hook = Hook::new(json!({}));
+    let _gateway = hook.start();
+    for command in ["/doctor", "/attach a.txt", "!Tool-Display full", "/exit"] {
+        assert_holds(&hook.ask("ann", command), &["only in `demiurge chat`"]);
+    }
+    assert_eq!(hook.home.model.count(), 0);
+}
+
+#[test]
+fn a_file_whose_caption_is_a_command_is_named_in_the_answer() {
+    let hook = Hook::new(json!({}));
+    let _gateway = hook.start();
+    let ask = |text| {
+        let body = json!({"text": text, "wait": true, "attachments": [{"filename": "a.txt", "data": "aGk="}]});
+        hook.post(body).json()["text"].as_str().unwrap().to_owned()
+    };
+    for command in ["/new", "/status", "/stop"] {
+        assert_holds(&ask(command), &["I did not read \"a.txt\""]);
+    }
+    assert_eq!(ask("/queue read it"), "ok");
+    assert_holds(&hook.home.model.request(0).text(), &["a.txt"]);
+}

@@ -197,3 +197,27 @@ fn settings_that_would_expose_the_password_or_prove_nothing_are_refused() {
         assert!(checked.contains(said), "{checked}");
     }
 }
+
+#[test]
+fn a_yes_above_a_signature_approves_and_one_above_a_condition_does_not() {
+    let server = MailServer::start();
+    let home = home(&server);
+    let mut gateway = start(&home);
+    let mut say = |body: &str, replies: usize| {
+        let count = server.mail.lock().unwrap().sent.len() + replies;
+        arrive(&server, &format!("{PROOF}From: Ann Lee <ann@a.test>\n\n{body}\n"));
+        sent(&server, &mut gateway, count).1
+    };
+    for (number, signature) in
+        ["-- \nA. L.", "Ann Lee\nHead of Notes", "Thanks, Ann", "Sent from my iPhone"].iter().enumerate()
+    {
+        home.model.call("write_file", json!({"path": format!("{number}.txt"), "content": "x"}));
+        assert_holds(&say("write", 1), &["Approval needed"]);
+        say(&format!("Yes\n\n{signature}"), 2);
+        assert!(home.workspace.join(format!("{number}.txt")).exists(), "{signature}");
+    }
+    home.model.call("write_file", json!({"path": "last.txt", "content": "x"}));
+    say("write", 1);
+    assert_holds(&say("yes\n\nThanks, but only tomorrow\nAnn", 1), &["still waiting"]);
+    assert!(!home.workspace.join("last.txt").exists());
+}

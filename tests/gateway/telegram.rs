@@ -46,6 +46,9 @@ impl Telegram {
                 Some("sendMessage") if request.json()["text"].as_str().unwrap().encode_utf16().count() > 4096 => {
                     return refuse(400, json!({"description": "Bad Request: message is too long"}));
                 }
+                Some("sendRichMessage") if request.text().contains("too rich") => {
+                    return refuse(400, json!({"description": "Bad Request: can't parse rich message"}));
+                }
                 Some(_) => json!(true),
             };
             Reply::json(json!({"ok": true, "result": result}))
@@ -292,4 +295,34 @@ fn an_album_is_one_turn_across_polls_and_a_crash() {
     gateway.terminate();
     assert_eq!((telegram.home.model.count(), telegram.pictures(0)), (1, 3));
     assert_holds(&telegram.home.model.dialogue(0)[0], &["which?"]);
+}
+
+#[test]
+fn a_table_is_a_rich_message_unless_it_could_act_is_refused_or_that_is_turned_off() {
+    let (telegram, table) = (Telegram::new(), "| a | b |\n| - | - |\n| 1 < 2 | @ann |");
+    let mut gateway = start(&telegram.home);
+    let rich = [table, "- [x] done", "$$x^2$$", "<details><summary>More</summary>\n\nText\n\n</details>"];
+    let acting = ["![x](https://a.test/x)", "[Ann](tg://user?id=8)", "<img src=\"https://a.test/x\">", "too rich"];
+    let ordinary = acting.map(|more| format!("{table}\n\n{more}"));
+    for (number, text) in rich.into_iter().chain(ordinary.iter().map(String::as_str)).chain(["**plain**"]).enumerate() {
+        telegram.home.model.say(text);
+        telegram.push(number as i64 + 1, 7, 7, json!({"text": "/queue hi"}));
+        let replies =
+            |method| calls(&telegram.api, method).iter().filter(|call| !call.text().contains("Queued")).count();
+        let refused = usize::from(number >= 7);
+        gateway.wait_until("the reply", |_| replies("sendMessage") + replies("sendRichMessage") > number + refused);
+    }
+    let sent: Vec<_> =
+        calls(&telegram.api, "sendRichMessage").iter().map(|call| call.json()["rich_message"].clone()).collect();
+    let expected =
+        rich.into_iter().chain([&*ordinary[3]]).map(|text| json!({"markdown": text, "skip_entity_detection": true}));
+    assert_eq!(sent, expected.collect::<Vec<_>>());
+    gateway.terminate();
+
+    telegram.home.edit("agent.yaml", |manifest| manifest["channels"]["telegram"]["rich_messages"] = false.into());
+    telegram.home.model.say(table);
+    telegram.api.take_requests();
+    telegram.push(20, 7, 7, json!({"text": "hi"}));
+    telegram.sent(&mut start(&telegram.home), 1);
+    assert!(calls(&telegram.api, "sendRichMessage").is_empty());
 }

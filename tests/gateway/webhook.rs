@@ -140,3 +140,11 @@ fn a_file_past_the_limit_stops_only_itself() {
     assert_holds(&hook.home.model.dialogue(0)[0], &["\"big.txt\" could not be received", "limits.artifact", "read"]);
     assert_holds(&hook.home.model.request(0).text(), &["small.txt"]);
 }
+
+#[test]
+fn a_schedule_run_by_hand_needs_no_token() {
+    let mut hook = Hook::new(json!({}));
+    hook.home.unset("DEMIURGE_WEBHOOK_TOKEN");
+    deliver(&hook.home, json!({"mode": "webhook", "target": "status"}));
+    assert_eq!(hook.heard("status"), ["daily news"]);
+}

@@ -3,6 +3,7 @@
 use demiurge_agent::{Approval, COMMANDS};
 use demiurge_surface::config::BusyMode;
 
+use crate::context;
 use crate::message::Inbound;
 
 /// Name, arguments and summary.
@@ -15,8 +16,40 @@ const OWN: [(&str, &str, &str); 6] = [
     ("approvals", "", "List the tool calls that are waiting (operators)"),
 ];
 
-/// Shared commands that only report, and so need not wait for a turn to end.
-const ASIDES: [&str; 7] = ["help", "status", "sessions", "tools", "skills", "skill", "tasks"];
+/// Shared commands that only report, and so need not wait for a turn to end, with their other names.
+const ASIDES: &[&str] = &[
+    "help",
+    "status",
+    "core",
+    "provider",
+    "sessions",
+    "tools",
+    "skills",
+    "skill",
+    "tasks",
+    "subagents",
+    "trace",
+    "last",
+    "events",
+    "packages",
+];
+
+/// How a mail's signature starts, unless that is with a rule or its sender's name.
+const SIGN_OFFS: &[&str] = &[
+    "best",
+    "best regards",
+    "best wishes",
+    "cheers",
+    "kind regards",
+    "many thanks",
+    "regards",
+    "sincerely",
+    "thank you",
+    "thanks",
+    "warm regards",
+    "yours",
+];
+const APP_FOOTERS: &[&str] = &["sent from ", "sent with ", "get outlook for "];
 
 /// What a sender's text asks for.
 pub enum Input {
@@ -24,6 +57,8 @@ pub enum Input {
     Message,
     /// A bare yes or no. It is a message unless its sender has an approval waiting.
     YesOrNo(Approval),
+    /// A message that starts with yes or no and says more. It answers no approval, though its sender may think so.
+    QualifiedYesOrNo,
     /// A message or a shared command that waits for the turn in progress, in the spelling that the turn is given.
     Queued(String),
     /// A shared command that runs beside any turn, in that spelling too.
@@ -58,11 +93,14 @@ pub fn parse(message: &Inbound) -> Input {
     let (word, rest) = text.split_once(char::is_whitespace).map_or((text, ""), |(word, rest)| (word, rest.trim()));
     let word = word.to_lowercase();
     let Some(name) = word.strip_prefix(['/', '!']) else {
-        return match word.trim_end_matches(['.', '!']) {
-            "yes" | "y" if rest.is_empty() => Input::YesOrNo(Approval::Once),
-            "no" | "n" if rest.is_empty() => Input::YesOrNo(Approval::Refused),
-            _ => Input::Message,
+        let approval = match word.trim_end_matches(['.', '!']) {
+            "yes" | "y" => Approval::Once,
+            "no" | "n" => Approval::Refused,
+            _ => return Input::Message,
         };
+        let is_alone_on_its_line = text.lines().next().is_some_and(|line| line.split_whitespace().count() == 1);
+        let is_bare = rest.is_empty() || (is_alone_on_its_line && is_signature(rest, message));
+        return if is_bare { Input::YesOrNo(approval) } else { Input::QualifiedYesOrNo };
     };
     match name {
         "approve" | "deny" => {
@@ -86,10 +124,39 @@ pub fn parse(message: &Inbound) -> Input {
         },
         "queue" if rest.is_empty() => Input::Unusable("Write the message after `/queue`.".into()),
         "queue" => Input::Queued(rest.to_owned()),
-        _ if COMMANDS.iter().any(|command| command.name == name) => {
+        "attach" => {
+            Input::Unusable("`/attach` works only in `demiurge chat`. Here, send the file with your message.".into())
+        }
+        "doctor" | "tool-display" | "exit" | "quit" => Input::Unusable(format!(
+            "`/{name}` works only in `demiurge chat`. `/help` lists the commands that work here."
+        )),
+        _ if ASIDES.contains(&name) || COMMANDS.iter().any(|command| command.name == name) => {
             let text = format!("/{name} {rest}").trim_end().to_owned();
             if ASIDES.contains(&name) { Input::Aside(text) } else { Input::Queued(text) }
         }
         _ => Input::Message,
     }
+}
+
+/// Whether the lines below a yes or a no are a signature. Anything else may be a condition, and so is no answer.
+fn is_signature(below: &str, message: &Inbound) -> bool {
+    let first = below.lines().next().unwrap_or_default().trim().to_lowercase();
+    let words = |text: &str| -> Vec<String> {
+        text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
+    };
+    let own_names = [message.sender_name.as_deref(), message.sender.split('@').next()].into_iter().flatten();
+    let (own_names, line): (Vec<_>, _) = (own_names.flat_map(words).collect(), words(&first));
+    let unsigned: Vec<&str> = line.iter().filter(|word| !own_names.contains(word)).map(String::as_str).collect();
+    // A rule such as `-- ` has no words, and a name has none but the sender's own.
+    (unsigned.is_empty() && (!line.is_empty() || first.starts_with(['-', '_', '—'])))
+        || SIGN_OFFS.contains(&&*unsigned.join(" "))
+        || APP_FOOTERS.iter().any(|footer| first.starts_with(footer))
+}
+
+/// What to say about the files of a message that turned out to be a command, since no turn gets them.
+pub fn unread_files(message: &Inbound) -> Option<String> {
+    let own = message.files.iter().filter(|file| !file.details.contains_key("quoted"));
+    let names = own.map(|file| context::name(&file.name)).collect::<Vec<_>>().join(", ");
+    (!names.is_empty())
+        .then(|| format!("I did not read {names}, since the text was a command. Send files with other words, or none."))
 }

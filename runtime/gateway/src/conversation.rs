@@ -37,6 +37,14 @@ impl Dispatch for Conversations {
                 self.decide(&received, approval, None);
             }
             Input::Message | Input::YesOrNo(_) => self.enqueue(received, arrival, true),
+            Input::QualifiedYesOrNo => {
+                // On a live channel, the turn is interrupted or its sender is told that the message is queued.
+                let is_live = self.outbox.channels.features(&received.channel).is_live;
+                if !is_live && self.approvals.is_waiting_for(&received.party()) {
+                    self.notify(&received, "The approval is still waiting. Answer with `/approve` or `/deny`.");
+                }
+                self.enqueue(received, arrival, true);
+            }
             Input::Queued(_) => self.enqueue(received, arrival, false),
             Input::Aside(_) => {
                 self.hub().health.update(|report| report.inbox += 1);
@@ -87,9 +95,9 @@ impl Conversations {
             self.hub().work.spawn(self.clone().converse(party, current));
             return;
         };
+        let is_live = self.outbox.channels.features(&party.channel).is_live;
         // A turn that has replied is about to end, so it is neither interrupted nor worth a notice.
-        if arrival == Arrival::Fresh && !current.has_replied() && self.outbox.channels.features(&party.channel).is_live
-        {
+        if arrival == Arrival::Fresh && !current.has_replied() && is_live {
             if may_interrupt && current.is_interruptible() && self.busy_mode(&party) == BusyMode::Interrupt {
                 current.cancel.cancel();
             } else {
@@ -136,7 +144,7 @@ impl Conversations {
             Some(exchange) => {
                 let key = (self.hub().core.clone(), received.id.clone());
                 self.hub().store().defer(move |tx| tx.delete(INBOX, key).map(drop));
-                self.notify(received, said);
+                self.notify(received, &with_unread_files(said.into(), received));
                 exchange.replies.redirect(received.message.route.clone());
             }
             None => self.answer(received, said),
@@ -206,11 +214,16 @@ impl Conversations {
         change: impl FnOnce(&mut Tx<'_>) -> Result<()> + Send + 'static,
     ) {
         let (outbox, route) = (self.outbox.clone(), received.message.route.clone());
-        let message = Outbound::new(&received.channel, &route, DeliveryKind::Message, text);
+        let message =
+            Outbound::new(&received.channel, &route, DeliveryKind::Message, with_unread_files(text.into(), received));
         let key = (self.hub().core.clone(), received.id.clone());
         self.hub().work.spawn(async move {
             outbox.store_and_post(message, move |tx| tx.delete(INBOX, key).and_then(|_| change(tx))).await;
             outbox.settle(&route);
         });
     }
+}
+
+fn with_unread_files(answer: String, command: &Received) -> String {
+    commands::unread_files(&command.message).into_iter().fold(answer, |answer, note| format!("{answer}\n\n{note}"))
 }

@@ -186,6 +186,7 @@ impl Exchange {
                     reply.text +=
                         &commands::more_help(self.replies.outbox.channels.features(&sender.channel).command_prefix);
                 }
+                reply.text.extend(commands::unread_files(&received.message).map(|note| format!("\n\n{note}")));
                 return Ok(Ending { reply: Ok(Some(reply.text)), session: reply.switch_to });
             }
         }

@@ -196,7 +196,7 @@ impl Inbox {
 
 /// Commands such as `/stop` and `/approve` are accepted however full the gateway is, since they make room.
 fn must_wait(message: &Inbound) -> bool {
-    matches!(commands::parse(message), Input::Message | Input::Queued(_))
+    matches!(commands::parse(message), Input::Message | Input::QualifiedYesOrNo | Input::Queued(_))
 }
 
 /// A request that waits for its replies. They keep their rows in the outbox until [`Self::delivered`]. If this is

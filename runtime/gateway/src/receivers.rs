@@ -10,7 +10,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::backoff::Backoff;
 use crate::channel::{Channel, ChannelError};
-use crate::channels;
+use crate::channels::{self, Purpose};
 use crate::conversation::Conversations;
 use crate::health::ChannelState;
 use crate::hub::Hub;
@@ -83,7 +83,8 @@ impl Receivers {
         settings: &ChannelSettings,
     ) -> Result<Option<AbortOnDropHandle<()>>, channels::OpenError> {
         let receives = settings.rules().enabled();
-        let ready = channels::open(name, settings, &self.hub.runtime)?;
+        let purpose = if receives { Purpose::ReceiveAndSend } else { Purpose::SendOnly };
+        let ready = channels::open(name, settings, &self.hub.runtime, purpose)?;
         let (channel, inbox) = (ready.channel.clone(), Inbox::new(&self.hub, self.conversations.clone(), name));
         self.conversations.outbox.channels.insert(name, ready);
         self.hub.health.set(name, if receives { ChannelState::Starting } else { ChannelState::Up });

@@ -71,7 +71,8 @@ impl Mattermost {
                 return Err("replies need `base_url` with a token, or an incoming webhook's address".into());
             }
         };
-        let webhook_tokens = setup.required("webhook_token", &settings.webhook_token_env, &settings.webhook_token)?;
+        let webhook_tokens =
+            setup.for_receiving("webhook_token", &settings.webhook_token_env, &settings.webhook_token)?;
         Ok(Self { settings: settings.clone(), client: setup.egress.client()?, webhook_tokens, poster })
     }
 

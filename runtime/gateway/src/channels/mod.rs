@@ -14,12 +14,13 @@ use std::sync::Arc;
 use demiurge_agent::Runtime;
 use demiurge_surface::channels::ChannelSettings;
 
+pub use self::setup::Purpose;
 use self::setup::{Setup, SetupError};
 use crate::channel::{Channel, Ready};
 
 /// Makes a channel without contacting its service.
-pub fn open(name: &str, settings: &ChannelSettings, runtime: &Runtime) -> Result<Ready, OpenError> {
-    let channel = build(settings, runtime).map_err(|cause| OpenError { name: name.to_owned(), cause })?;
+pub fn open(name: &str, settings: &ChannelSettings, runtime: &Runtime, purpose: Purpose) -> Result<Ready, OpenError> {
+    let channel = build(settings, runtime, purpose).map_err(|cause| OpenError { name: name.to_owned(), cause })?;
     Ok(Ready { channel, operators: settings.rules().operators() })
 }
 
@@ -30,11 +31,11 @@ pub struct OpenError {
     cause: SetupError,
 }
 
-fn build(settings: &ChannelSettings, runtime: &Runtime) -> Result<Arc<dyn Channel>, SetupError> {
+fn build(settings: &ChannelSettings, runtime: &Runtime, purpose: Purpose) -> Result<Arc<dyn Channel>, SetupError> {
     if let Some(cause) = settings.rules().missing().into_iter().next() {
         return Err(SetupError::Invalid(cause));
     }
-    let setup = &Setup::of(runtime)?;
+    let setup = &Setup::of(runtime, purpose)?;
     Ok(match settings {
         ChannelSettings::Telegram(settings) => Arc::new(telegram::Telegram::new(settings, setup)?),
         ChannelSettings::Webhook(settings) => Arc::new(webhook::Webhook::new(settings, setup)?),

@@ -33,6 +33,14 @@ pub struct Setup {
     pub egress: Egress,
     secrets: Secrets,
     ca_file: Option<PathBuf>,
+    purpose: Purpose,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    ReceiveAndSend,
+    /// For a schedule's replies. `Channel::receive` is never called.
+    SendOnly,
 }
 
 /// The name of a secret or a variable, as a `_env` setting gives it.
@@ -40,12 +48,13 @@ type Name = Option<String>;
 
 impl Setup {
     /// `.env` is read afresh, so that a channel added to a running gateway finds its token.
-    pub fn of(runtime: &Runtime) -> Result<Self, SetupError> {
+    pub fn of(runtime: &Runtime, purpose: Purpose) -> Result<Self, SetupError> {
         let env = runtime.home().env().map_err(|faults| SetupError::Invalid(faults.to_string()))?;
         Ok(Self {
             egress: runtime.egress().clone(),
             secrets: Secrets::new(runtime.home().root(), env),
             ca_file: runtime.config().network.ca_file.clone(),
+            purpose,
         })
     }
 
@@ -67,6 +76,19 @@ impl Setup {
             Some(name) => SetupError::SecretNotSet { field, name },
             None => SetupError::SecretNotNamed(field),
         })
+    }
+
+    /// A credential that only receiving needs. A channel that only sends gets an empty one, which admits nobody.
+    pub fn for_receiving(
+        &self,
+        field: &'static str,
+        name: &Name,
+        written: &Option<Credential>,
+    ) -> Result<Credential, SetupError> {
+        match self.purpose {
+            Purpose::ReceiveAndSend => self.required(field, name, written),
+            Purpose::SendOnly => Ok(String::new().into()),
+        }
     }
 
     /// The content of `network.ca_file`, for a library that makes its own TLS settings.

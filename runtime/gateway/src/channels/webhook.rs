@@ -71,7 +71,7 @@ impl Webhook {
     pub(super) fn new(settings: &WebhookSettings, setup: &Setup) -> Result<Self, SetupError> {
         let token = match settings.allow_unauthenticated {
             true => None,
-            false => Some(setup.required("token", &settings.token_env, &settings.token)?),
+            false => Some(setup.for_receiving("token", &settings.token_env, &settings.token)?),
         };
         let callbacks = Callbacks::new(setup, settings.allow_private_callback_urls);
         let callback = setup.credential(&settings.callback_url_env, &settings.callback_url)?;

@@ -36,7 +36,8 @@ pub async fn run_now(
     if let Some((name, settings)) =
         schedule.target.as_ref().and_then(|to| Some((&to.channel, core.manifest.channels.get(&to.channel)?)))
     {
-        let ready = channels::open(name, settings, runtime).map_err(|error| Error::Channel(error.to_string()))?;
+        let ready = channels::open(name, settings, runtime, channels::Purpose::SendOnly)
+            .map_err(|error| Error::Channel(error.to_string()))?;
         outbox.channels.insert(name, ready);
     }
     let lock = hub.store().try_lock(&log::lock_name(&core.id, &schedule.id))?;

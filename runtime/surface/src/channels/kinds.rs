@@ -114,7 +114,7 @@ pub struct TelegramSettings {
     pub message_format: MessageFormat,
     pub register_commands: bool,
     pub send_typing: bool,
-    /// Accepted and unused: replies are ordinary messages, whose mentions and previews can be turned off.
+    /// Whether a reply with a table, a task list, `<details>` or a formula is sent as a rich message.
     pub rich_messages: bool,
     pub reply_to_mode: ReplyToMode,
 }

@@ -40,8 +40,8 @@ struct Login {
 impl Email {
     pub(super) fn new(settings: &EmailSettings, setup: &Setup) -> Result<Self, SetupError> {
         let reader = Login {
-            user: setup.required("imap_username", &settings.imap_username_env, &settings.imap_username)?,
-            password: setup.required("imap_password", &settings.imap_password_env, &settings.imap_password)?,
+            user: setup.for_receiving("imap_username", &settings.imap_username_env, &settings.imap_username)?,
+            password: setup.for_receiving("imap_password", &settings.imap_password_env, &settings.imap_password)?,
         };
         let writer = Login {
             user: setup.required("smtp_username", &settings.smtp_username_env, &settings.smtp_username)?,

@@ -70,11 +70,11 @@ enum Transport {
 impl Slack {
     pub(super) fn new(settings: &SlackSettings, setup: &Setup) -> Result<Self, SetupError> {
         let transport = if settings.socket_mode {
-            let app_token = setup.required("app_token", &settings.app_token_env, &settings.app_token)?;
+            let app_token = setup.for_receiving("app_token", &settings.app_token_env, &settings.app_token)?;
             Transport::Socket { app_token, client: setup.egress.http1_client()? }
         } else {
             let signing_secret =
-                setup.required("signing_secret", &settings.signing_secret_env, &settings.signing_secret)?;
+                setup.for_receiving("signing_secret", &settings.signing_secret_env, &settings.signing_secret)?;
             Transport::Events { signing_secret }
         };
         Ok(Self {
@@ -192,9 +192,10 @@ fn signature(headers: &HeaderMap) -> Result<(&str, Vec<u8>), Refusal> {
 }
 
 fn is_signed(secret: &Credential, timestamp: &str, body: &[u8], signature: &[u8]) -> bool {
-    Hmac::<sha2::Sha256>::new_from_slice(secret.expose().as_bytes()).is_ok_and(|mac| {
-        mac.chain_update(format!("v0:{timestamp}:")).chain_update(body).verify_slice(signature).is_ok()
-    })
+    !secret.expose().is_empty()
+        && Hmac::<sha2::Sha256>::new_from_slice(secret.expose().as_bytes()).is_ok_and(|mac| {
+            mac.chain_update(format!("v0:{timestamp}:")).chain_update(body).verify_slice(signature).is_ok()
+        })
 }
 
 #[async_trait]

@@ -3,6 +3,7 @@
 mod albums;
 mod content;
 pub(crate) mod entities;
+mod rich;
 mod update;
 
 use std::collections::HashSet;
@@ -94,6 +95,23 @@ impl Telegram {
             parameters["reply_markup"] = json!({"inline_keyboard": [row]});
         }
         self.call::<Value>("sendMessage", &parameters).await.map(drop)
+    }
+
+    /// Says whether the message was sent. Servers before Bot API 10.1 refuse the method.
+    async fn send_rich(&self, message: &Outbound) -> Result<bool, ChannelError> {
+        let is_wanted = self.settings.rich_messages && self.settings.message_format != MessageFormat::Plain;
+        if !is_wanted || !message.buttons.is_empty() || !rich::suits(&message.text) {
+            return Ok(false);
+        }
+        let mut parameters = self.destination(message);
+        parameters["rich_message"] = json!({"markdown": message.text, "skip_entity_detection": true});
+        match self.call::<Value>("sendRichMessage", &parameters).await {
+            Err(ChannelError::Refused(cause)) => {
+                tracing::debug!("Telegram refused a rich message: {cause}");
+                Ok(false)
+            }
+            sent => sent.map(|_| true),
+        }
     }
 
     async fn send_file(&self, message: &Outbound, artifact: &Artifact, kind: ArtifactKind) -> Result<(), ChannelError> {
@@ -205,6 +223,7 @@ impl Channel for Telegram {
                 }
                 sent => sent,
             },
+            None if self.send_rich(message).await? => Ok(()),
             None => match self.send_text(message, self.settings.message_format).await {
                 Err(ChannelError::Refused(_)) if self.settings.message_format != MessageFormat::Plain => {
                     self.send_text(message, MessageFormat::Plain).await
