@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::channel::{ChannelError, artifact_bytes};
 
 const TIMEOUT: Duration = Duration::from_secs(120);
-/// For a call that only adds to a message, whose answer waits for it.
+/// For a call that fetches an optional detail of a message. It is short because the turn waits for it.
 pub const LOOK_UP_TIMEOUT: Duration = Duration::from_secs(10);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 

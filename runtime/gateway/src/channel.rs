@@ -18,7 +18,7 @@ pub trait Channel: Send + Sync {
     fn features(&self) -> Features;
 
     /// Hands admitted messages to `inbox`, and acknowledges each to the service only once that has returned.
-    /// It is dropped to stop it, and called again after a pause when it returns.
+    /// The gateway stops it by dropping the future. If it returns, it is called again after a pause.
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError>;
 
     /// Where [`Features::longest_text`] is set, `message` holds text within it or one artifact, never both.

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::message::{FileSource, Inbound, InboundFile};
 
-/// In characters. No service lets a message be longer than a quotation.
+/// In characters. It is more than any service allows in one message, so a quoted message is never cut.
 const LONGEST_QUOTATION: usize = 65_536;
 const LONGEST_DETAILS: usize = 8000;
 const LONGEST_NAME: usize = 200;
@@ -29,7 +29,7 @@ pub struct Incoming {
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Context {
-    /// Whether others may be there too. `Channel::speaker` has the last word.
+    /// Whether it may have come from a group. `Channel::speaker` makes sure when the turn starts.
     pub in_group: bool,
     /// Fetched with `Channel::quoted` when the turn starts, so that the message is acknowledged at once.
     pub replies_to: Option<Reference>,
@@ -115,7 +115,7 @@ impl Quoted {
     }
 }
 
-/// A short text that somebody else chose, in quotation marks that it cannot leave.
+/// A short text that somebody else chose, quoted and escaped so that it cannot pass for our words.
 pub fn name(text: &str) -> String {
     json!(shortened(text, LONGEST_NAME).replace(is_line_break, " ")).to_string()
 }

@@ -158,7 +158,7 @@ pub fn without_mentions(text: &str) -> String {
 
 /// A code block that shows exactly `text`: nothing in it ends the block, hides, or reorders what is read.
 pub fn code_block(language: &str, text: &str) -> String {
-    // A fence has to outdo every run of backticks, and stay short enough to be repeated in each part of a long text.
+    // A fence must be longer than any run of backticks inside, yet short enough to repeat in each part of a long text.
     let text = &text.replace(&"`".repeat(16), &r"\u{60}".repeat(16));
     let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);

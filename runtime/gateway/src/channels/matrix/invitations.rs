@@ -25,7 +25,7 @@ pub struct Invitations {
     inbox: Inbox,
     open: Open,
     stored: Open,
-    /// Each ends with its room's id.
+    /// Each task returns the id of its room.
     joins: JoinSet<String>,
 }
 

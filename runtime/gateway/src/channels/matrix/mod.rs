@@ -34,7 +34,7 @@ use crate::message::{Inbound, Outbound, Route};
 use crate::records::Cursor;
 
 const PAGE: usize = 50;
-/// How long one page of one room may keep the others waiting, with its retries.
+/// How long fetching one page of a room's history may take, retries included. Other rooms wait meanwhile.
 const PAGE_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Matrix {
@@ -254,7 +254,7 @@ impl Channel for Matrix {
                 "formatted_body": html::render(&message.text),
             }),
         };
-        // Its presence tells servers and clients not to look for mentions in the text.
+        // With this field present, servers and clients do not look for mentions in the text.
         content["m.mentions"] = json!({});
         if let Some(root) = &message.route.thread {
             content["m.relates_to"] = json!({"rel_type": "m.thread", "event_id": root});

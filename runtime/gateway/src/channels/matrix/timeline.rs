@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::context::{self, Context, Incoming, Quoted, Reference};
 use crate::message::{FileSource, Inbound, InboundFile, Route, conversation_key, entries};
 
-/// The types of event by which a person says something. Most apps still send polls under the proposal's name.
+/// The types of event by which a person says something. Most apps still use the unstable name for polls.
 pub const MESSAGE_TYPES: [&str; 5] =
     ["m.room.message", "m.room.encrypted", "m.sticker", "m.poll.start", "org.matrix.msc3381.poll.start"];
 /// The specification's limit, in bytes.

@@ -16,10 +16,10 @@ use crate::message::{Outbound, Route};
 /// Slack's limits for one `response_url`.
 const MOST_USES: usize = 5;
 const VALID_FOR: SignedDuration = SignedDuration::from_mins(30);
-/// The other uses are kept for the answer.
+/// Notices may take only this many of those uses, so that some are left for the answer.
 const MOST_NOTICES: usize = 2;
 
-/// When each `response_url` ends, and how often it has been used. After a restart, Slack's refusal says the same.
+/// When each `response_url` ends, and how often it has been used. It is not stored: Slack refuses a used-up one.
 #[derive(Default)]
 pub struct Responses(Mutex<HashMap<String, (Timestamp, usize)>>);
 
@@ -42,7 +42,7 @@ pub async fn answer(slack: &Slack, message: &Outbound, user: &str, given: Timest
         DeliveryKind::Notice => MOST_NOTICES,
         DeliveryKind::Progress => 0,
     };
-    let (ends, mut passing) = (given + VALID_FOR, None);
+    let (ends, mut temporary) = (given + VALID_FOR, None);
     if let Some(address) = &message.route.callback
         && Timestamp::now() < ends
         && slack.responses.uses(address) < allowed
@@ -53,12 +53,12 @@ pub async fn answer(slack: &Slack, message: &Outbound, user: &str, given: Timest
                 return Ok(());
             }
             Err(ChannelError::Refused(cause)) => tracing::warn!("cannot use a Slack command's response_url: {cause}"),
-            Err(error) => passing = Some(error),
+            Err(error) => temporary = Some(error),
         }
     }
-    match (slack.post(&message.route, &message.text).await, passing) {
+    match (slack.post(&message.route, &message.text).await, temporary) {
         (Err(ChannelError::Refused(_)), _) if message.kind == DeliveryKind::Progress => Ok(()),
-        (Err(ChannelError::Refused(_)), Some(passing)) => Err(passing),
+        (Err(ChannelError::Refused(_)), Some(temporary)) => Err(temporary),
         (Err(ChannelError::Refused(_)), None) => slack.post(&Route::to(user), &message.text).await,
         (sent, _) => sent,
     }

@@ -53,7 +53,7 @@ struct Message {
     kind: String,
     subtype: Option<String>,
     bot_id: Option<String>,
-    /// Editing a mention sends it again, with this.
+    /// Set when Slack sends a mention again because it was edited.
     edited: Option<Value>,
     user: String,
     /// The sender's own workspace, which differs from the app's in a shared channel.

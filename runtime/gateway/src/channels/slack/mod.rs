@@ -33,8 +33,8 @@ use crate::message::{Inbound, Outbound, Route};
 /// How old a signed request may be, which bounds replays.
 const FRESH_SECONDS: u64 = 300;
 
-/// Errors of the Web API that pass, or that the operator can mend with a new token.
-const PASSING: [&str; 12] = [
+/// Errors of the Web API that are worth a retry: they are temporary, or a new token mends them.
+const TEMPORARY_ERRORS: [&str; 12] = [
     "ratelimited",
     "rate_limited",
     "team_added_to_org",
@@ -163,7 +163,7 @@ async fn checked(request: RequestBuilder) -> Result<Value, ChannelError> {
     let error = answer["error"].as_str().unwrap_or_default();
     match answer["ok"].as_bool() {
         Some(true) => Ok(answer),
-        _ if PASSING.contains(&error) => Err(ChannelError::Failed(format!("Slack answered {error}"))),
+        _ if TEMPORARY_ERRORS.contains(&error) => Err(ChannelError::Failed(format!("Slack answered {error}"))),
         _ => Err(ChannelError::Refused(format!("Slack answered {error}"))),
     }
 }
