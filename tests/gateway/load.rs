@@ -179,7 +179,8 @@ fn unfinished_requests_without_a_token_hold_little_memory_and_keep_nobody_out() 
 #[cfg(target_os = "linux")]
 #[test]
 fn large_messages_wait_in_the_store_hold_up_no_small_one_and_give_their_memory_back() {
-    let hook = limited(json!({"memory": "512 MiB", "context_tokens": 1_000_000}));
+    // Each place in the sandbox's pool keeps some pages, which would blur what the gateway keeps.
+    let hook = limited(json!({"memory": "512 MiB", "context_tokens": 1_000_000, "live_instances": 1}));
     let mut gateway = hook.start();
     hook.ask("ann", "hi");
     let grown = {
