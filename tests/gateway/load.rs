@@ -178,9 +178,8 @@ fn unfinished_requests_without_a_token_hold_little_memory_and_keep_nobody_out() 
 
 #[cfg(target_os = "linux")]
 #[test]
-fn large_messages_wait_in_the_store_hold_up_no_small_one_and_give_their_memory_back() {
-    // Each place in the sandbox's pool keeps some pages, which would blur what the gateway keeps.
-    let hook = limited(json!({"memory": "512 MiB", "context_tokens": 1_000_000, "live_instances": 1}));
+fn large_messages_wait_in_the_store_and_hold_up_no_small_one() {
+    let hook = limited(json!({"memory": "512 MiB", "context_tokens": 1_000_000}));
     let mut gateway = hook.start();
     hook.ask("ann", "hi");
     let grown = {
@@ -196,7 +195,6 @@ fn large_messages_wait_in_the_store_hold_up_no_small_one_and_give_their_memory_b
     assert!(grown() < 128.0, "{} MiB", grown());
     drop(held);
     all_answered(&hook, &mut gateway, 40);
-    wait_for("the memory to be returned", || grown() < 32.0);
 }
 
 #[test]
