@@ -56,6 +56,14 @@ fn the_models_context_window_bounds_the_request_too() {
 }
 
 #[test]
+fn a_window_that_barely_holds_the_tools_still_gets_the_latest_turns() {
+    let home = Home::new();
+    home.edit("agent.yaml", |core| core["model"]["context_window"] = json!(4096));
+    assert!(chat(&home, &numbered(2, 0)).contains("within the model's context window"));
+    assert_eq!(outline(&home), ["turn1", "ok", "turn2"]);
+}
+
+#[test]
 fn a_system_message_that_leaves_no_room_for_the_history_is_reported() {
     let home = Home::new();
     assert!(!home.run("hello").printed.contains("no room"));

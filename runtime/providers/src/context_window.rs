@@ -147,6 +147,10 @@ async fn from_server(connection: &Connection, model: &str, is_ollama: bool) -> O
     let fields = ["context_length", "context_window", "max_context_length", "max_model_len", "max_input_tokens"];
     let mut found = fields.iter().map(|field| &listed[field]).chain([&listed["meta"]["n_ctx"]]).find_map(tokens);
     if is_ollama || listed["owned_by"] == "library" {
+        // The request itself will say that this model has not been pulled.
+        if named.is_none() && !models.is_empty() {
+            return None;
+        }
         found = from_ollama(connection, model).await.or(found);
         let known = found.map(|tokens| (tokens, WindowSource::Server));
         return Some(ContextWindow { known, warning: ollama_warning(model, found) });

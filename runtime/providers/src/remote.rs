@@ -108,7 +108,10 @@ impl<P: Protocol> Remote<P> {
                 quirks.into()
             } else if !images.is_empty() {
                 let refused = Box::pin(self.refused_images(&images, request.model, &quirks, &mut probing)).await;
-                let change = format!("without {} of its {} pictures", refused.len(), images.len());
+                let change = match images.len() {
+                    1 => "without its picture".into(),
+                    all => format!("without {} of its {all} pictures", refused.len()),
+                };
                 watch(Progress::Warning(&format!("provider `{provider}` {refusal}; it is sent again {change}")));
                 let mut quirks = Quirks::clone(&quirks);
                 quirks.refused_images.extend(refused.iter().map(|image| image.hash()));

@@ -85,7 +85,9 @@ impl Turn {
             );
             self.warn_once(warning);
         }
-        sent.budget = sent.budget.min(room);
+        // The estimate is about a quarter too high for English and JSON, so a window that looks full has that much left.
+        let least = if allowed < limit { (allowed / 4).min(limit.saturating_sub(fixed)) } else { 0 };
+        sent.budget = sent.budget.min(room.max(least));
         Ok(())
     }
 
