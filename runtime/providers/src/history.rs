@@ -65,6 +65,9 @@ pub(crate) fn valid<'a>(messages: &'a [Message], quirks: &Quirks) -> Vec<Entry<'
                     text = format!("{before}\n\n{text}").trim_end().to_owned().into();
                     reasoning = reasoning.or(earlier.filter(|_| tool_calls.is_empty()));
                 }
+                if quirks.calls_without_text && !tool_calls.is_empty() {
+                    text = "".into();
+                }
                 if entries.is_empty() {
                     entries.push(Entry::User { text: NO_MESSAGE.into(), images: Vec::new() });
                 }

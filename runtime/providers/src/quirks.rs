@@ -20,6 +20,8 @@ pub(crate) struct Quirks {
     pub refused_fields: Vec<&'static str>,
     /// Whether two messages of the assistant in a row must be joined.
     pub alternating_roles: bool,
+    /// Whether a message with tool calls can have no text, as with Mistral's older models.
+    pub calls_without_text: bool,
     pub call_ids: CallIds,
     pub images_in_results: bool,
     pub reasoning: Replay,
@@ -138,6 +140,9 @@ impl Quirks {
                 }
             },
         );
+        offer(says(&["content or tool_calls"]), "without the text beside its tool calls", &|quirks| {
+            quirks.calls_without_text = true
+        });
         let is_about_ids = says(&["call id", "call_id", "tool_use.id", "tool_use_id", "`tool_use` ids", "].id"]);
         offer(is_about_ids, "with short ids for its tool calls", &|quirks| quirks.call_ids = CallIds::Short);
 

@@ -44,6 +44,18 @@ async fn two_replies_stay_two_until_the_server_refuses_them() {
 }
 
 #[tokio::test]
+async fn text_beside_a_call_is_left_out_for_a_server_that_refuses_it() {
+    let refused = refusal(400, "Assistant message must have either content or tool_calls, but not both.");
+    let server = Server::playing([refused, saying("ok")]).await;
+    let both = Message::Assistant { text: "Looking.".into(), tool_calls: vec![call("a", "f", "{}")], reasoning: None };
+    send(&*server.openai(), &[Message::user("hi"), both, result("a", "A")]).await;
+    assert_eq!(
+        [0, 1].map(|index| server.body(index)["messages"][1]["content"].take()),
+        [json!("Looking."), json!(null)]
+    );
+}
+
+#[tokio::test]
 async fn a_call_by_any_name_or_none_is_sent_back_under_a_valid_one() {
     let long = "x".repeat(200);
     for name in ["", "read file", "functions.read_file<|channel|>", "读", "7z", &long] {
