@@ -94,6 +94,7 @@ fn a_call_that_no_home_could_take_exits_2_and_a_name_that_this_one_lacks_exits_1
         "--timezone Mars/Base usage",
         "--timezone Mars/Base setup status",
         "setup timezone set Mars/Base",
+        "schedule list --timezone Mars/Base",
         "run hi --resume ../x",
         "sessions show ../x",
         "state get --session ../x",

@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
 use crate::app::App;
-use crate::args::TurnFlags;
+use crate::args::{TurnFlags, named_zone};
 use crate::error::{CommandError, CommandResult};
 use crate::transcript::{cancel_on_interrupt, show_delivery};
 use crate::ui::{Table, Text};
@@ -72,7 +72,10 @@ impl ZoneFlag {
     fn open(self, app: &App) -> CommandResult<(Home, Core, Zone)> {
         let home = app.existing_home()?;
         let flag = app.turn_flags(TurnFlags { timezone: self.timezone, ..TurnFlags::default() }).timezone;
-        let zone = Zone::resolve(flag.as_deref(), &home.env()?, &home.config()?).map_err(CommandError::usage)?;
+        let zone = match flag {
+            Some(name) => named_zone(&name)?,
+            None => app.zone(&home)?,
+        };
         let core = app.load_core(&home)?;
         Ok((home, core, zone))
     }
