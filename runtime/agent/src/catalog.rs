@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use demiurge_grants::flow::Labels;
 use demiurge_grants::{Capability, Denial, Grants, Name, Remedy};
 use demiurge_providers::ToolDefinition;
 use demiurge_surface::manifest::{Approval, OutputPolicy, ToolDisplay};
@@ -64,6 +65,7 @@ impl Authored {
             capability: manifest.capability.clone(),
             risk: manifest.risk,
             approval: manifest.approval_policy,
+            labels: manifest.labels(),
             current_turn_only: manifest.model_output_policy.value() == Some(OutputPolicy::CurrentTurn),
             ..ToolSpec::new(&component.id, &manifest.description, Schema::new(manifest.input_schema.clone().into()))
         };
@@ -103,6 +105,7 @@ pub(crate) struct Entry {
     usual: ApprovalPolicy,
     /// What `tools.metadata` asks of every call.
     least: (ApprovalPolicy, Risk),
+    pub(crate) labels: Labels,
     pub(crate) current_turn_only: bool,
     pub(crate) display: ToolDisplay,
 }
@@ -165,6 +168,10 @@ impl Catalog {
             let asked = component.as_tool()?.display_policy.value();
             asked.filter(|asked| *asked != ToolDisplay::Quiet || !component.is_packaged())
         });
+        let mut labels = set.labels(&spec.labels);
+        if core.packaged.is_some() {
+            labels.tighten(&spec.labels);
+        }
         self.definitions.push(ToolDefinition::new(&spec.name, &spec.description, spec.schema.json()));
         self.entries.push(Entry {
             source,
@@ -181,6 +188,7 @@ impl Catalog {
                 .and_then(|set| set.value())
                 .map_or(spec.current_turn_only, |policy| policy == OutputPolicy::CurrentTurn),
             display: set.display_policy.and_then(|set| set.value()).or(own_display).unwrap_or_default(),
+            labels,
             tool,
         });
     }
@@ -200,7 +208,7 @@ impl Catalog {
     /// The strictest of what the tool, this call and the operator's settings ask for.
     pub(crate) fn policy(&self, entry: &Entry, needs: &Needs) -> ApprovalPolicy {
         let own = match needs.ask {
-            Ask::Harmless if entry.usual == ApprovalPolicy::Prompt => ApprovalPolicy::Auto,
+            Ask::Harmless if entry.usual != ApprovalPolicy::Deny => ApprovalPolicy::Auto,
             Ask::Always => entry.usual.max(ApprovalPolicy::Prompt),
             _ => entry.usual,
         };
@@ -246,6 +254,7 @@ impl Catalog {
             let Some(theirs) = caller.get(entry.name()) else { continue };
             entry.denial = entry.denial.take().or_else(|| theirs.denial.clone());
             entry.risk = entry.risk.max(theirs.risk);
+            entry.labels.tighten(&theirs.labels);
             entry.usual = entry.usual.max(caller.policy(theirs, &Needs::new("")));
             entry.least = (entry.least.0.max(theirs.least.0), entry.least.1.max(theirs.least.1));
         }

@@ -120,7 +120,7 @@ impl Runtime {
         let decision = match rules.policy(entry, &needs) {
             _ if entry.denial.is_some() => Decision::Forbidden,
             ApprovalPolicy::Deny => Decision::Forbidden,
-            ApprovalPolicy::Auto => Decision::Automatic,
+            ApprovalPolicy::Auto | ApprovalPolicy::Guarded => Decision::Automatic,
             _ if approved.contains(&action) || approves_a_tool(approved, server) => Decision::ApprovedAhead,
             ApprovalPolicy::Prompt => {
                 let (tool, asker) = (action.clone(), "the operator".into());

@@ -4,12 +4,14 @@
 mod capability;
 mod denial;
 mod describe;
+pub mod flow;
 mod folder;
 mod host;
 mod sensitive;
 mod set;
 mod tables;
 mod turn;
+pub mod vouch;
 
 pub use capability::{Capability, CapabilityError, Pattern, Target};
 pub use denial::{Denial, Remedy};

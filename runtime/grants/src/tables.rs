@@ -51,11 +51,21 @@ capabilities! {
     StateSessionWrite "state.session.write" Key, "change {} of the session's state";
     StateCoreRead "state.core.read" Key, "read {} of the state that the core's sessions share";
     StateCoreWrite "state.core.write" Key, "change {} of the state that the core's sessions share";
+    StateSenderRead "state.sender.read" Key, "read {} of the state that is kept for each sender";
+    StateSenderWrite "state.sender.write" Key, "change {} of the state that is kept for each sender";
     ToolCall "tool.call" NameOf("tool"), "call {}";
+    ToolObserve "tool.observe" NameOf("tool"), "see the calls and results of {}, and stop them";
+    ToolRewrite "tool.rewrite" NameOf("tool"), "see, stop and change the calls and results of {}";
     AgentsRun "agents.run" NameOf("core"), "run {} as a child agent";
     AgentsSpawn "agents.spawn" NameOf("core"), "start {} as a child agent in the background";
     SkillActivate "skill.activate" OptionalNameOf("skill"), "put {} in the prompt";
     InputRewrite "input.rewrite" Nothing, "replace what the user wrote before the model or the history sees it";
+    InputReply "input.reply" Nothing, "answer the user in the model's place";
+    OutputRewrite "output.rewrite" Nothing, "replace the model's reply before anyone sees it";
+    ModelCall "model.call" OptionalNameOf("model"), "call {}, at your expense";
+    ModelEmbed "model.embed" OptionalNameOf("model"), "get embeddings from {}, at your expense";
+    ModelChoose "model.choose" NameOf("model"), "choose {} for a turn";
+    ConversationPrivate "conversation.private" Nothing, "run in a session that has read your files or other private text";
     HistoryTools "history.tools" Nothing, "read the conversation's tool calls and their results";
     LibUse "lib.use" NameOf("library"), "import {} of a package";
     FsRead "fs.read" Folder, "read {}";
@@ -179,9 +189,10 @@ impl Name {
         Name::ALL.iter().copied().find(|name| name.as_str().eq_ignore_ascii_case(text.trim()))
     }
 
-    /// Whether holding `self` is enough where `needed` is asked for: writing files implies reading them.
+    /// Whether holding `self` is enough where `needed` is asked for: whoever may change a thing may also see it.
     pub fn implies(self, needed: Name) -> bool {
-        self == needed || (self, needed) == (Name::FsWrite, Name::FsRead)
+        self == needed
+            || matches!((self, needed), (Name::FsWrite, Name::FsRead) | (Name::ToolRewrite, Name::ToolObserve))
     }
 }
 

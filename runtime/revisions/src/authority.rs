@@ -5,8 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use demiurge_grants::flow::Labels;
 use demiurge_grants::{Grants, Lane};
 use demiurge_surface::consent::{MARKER, PROVENANCE_FILE, is_within};
+use demiurge_surface::manifest::ToolManifest;
 use demiurge_surface::yaml::scalars;
 use demiurge_surface::{ApprovalPolicy, Component, Core};
 use serde::Serialize;
@@ -132,12 +134,13 @@ impl<'a> Comparison<'a> {
             self.add("packages", true, format!("{name} changes hands between a package and the operator."));
         }
         if let Some(tool) = new.as_tool() {
-            let was = old.and_then(Component::as_tool).map(|was| (was.approval_policy, was.risk, &was.capability));
-            if was.map_or(tool.approval_policy == ApprovalPolicy::Auto, |was| {
-                was != (tool.approval_policy, tool.risk, &tool.capability)
-            }) {
+            let authority =
+                |tool: &ToolManifest| (tool.approval_policy, tool.risk, tool.capability.clone(), tool.labels());
+            let is_lenient = tool.approval_policy < ApprovalPolicy::Prompt || tool.labels() != Labels::default();
+            if old.and_then(Component::as_tool).map_or(is_lenient, |was| authority(was) != authority(tool)) {
                 let when = match tool.approval_policy {
                     ApprovalPolicy::Auto => "runs without asking",
+                    ApprovalPolicy::Guarded => "runs without asking until the session reads untrusted text",
                     ApprovalPolicy::Prompt => "asks before it runs",
                     ApprovalPolicy::Deny => "never runs",
                 };
@@ -145,7 +148,10 @@ impl<'a> Comparison<'a> {
                 self.add(
                     "approval",
                     true,
-                    format!("The tool {name} {when}; its risk is {}, and calling it needs {needs}.", tool.risk),
+                    format!(
+                        "The tool {name} {when}; its risk is {}, its effect is {}, its result is {}, and calling it needs {needs}.",
+                        tool.risk, tool.effect, tool.result
+                    ),
                 );
             }
         }

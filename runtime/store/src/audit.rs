@@ -54,10 +54,13 @@ pub struct AuditEntry {
     /// Why, where that is not plain.
     #[serde(default)]
     pub detail: Option<String>,
+    /// The marks that the session had at that moment.
+    #[serde(default)]
+    pub marks: Vec<String>,
 }
 
 impl AuditEntry {
-    /// [`crate::OpenTurn::audit`] fills in the core, session, turn and sender.
+    /// [`crate::OpenTurn::audit`] fills in the core, session, turn, sender and marks.
     pub fn new(
         component: impl Into<String>,
         action: impl Into<String>,
@@ -75,6 +78,7 @@ impl AuditEntry {
             target: target.into(),
             verdict,
             detail: None,
+            marks: Vec::new(),
         }
     }
 

@@ -1,5 +1,6 @@
 //! One turn at a time in a session, across processes.
 
+use demiurge_grants::flow::Marks;
 use jiff::Timestamp;
 
 use crate::{Lock, OpenTurn, Result, Session, Store, Turn, check_session_id};
@@ -9,6 +10,7 @@ pub struct LockedSession {
     store: Store,
     lock: Lock,
     stored: Option<Session>,
+    marks: Marks,
 }
 
 impl Store {
@@ -22,7 +24,8 @@ impl Store {
             let id = id.to_owned();
             stored = self.write(move |tx| tx.mend(&id).and_then(|()| tx.session(&id))).await?;
         }
-        Ok(LockedSession { store: self.clone(), lock, stored })
+        let marks = stored.as_ref().map(|session| self.read(|view| view.marks(session))).transpose()?;
+        Ok(LockedSession { store: self.clone(), lock, stored, marks: marks.unwrap_or_default() })
     }
 
     /// The session's lock, unless a turn is running in it.
@@ -51,6 +54,6 @@ impl LockedSession {
         turn.core.clone_from(&session.core);
         turn.number = session.turns;
         turn.process = self.store.process().into();
-        OpenTurn::new(self.store, self.lock, session, turn)
+        OpenTurn::new(self.store, self.lock, session, turn, self.marks)
     }
 }

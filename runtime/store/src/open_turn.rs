@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use demiurge_grants::flow::Marks;
 use jiff::Timestamp;
 use jiff::civil::Date;
 use parking_lot::Mutex;
@@ -14,7 +15,7 @@ use crate::turns::{BY_SESSION, TURNS};
 use crate::writer::When;
 use crate::{
     Activity, Artifact, AuditEntry, Error, Event, Lock, Message, Order, Result, Session, Store, Tail, Tokens, Turn,
-    TurnStatus, Tx, Usage,
+    TurnStatus, Tx, Usage, Voucher,
 };
 
 // These two bound what a slot that loops can make the store keep. What it is allowed to do is always audited.
@@ -45,6 +46,7 @@ struct Draft {
     messages: Vec<Message>,
     saved_messages: usize,
     bootstrap: Option<String>,
+    marks: Marks,
     unsaved: Trail,
     steps: u32,
     tokens: Tokens,
@@ -63,6 +65,10 @@ struct Trail {
     audit: Vec<AuditEntry>,
     usage: Vec<Usage>,
     artifacts: Vec<Artifact>,
+    /// Written with the trail, so that a mark is never on disk later than the text that set it.
+    marks: Option<Marks>,
+    /// Each with the session in which it vouches.
+    vouchers: Vec<(String, Voucher)>,
 }
 
 /// What is written only when the caller asks.
@@ -76,8 +82,10 @@ struct History {
 }
 
 impl OpenTurn {
-    pub(crate) fn new(store: Store, lock: Lock, session: Session, turn: Turn) -> Self {
-        let draft = Mutex::new(Draft { lock: Some(lock), ..Draft::default() });
+    pub(crate) fn new(store: Store, lock: Lock, session: Session, turn: Turn, marks: Marks) -> Self {
+        // A session with messages and no record of its marks would count as unknown.
+        let unsaved = Trail { marks: (session.messages == 0).then(Marks::default), ..Trail::default() };
+        let draft = Mutex::new(Draft { lock: Some(lock), marks, unsaved, ..Draft::default() });
         let open = Self { store, began: Instant::now(), shared: Arc::new(Shared { session, turn, draft }) };
         open.save_soon(&mut open.shared.draft.lock());
         open
@@ -146,6 +154,30 @@ impl OpenTurn {
         self.shared.draft.lock().bootstrap = Some(text);
     }
 
+    /// The session's marks as they stand.
+    pub fn marks(&self) -> Marks {
+        self.shared.draft.lock().marks.clone()
+    }
+
+    /// Marks the session. The trace gets a line for each new source.
+    pub fn mark(&self, marks: &Marks) {
+        let mut draft = self.shared.draft.lock();
+        let new = draft.marks.add(marks);
+        if !new.is_clean() {
+            draft.unsaved.marks.get_or_insert_default().add(&new);
+            self.save_if_finished(&mut draft);
+            drop(draft);
+            self.event(Instant::now(), Activity::Note { text: format!("the session is marked {new}") });
+        }
+    }
+
+    /// `session` is this turn's, or for a child agent the one that a person is in.
+    pub fn vouch(&self, session: &str, voucher: Voucher) {
+        let mut draft = self.shared.draft.lock();
+        draft.unsaved.vouchers.push((session.into(), voucher));
+        self.save_if_finished(&mut draft);
+    }
+
     /// Adds to the trace something that began at `since` and has just ended.
     pub fn event(&self, since: Instant, mut what: Activity) {
         let mut draft = self.shared.draft.lock();
@@ -204,6 +236,7 @@ impl OpenTurn {
             self.event(Instant::now(), Activity::Denial { component, action, target });
         }
         let mut draft = self.shared.draft.lock();
+        entry.marks = draft.marks.names();
         draft.unsaved.audit.push(entry);
         self.save_soon(&mut draft);
     }
@@ -298,12 +331,14 @@ impl Shared {
         draft.failure.clone().map_or(Ok(()), Err)?;
         let trail = std::mem::take(&mut draft.unsaved);
         let first_event = draft.events - trail.events.len() as u64;
-        let turn = Turn { steps: draft.steps, tokens: draft.tokens, ..self.turn.clone() };
+        let turn = Turn { steps: draft.steps, tokens: draft.tokens, marks: draft.marks.names(), ..self.turn.clone() };
         drop(draft);
 
         if !trail.events.is_empty() {
             tx.put(EVENTS, (&turn.id, first_event), &trail.events)?;
         }
+        trail.marks.iter().try_for_each(|marks| tx.add_marks(&turn.session, marks))?;
+        trail.vouchers.iter().try_for_each(|(session, voucher)| tx.add_voucher(session, voucher))?;
         trail.audit.into_iter().try_for_each(|entry| tx.audit(entry))?;
         trail.usage.into_iter().try_for_each(|usage| tx.add_usage(usage))?;
         trail.artifacts.iter().try_for_each(|artifact| tx.put_artifact(&turn.session, artifact))?;

@@ -179,6 +179,7 @@ impl Tx<'_> {
         self.delete(BOOTSTRAPS, id)?;
         self.delete(SUMMARIES, id)?;
         self.delete(TODOS, id)?;
+        self.delete_marks(id)?;
         self.delete(ORIGINS, (&session.core, id)).map(drop)
     }
 

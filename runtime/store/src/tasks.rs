@@ -1,6 +1,7 @@
 //! Background tasks. They are looked up by session, so that nobody reaches another's by its id.
 
 pub use demiurge_grants::TaskStatus;
+use demiurge_grants::flow::Marks;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -33,6 +34,9 @@ pub struct Task {
     /// Whether the session has been told that it ended.
     #[serde(default)]
     pub notified: bool,
+    /// The marks that come with its summary.
+    #[serde(default = "Marks::unknown")]
+    pub marks: Marks,
     /// See [`Store::process`].
     pub process: String,
 }
@@ -53,6 +57,7 @@ impl Store {
             result: Value::Null,
             child_session: None,
             notified: false,
+            marks: Marks::default(),
             process: self.process().into(),
         }
     }

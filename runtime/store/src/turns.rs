@@ -55,6 +55,9 @@ pub struct Turn {
     pub started: Timestamp,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished: Option<Timestamp>,
+    /// The marks that the session had when the turn ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub marks: Vec<String>,
     /// How many times it called the model.
     #[serde(default)]
     pub steps: u32,
@@ -80,6 +83,7 @@ impl Turn {
             error: None,
             started: Timestamp::now(),
             finished: None,
+            marks: Vec::new(),
             steps: 0,
             tokens: Tokens::default(),
             process: String::new(),

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use demiurge_grants::Capability;
+use demiurge_grants::flow::Labels;
 use demiurge_store::Store;
 use demiurge_surface::{ApprovalPolicy, Config, Core, Home, Risk};
 use futures::future::BoxFuture;
@@ -36,6 +37,7 @@ pub struct ToolSpec {
     pub capability: Option<Capability>,
     pub risk: Risk,
     pub approval: ApprovalPolicy,
+    pub labels: Labels,
     /// Whether the model sees the result in this turn only: `model_output_policy: current_turn`.
     pub current_turn_only: bool,
 }
@@ -51,6 +53,7 @@ impl ToolSpec {
             capability: None,
             risk: Risk::Low,
             approval: ApprovalPolicy::Auto,
+            labels: Labels::default(),
             current_turn_only: false,
         }
     }
@@ -62,6 +65,10 @@ impl ToolSpec {
     /// Makes the tool ask before each call.
     pub fn prompting(self, risk: Risk) -> Self {
         Self { risk, approval: ApprovalPolicy::Prompt, ..self }
+    }
+
+    pub fn labelled(self, labels: Labels) -> Self {
+        Self { labels, ..self }
     }
 
     pub fn for_current_turn(self) -> Self {

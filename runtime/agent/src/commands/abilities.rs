@@ -10,6 +10,7 @@ pub(super) async fn tools(call: Invocation<'_>) -> Outcome {
     let line = |tool: CatalogEntry| {
         let approval = match tool.approval_policy {
             ApprovalPolicy::Auto => "",
+            ApprovalPolicy::Guarded => " (guarded)",
             ApprovalPolicy::Prompt => " (asks first)",
             ApprovalPolicy::Deny => " (denied)",
         };

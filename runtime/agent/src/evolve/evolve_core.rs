@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_revisions::Proposal;
 use demiurge_surface::Risk;
@@ -59,7 +60,8 @@ pub(super) fn tool(runtime: WeakRuntime) -> EvolveCore {
     let description = "Change your own lasting behaviour, when the user asks for that. start has the evolver edit a copy of \
         your files, review tests the copy and shows the diff, and promote makes it live. Only the user can promote a \
         change to what you are allowed to do.";
-    let spec = ToolSpec::new("evolve_core", description, Schema::object(parameters, &[]));
+    let spec = ToolSpec::new("evolve_core", description, Schema::object(parameters, &[]))
+        .labelled(Labels::private(Effect::Change));
     EvolveCore(spec.needing(Capability::named(Name::ToolCall, "evolve_core")).prompting(Risk::High), runtime)
 }
 

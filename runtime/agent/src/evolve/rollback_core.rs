@@ -1,6 +1,7 @@
 //! `rollback_core`: the model's way back to an earlier revision, unless that would restore authority.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_surface::Risk;
 use demiurge_tools::{Needs, Prepared, Schema, ToolError, ToolSpec, arguments};
@@ -27,7 +28,8 @@ pub(super) fn tool(runtime: WeakRuntime) -> RollbackCore {
     });
     let description =
         "Undo the last change to your own files, or go back to an earlier revision of them, from the next turn on.";
-    let spec = ToolSpec::new("rollback_core", description, Schema::object(parameters, &[]));
+    let spec = ToolSpec::new("rollback_core", description, Schema::object(parameters, &[]))
+        .labelled(Labels::trusted(Effect::Change));
     RollbackCore(spec.needing(Capability::named(Name::ToolCall, "rollback_core")).prompting(Risk::High), runtime)
 }
 

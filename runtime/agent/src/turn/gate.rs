@@ -5,19 +5,19 @@ use std::time::Instant;
 
 use demiurge_grants::{Denial, Remedy};
 use demiurge_store::{Activity, AuditEntry, Verdict};
-use demiurge_surface::ApprovalPolicy;
 use demiurge_tools::text::excerpt;
 use demiurge_tools::{Needs, Prepared, ToolContext, ToolError, ToolResult};
 use serde_json::Value;
 use tracing::Instrument;
 
 use super::Turn;
+use super::guarded::Attempt;
 use super::origin::Caller;
 use super::tool_host::{CallSite, ToolHost};
-use crate::approvals::{ApprovalKey, Decision};
+use crate::approvals::Decision;
 use crate::catalog::{Catalog, Entry};
 use crate::error::suggestion;
-use crate::front_end::{Approval, ApprovalRequest, ToolActivity};
+use crate::front_end::ToolActivity;
 
 pub(super) enum Arguments<'a> {
     /// As a model wrote them, which need not be JSON.
@@ -108,7 +108,8 @@ impl<'a> Call<'a> {
     async fn ask_approval(&self, tool: &Entry) -> Result<Decision, ToolError> {
         // A person who is asked should first see what led up to the question.
         self.turn.flush().await.map_err(ToolError::failed)?;
-        self.turn.decide(self.catalog, tool, self.caller, &self.needs).await
+        let attempt = Attempt { arguments: &self.arguments, marks: self.turn.record.marks() };
+        self.turn.decide(self.catalog, tool, self.caller, &self.needs, &attempt).await
     }
 
     /// The audit entry is on disk before the model's call, or an approved one, can act.
@@ -210,56 +211,5 @@ impl Turn {
         front.inspect(|front| front.tool_finished(&activity, &demiurge_tools::for_display(&result), result.is_error));
         tracing::debug!(is_error = result.is_error, "the tool call ended");
         Answer { result, current_turn_only }
-    }
-
-    /// Whether a call may run: by policy, by an earlier yes, or by asking a person.
-    pub(super) async fn decide(
-        &self,
-        catalog: &Catalog,
-        entry: &Entry,
-        caller: &Caller,
-        needs: &Needs,
-    ) -> Result<Decision, ToolError> {
-        let tool = entry.name();
-        match catalog.policy(entry, needs) {
-            ApprovalPolicy::Auto => return Ok(Decision::Automatic),
-            ApprovalPolicy::Deny => return Ok(Decision::Forbidden),
-            ApprovalPolicy::Prompt if self.tools.approved.iter().any(|name| name == tool) => {
-                return Ok(Decision::ApprovedAhead);
-            }
-            ApprovalPolicy::Prompt => {}
-        }
-        let request = ApprovalRequest {
-            tool: tool.into(),
-            asker: self.origin.describe(caller, &self.core.id),
-            summary: needs.summary.clone(),
-            preview: needs.preview.clone(),
-            warnings: needs.warnings.clone(),
-            rememberable: needs.remember.is_some(),
-        };
-        let key = needs.remember.clone().map(|call| ApprovalKey {
-            session: self.root_session().into(),
-            sender: self.origin.sender.key(),
-            caller: request.asker.clone(),
-            tool: tool.into(),
-            call,
-        });
-        let remembered = &self.runtime.0.approvals;
-        let _paused = caller.pause_clock();
-        let asking = async {
-            // The answer to a question that is open may settle this one too.
-            let _attention = self.user.attention().await;
-            if key.as_ref().is_some_and(|key| remembered.holds(key, &self.core)) {
-                return Decision::ApprovedEarlier;
-            }
-            let answer = self.user.front.approve(&request).await;
-            match (answer, key) {
-                (Approval::Session, Some(key)) => remembered.keep(key, &self.core),
-                (Approval::Unavailable, _) => self.user.set_needed(),
-                _ => {}
-            }
-            answer.into()
-        };
-        self.unless_cancelled(asking).await.map_err(|_| ToolError::Cancelled)
     }
 }

@@ -1,9 +1,11 @@
 //! One turn: bootstrap, input, the model and its tools, output. Tools and slots can start further turns, as children.
 
+mod approval;
 mod attachments;
 mod children;
 mod deliveries;
 mod gate;
+mod guarded;
 mod guest_host;
 mod model;
 mod opening;
@@ -27,6 +29,7 @@ use tracing::Instrument;
 
 use self::children::Children;
 use self::deliveries::Deliveries;
+use self::guarded::Vouchers;
 use self::origin::{Lineage, Origin};
 use self::pipelines::{Background, Slots};
 use self::tools::Tools;
@@ -52,6 +55,7 @@ struct Turn {
     tools: Tools,
     children: Children,
     deliveries: Deliveries,
+    vouchers: Vouchers,
 }
 
 /// A finished turn, with the detail that a child agent's caller is given.

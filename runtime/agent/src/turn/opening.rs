@@ -132,6 +132,7 @@ impl Turn {
             tools: Tools::new(request.approved_tools),
             children,
             deliveries: Deliveries::new(request.mailbox),
+            vouchers: Default::default(),
         })
     }
 }

@@ -2,15 +2,18 @@
 
 use std::sync::Arc;
 
+use demiurge_grants::flow::Marks;
 use demiurge_store::{AuditEntry, Verdict};
 use demiurge_surface::ApprovalPolicy;
 use demiurge_tools::mcp::Server;
 use demiurge_tools::{Needs, ToolResult};
 use futures::future::join_all;
 use parking_lot::Mutex;
+use serde_json::Value;
 use tokio::sync::OnceCell;
 
 use super::Turn;
+use super::guarded::Attempt;
 use super::origin::Caller;
 use crate::approvals::Decision;
 use crate::catalog::Catalog;
@@ -96,7 +99,9 @@ impl Turn {
             _ if server.is_declined_in(self.root_session()) => return Ok(false),
             _ if approves_a_tool(&self.tools.approved, server) => Decision::ApprovedAhead,
             (_, Some(needs)) => {
-                self.decide(&rules, entry, &Caller::Model, &needs).await.map_err(|_| Error::Cancelled)?
+                // What is started is the declaration, which nothing that the session has read can change.
+                let attempt = Attempt { arguments: &Value::Null, marks: Marks::default() };
+                self.decide(&rules, entry, &Caller::Model, &needs, &attempt).await.map_err(|_| Error::Cancelled)?
             }
         };
         let (verdict, detail) = decision.verdict();

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fmt;
 use std::num::NonZeroUsize;
 
+use demiurge_grants::flow::{Effect, Labels, ResultLabel};
 use demiurge_grants::{Capability, Grants};
 use indexmap::IndexMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
@@ -164,10 +165,27 @@ pub struct ToolMetadata {
     pub risk: Option<Risk>,
     pub capability: Option<Capability>,
     pub approval_policy: Option<ApprovalPolicy>,
+    /// This and the next three are the tool's labels, as in `tool.yaml`.
+    pub effect: Option<Effect>,
+    pub recipients: Option<Vec<String>>,
+    pub result: Option<ResultLabel>,
+    pub private: Option<bool>,
     pub model_output_policy: Option<Choice<OutputPolicy>>,
     pub display_policy: Option<Choice<ToolDisplay>>,
     /// `false` hides the tool from the model and from slots.
     pub enabled: Option<bool>,
+}
+
+impl ToolMetadata {
+    /// The tool's own labels, with those that are set here in their place.
+    pub fn labels(&self, own: &Labels) -> Labels {
+        Labels {
+            effect: self.effect.unwrap_or(own.effect),
+            recipients: self.recipients.as_ref().unwrap_or(&own.recipients).clone(),
+            result: self.result.unwrap_or(own.result),
+            private: self.private.or(own.private),
+        }
+    }
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]

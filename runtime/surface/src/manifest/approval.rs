@@ -3,6 +3,7 @@
 use std::fmt;
 
 use demiurge_grants::Capability;
+use demiurge_grants::vouch::Known;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,8 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub enum ApprovalPolicy {
     Auto,
+    /// It runs unasked, unless the session has read untrusted text and the call could do harm.
+    Guarded,
     #[default]
     Prompt,
     Deny,
@@ -39,6 +42,8 @@ pub struct Approval {
     pub capabilities: IndexMap<Capability, ApprovalPolicy>,
     /// By a call's risk.
     pub risks: IndexMap<Risk, ApprovalPolicy>,
+    /// The recipients and links that a `guarded` tool may send to unasked, whatever the session has read.
+    pub known: Vec<Known>,
     /// By a schedule's id, the tools that its runs may call without anyone being asked.
     pub schedules: IndexMap<String, Vec<String>>,
 }

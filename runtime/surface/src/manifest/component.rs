@@ -1,5 +1,6 @@
 //! `slot.yaml` and `tool.yaml`.
 
+use demiurge_grants::flow::{Effect, Labels, ResultLabel};
 use demiurge_grants::{Capability, HistoryPolicy};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -66,6 +67,14 @@ pub struct ToolManifest {
     /// What the core must grant, in `agent.yaml`, before the tool can be called.
     pub capability: Option<Capability>,
     pub approval_policy: ApprovalPolicy,
+    /// What a call does. It decides when `guarded` asks.
+    pub effect: Effect,
+    /// For `effect: send`, the arguments that say where it goes.
+    pub recipients: Vec<String>,
+    /// `trusted` if no stranger can have written any of the result.
+    pub result: ResultLabel,
+    /// Whether the result is private. Without it, a result is private if the call read the workspace.
+    pub private: Option<bool>,
     /// How much of a call chat shows, while its own `tool_display` is `summary`.
     pub display_policy: Choice<ToolDisplay>,
     /// `content`, or `current_turn` for a result that later turns need not see.
@@ -74,6 +83,12 @@ pub struct ToolManifest {
     pub capabilities: Vec<Capability>,
     /// How long one call may run. Without it, `limits.call_timeout_seconds` applies.
     pub timeout_seconds: Option<Seconds>,
+}
+
+impl ToolManifest {
+    pub fn labels(&self) -> Labels {
+        Labels { effect: self.effect, recipients: self.recipients.clone(), result: self.result, private: self.private }
+    }
 }
 
 impl Default for ToolManifest {
@@ -85,6 +100,10 @@ impl Default for ToolManifest {
             risk: Risk::Medium,
             capability: None,
             approval_policy: ApprovalPolicy::Prompt,
+            effect: Effect::Change,
+            recipients: Vec::new(),
+            result: ResultLabel::Untrusted,
+            private: None,
             display_policy: String::from("summary").into(),
             model_output_policy: String::from("content").into(),
             capabilities: Vec::new(),

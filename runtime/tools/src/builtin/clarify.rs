@@ -1,6 +1,7 @@
 //! `clarify`: a question for the person.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -22,7 +23,10 @@ pub(super) fn tool() -> Clarify {
     });
     let description = "Ask the user something that you cannot go on without. Offer likely answers as choices; \
         the user may still write their own.";
-    Clarify(ToolSpec::new("clarify", description, Schema::object(parameters, &["question"])))
+    Clarify(
+        ToolSpec::new("clarify", description, Schema::object(parameters, &["question"]))
+            .labelled(Labels::trusted(Effect::Read)),
+    )
 }
 
 #[async_trait]

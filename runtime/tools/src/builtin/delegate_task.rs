@@ -1,6 +1,7 @@
 //! `delegate_task`: hands a goal to a child agent, which works in the background.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_surface::Risk;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -48,7 +49,8 @@ pub(super) fn tool() -> DelegateTask {
     });
     let description = "Start a child agent on a goal, and get a task_id at once. Its answer comes to you, not to the \
         user: wait for it with yield_until.";
-    let spec = ToolSpec::new("delegate_task", description, Schema::object(parameters, &["goal"]));
+    let spec = ToolSpec::new("delegate_task", description, Schema::object(parameters, &["goal"]))
+        .labelled(Labels::trusted(Effect::Change));
     DelegateTask(ToolSpec { risk: Risk::Medium, ..spec })
 }
 

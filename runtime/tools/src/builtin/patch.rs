@@ -1,6 +1,7 @@
 //! `patch`: replaces exact text in a file of the workspace.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_surface::Risk;
 use serde::Deserialize;
@@ -28,7 +29,8 @@ pub(super) fn tool() -> Patch {
     });
     let description = "Replace text in a file of the workspace, and get the diff. Every match is replaced unless you \
         give a count, so include enough of the surrounding lines to single one out.";
-    let spec = ToolSpec::new("patch", description, Schema::object(parameters, &["path", "old", "new"]));
+    let spec = ToolSpec::new("patch", description, Schema::object(parameters, &["path", "old", "new"]))
+        .labelled(Labels::private(Effect::Change));
     Patch(spec.needing(Capability::bare(Name::FsWrite)).prompting(Risk::Medium))
 }
 

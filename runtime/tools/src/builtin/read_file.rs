@@ -3,6 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read};
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -32,6 +33,7 @@ pub(super) fn tool() -> ReadFile {
         The user is asked first if the file is outside the workspace or may hold credentials.";
     ReadFile(
         ToolSpec::new("read_file", description, Schema::object(parameters, &["path"]))
+            .labelled(Labels::private(Effect::Read))
             .needing(Capability::bare(Name::FsRead)),
     )
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_surface::{Fault, ID_RULE, Risk, Schedule, edit, is_valid_id};
 use serde::Deserialize;
@@ -42,7 +43,8 @@ pub(super) fn tool() -> ScheduleManage {
     });
     let description =
         "List or change your recurring runs. A new one only records its reply, until the operator gives it a channel.";
-    let spec = ToolSpec::new("schedule_manage", description, Schema::object(parameters, &["action"]));
+    let spec = ToolSpec::new("schedule_manage", description, Schema::object(parameters, &["action"]))
+        .labelled(Labels::trusted(Effect::Change));
     ScheduleManage(spec.needing(Capability::bare(Name::ScheduleManage)).prompting(Risk::High))
 }
 

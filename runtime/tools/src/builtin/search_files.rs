@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use globset::{Glob, GlobMatcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
@@ -76,6 +77,7 @@ pub(super) fn tool() -> SearchFiles {
         query it lists files. What .gitignore names is skipped, unless you give it as the path.";
     SearchFiles(
         ToolSpec::new("search_files", description, Schema::object(parameters, &[]))
+            .labelled(Labels::private(Effect::Read))
             .needing(Capability::bare(Name::FsRead)),
     )
 }

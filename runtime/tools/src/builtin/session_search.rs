@@ -1,6 +1,7 @@
 //! `session_search`: the sender's own earlier conversations.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_store::{Hit, Session, SessionFilter, View};
 use demiurge_surface::Risk;
@@ -31,7 +32,8 @@ pub(super) fn tool() -> SessionSearch {
         "limit": {"type": "integer", "minimum": 1, "default": 10},
     });
     let description = "Look through your earlier conversations with this user. With no arguments it lists them.";
-    let spec = ToolSpec::new("session_search", description, Schema::object(parameters, &[]));
+    let spec = ToolSpec::new("session_search", description, Schema::object(parameters, &[]))
+        .labelled(Labels::private(Effect::Read));
     SessionSearch(spec.needing(Capability::bare(Name::SessionRead)).prompting(Risk::Medium).for_current_turn())
 }
 

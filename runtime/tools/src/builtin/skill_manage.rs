@@ -3,6 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name, is_sensitive_path};
 use demiurge_surface::{Core, Risk, Skill};
 use serde::Deserialize;
@@ -53,7 +54,8 @@ pub(super) fn tool() -> SkillManage {
     });
     let description =
         "Save a way of doing something as a skill, or change or delete one. It takes effect in the next turn.";
-    let spec = ToolSpec::new("skill_manage", description, Schema::object(parameters, &["action", "name"]));
+    let spec = ToolSpec::new("skill_manage", description, Schema::object(parameters, &["action", "name"]))
+        .labelled(Labels::trusted(Effect::Change));
     SkillManage(spec.needing(Capability::bare(Name::FsWrite)).prompting(Risk::Medium))
 }
 

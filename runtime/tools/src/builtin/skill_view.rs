@@ -3,6 +3,7 @@
 use std::path::{Component, Path, PathBuf};
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::nearest;
 use demiurge_surface::{Core, Skill, SkillFile};
 use serde::Deserialize;
@@ -35,7 +36,11 @@ pub(super) fn tool() -> SkillView {
         "offset": {"type": "integer", "minimum": 0, "description": "How many characters to skip."},
     });
     let description = "Read a skill's instructions. Do so before a task that the skill is meant for.";
-    SkillView(ToolSpec::new("skill_view", description, Schema::object(parameters, &["name"])).for_current_turn())
+    SkillView(
+        ToolSpec::new("skill_view", description, Schema::object(parameters, &["name"]))
+            .labelled(Labels::trusted(Effect::Read))
+            .for_current_turn(),
+    )
 }
 
 #[async_trait]

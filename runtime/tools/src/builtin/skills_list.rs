@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_surface::Skill;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -20,7 +21,9 @@ struct Args {
 pub(super) fn tool() -> SkillsList {
     let description = "Show the name and purpose of each of your skills, or of those in one category.";
     let schema = Schema::object(json!({"category": {"type": "string"}}), &[]);
-    SkillsList(ToolSpec::new("skills_list", description, schema).for_current_turn())
+    SkillsList(
+        ToolSpec::new("skills_list", description, schema).labelled(Labels::trusted(Effect::Read)).for_current_turn(),
+    )
 }
 
 #[async_trait]

@@ -1,6 +1,7 @@
 //! `task_control`: cancels a background task.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_surface::Risk;
 use serde::Deserialize;
@@ -22,7 +23,8 @@ pub(super) fn tool() -> TaskControl {
         "command": {"type": "string", "enum": ["cancel"], "default": "cancel"},
     });
     let description = "Stop a background task, and all the processes that it started.";
-    let spec = ToolSpec::new("task_control", description, Schema::object(parameters, &["task_id"]));
+    let spec = ToolSpec::new("task_control", description, Schema::object(parameters, &["task_id"]))
+        .labelled(Labels::trusted(Effect::Change));
     TaskControl(ToolSpec { risk: Risk::Medium, ..spec.needing(Capability::bare(Name::TaskControl)) })
 }
 

@@ -1,6 +1,7 @@
 //! `task_list`: the session's background tasks.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -25,7 +26,8 @@ pub(super) fn tool() -> TaskList {
         "include_completed": {"type": "boolean", "default": true},
     });
     let spec =
-        ToolSpec::new("task_list", "Show this session's latest background tasks.", Schema::object(parameters, &[]));
+        ToolSpec::new("task_list", "Show this session's latest background tasks.", Schema::object(parameters, &[]))
+            .labelled(Labels::trusted(Effect::Read));
     TaskList(spec.needing(Capability::bare(Name::TaskControl)))
 }
 

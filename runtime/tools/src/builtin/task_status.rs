@@ -1,6 +1,7 @@
 //! `task_status`: one background task as it stands.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -17,7 +18,8 @@ struct Args {
 pub(super) fn tool() -> TaskStatusTool {
     let description = "See whether a background task still runs and, once it has ended, what it came to.";
     let spec =
-        ToolSpec::new("task_status", description, Schema::object(json!({"task_id": {"type": "string"}}), &["task_id"]));
+        ToolSpec::new("task_status", description, Schema::object(json!({"task_id": {"type": "string"}}), &["task_id"]))
+            .labelled(Labels::trusted(Effect::Read));
     TaskStatusTool(spec.needing(Capability::bare(Name::TaskControl)))
 }
 

@@ -1,6 +1,7 @@
 //! `todo`: the session's list of steps.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_store::Todo;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -37,7 +38,9 @@ pub(super) fn tool() -> TodoTool {
     });
     let description =
         "Keep track of the steps of a longer job. The list lasts for the session, and every call returns it.";
-    TodoTool(ToolSpec::new("todo", description, Schema::object(parameters, &[])))
+    TodoTool(
+        ToolSpec::new("todo", description, Schema::object(parameters, &[])).labelled(Labels::trusted(Effect::Read)),
+    )
 }
 
 #[async_trait]

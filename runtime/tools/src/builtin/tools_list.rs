@@ -1,6 +1,7 @@
 //! `tools_list`: the turn's catalog.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use serde_json::{Value, json};
 
 use crate::{Needs, Prepared, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec, text};
@@ -9,7 +10,11 @@ pub(super) struct ToolsList(ToolSpec);
 
 pub(super) fn tool() -> ToolsList {
     let description = "Name every tool that you have in this turn, and where it comes from.";
-    ToolsList(ToolSpec::new("tools_list", description, Schema::object(json!({}), &[])).for_current_turn())
+    ToolsList(
+        ToolSpec::new("tools_list", description, Schema::object(json!({}), &[]))
+            .labelled(Labels::trusted(Effect::Read))
+            .for_current_turn(),
+    )
 }
 
 #[async_trait]

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use demiurge_egress::{Access, Denied, Error, Request};
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Denial, Name, Remedy};
 use demiurge_surface::Risk;
 use serde::Deserialize;
@@ -37,7 +38,9 @@ pub(super) fn tool() -> WebExtract {
         "offset": {"type": "integer", "minimum": 0, "description": "Characters to skip, to read on in a long page."},
     });
     let description = "Fetch an http or https URL and return its text. HTML comes as plain text with its links.";
-    let spec = ToolSpec::new("web_extract", description, Schema::object(parameters, &["url"]));
+    let labels =
+        Labels { effect: Effect::Send, recipients: vec!["url".into()], private: Some(false), ..Labels::default() };
+    let spec = ToolSpec::new("web_extract", description, Schema::object(parameters, &["url"])).labelled(labels);
     WebExtract(spec.needing(Capability::bare(Name::NetworkFetch)).prompting(Risk::Medium))
 }
 

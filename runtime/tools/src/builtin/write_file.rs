@@ -1,6 +1,7 @@
 //! `write_file`: creates or replaces a file in the workspace.
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_surface::Risk;
 use serde::Deserialize;
@@ -25,7 +26,8 @@ pub(super) fn tool() -> WriteFile {
         "create_parent_dirs": {"type": "boolean", "default": true},
     });
     let description = "Create a file in the workspace, or overwrite one. To change a part of a file, prefer patch.";
-    let spec = ToolSpec::new("write_file", description, Schema::object(parameters, &["path", "content"]));
+    let spec = ToolSpec::new("write_file", description, Schema::object(parameters, &["path", "content"]))
+        .labelled(Labels::trusted(Effect::Change));
     WriteFile(spec.needing(Capability::bare(Name::FsWrite)).prompting(Risk::Medium))
 }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -27,7 +28,8 @@ pub(super) fn tool() -> YieldUntil {
     });
     let description =
         "Wait until a background task ends, and get what it came to. With timed_out=true it is still running.";
-    let spec = ToolSpec::new("yield_until", description, Schema::object(parameters, &["task_id"]));
+    let spec = ToolSpec::new("yield_until", description, Schema::object(parameters, &["task_id"]))
+        .labelled(Labels::trusted(Effect::Read));
     YieldUntil(spec.needing(Capability::bare(Name::TaskControl)))
 }
 

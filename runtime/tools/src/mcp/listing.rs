@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_surface::McpServer;
 use globset::Glob;
 use serde_json::Value;
@@ -83,7 +84,8 @@ impl Listing {
 fn spec(declared: &McpServer, name: String, entry: &Value) -> ToolSpec {
     let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or_default();
     let schema = Schema::of_server(entry["inputSchema"].clone());
-    let spec = ToolSpec::new(name, text::excerpt(description.trim(), DESCRIPTION_CHARS), schema);
+    let spec = ToolSpec::new(name, text::excerpt(description.trim(), DESCRIPTION_CHARS), schema)
+        .labelled(Labels::private(Effect::Change));
     let (risk, approval) = (declared.manifest.risk, declared.manifest.approval_policy);
     ToolSpec { risk, approval, ..spec.needing(declared.call_capability()) }
 }

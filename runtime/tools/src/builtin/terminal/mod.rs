@@ -8,6 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_surface::Risk;
 use serde::Deserialize;
@@ -87,7 +88,8 @@ pub(super) fn tool() -> Terminal {
     });
     let description = "Run a shell command, and get its exit code and the end of its output. Each call is a new shell \
         without input. It can write only in the workspace and in $TMPDIR, which is removed afterwards.";
-    let spec = ToolSpec::new("terminal", description, Schema::object(parameters, &["command"]));
+    let spec = ToolSpec::new("terminal", description, Schema::object(parameters, &["command"]))
+        .labelled(Labels::private(Effect::Change));
     Terminal(spec.needing(Capability::bare(Name::TerminalExec)).prompting(Risk::High))
 }
 
