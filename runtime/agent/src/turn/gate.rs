@@ -108,7 +108,7 @@ impl<'a> Call<'a> {
     async fn ask_approval(&self, tool: &Entry) -> Result<Decision, ToolError> {
         // A person who is asked should first see what led up to the question.
         self.turn.flush().await.map_err(ToolError::failed)?;
-        let attempt = Attempt { arguments: &self.arguments, marks: self.turn.record.marks() };
+        let attempt = Attempt { arguments: &self.arguments, marks: self.turn.record.marks(), question: None };
         self.turn.decide(self.catalog, tool, self.caller, &self.needs, &attempt).await
     }
 

@@ -21,6 +21,8 @@ pub(super) struct Attempt<'a> {
     pub arguments: &'a Value,
     /// Those that count against this call: the session's, and those of a package that makes or rewrote it.
     pub marks: Marks,
+    /// Why a hook wants a person to be asked, whatever the policy allows.
+    pub question: Option<String>,
 }
 
 /// What has come to vouch during a turn and its children, which the store may not have yet.

@@ -100,7 +100,7 @@ impl Turn {
             _ if approves_a_tool(&self.tools.approved, server) => Decision::ApprovedAhead,
             (_, Some(needs)) => {
                 // What is started is the declaration, which nothing that the session has read can change.
-                let attempt = Attempt { arguments: &Value::Null, marks: Marks::default() };
+                let attempt = Attempt { arguments: &Value::Null, marks: Marks::default(), question: None };
                 self.decide(&rules, entry, &Caller::Model, &needs, &attempt).await.map_err(|_| Error::Cancelled)?
             }
         };
