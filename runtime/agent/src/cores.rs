@@ -77,6 +77,8 @@ pub(crate) struct Derived {
     /// How the system message starts: `SOUL.md` and the index of skills.
     pub preamble: String,
     pub catalog: Arc<Catalog>,
+    /// One for each skill, by which its writer is found.
+    pub skill_digests: Vec<String>,
 }
 
 impl Cores {
@@ -210,7 +212,7 @@ impl Cores {
             return derived.clone();
         }
         let derived =
-            Arc::new(Derived { preamble: preamble(core), catalog: Arc::new(Catalog::of(core, &self.runtime_tools)) });
+            Arc::new(Derived { skill_digests: core.skills.iter().map(|skill| crate::writers::digest(&skill.content)).collect(), preamble: preamble(core), catalog: Arc::new(Catalog::of(core, &self.runtime_tools)) });
         all.retain(|(of, _)| of.strong_count() > 0);
         all.push((Arc::downgrade(core), derived.clone()));
         derived

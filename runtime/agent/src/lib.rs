@@ -13,6 +13,7 @@ mod request;
 mod approvals;
 mod catalog;
 mod cores;
+mod guarded;
 mod history;
 mod tasks;
 
@@ -22,6 +23,7 @@ mod mcp_report;
 mod runtime;
 
 mod turn;
+mod writers;
 
 mod builder;
 mod commands;
@@ -37,6 +39,6 @@ pub use evolve::{Evolved, Goal};
 pub use front_end::{Approval, ApprovalRequest, FrontEnd, ToolActivity, Unattended};
 pub use mcp_report::{ServedTool, ServerReport, ServerState};
 pub use report::{SlotReport, TurnReport};
-pub use request::{Attachment, AttachmentContent, Cause, Mailbox, Sender, TurnRequest, new_session_id};
+pub use request::{Attachment, AttachmentContent, Cause, Mailbox, Marks, Sender, TurnRequest, new_session_id};
 pub use runtime::{Runtime, Status};
 pub use tasks::{ReportedTasks, TaskReport};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use demiurge_ctx::Delivery;
 pub use demiurge_grants::Sender;
+pub use demiurge_grants::flow::Marks;
 use demiurge_providers::Model;
 use demiurge_store::Tx;
 use demiurge_surface::Core;
@@ -72,6 +73,12 @@ pub trait Mailbox: Send + Sync {
 pub struct TurnRequest {
     pub core: Arc<Core>,
     pub text: String,
+    /// Whether the sender wrote the text themselves, so that it vouches for recipients if they are an operator.
+    pub is_typed: bool,
+    /// What the text brings to the session, beyond what the turn can tell from the sender, the context and the files.
+    pub marks: Marks,
+    /// A line that tells the model who is speaking, where several people could be.
+    pub speaker: String,
     /// What came with the text but is not the sender's own words, such as the message that it replies to. The model
     /// and the history get it before the text. It is in `ctx.input.raw_text` only where a slot may rewrite that.
     pub context: String,
@@ -103,6 +110,9 @@ impl TurnRequest {
         Self {
             core,
             text: text.into(),
+            is_typed: true,
+            marks: Marks::default(),
+            speaker: String::new(),
             context: String::new(),
             session: None,
             sender: Sender::local(),

@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 use std::time::Duration;
 
+use demiurge_grants::flow::Marks;
 use demiurge_store::{LockedSession, OpenTurn, Store, Task, TaskStatus, Tx, View};
 use demiurge_tools::text::{bounded, excerpt};
 use demiurge_tools::{NewTask, TaskInfo, TaskKind, TaskOutcome};
@@ -49,6 +50,8 @@ struct Running {
 pub(crate) struct Launch {
     pub task: NewTask,
     pub child_session: Option<String>,
+    /// What its summary brings to the session. It is read when the work has ended.
+    pub marks: Arc<Mutex<Marks>>,
     /// Whether its end may start a turn that reports it.
     pub may_wake: bool,
 }
@@ -76,7 +79,7 @@ impl Tasks {
 
     /// Stores a task and starts its work.
     pub async fn start(&self, turn: &OpenTurn, launch: Launch) -> Result<Task, Error> {
-        let Launch { task: NewTask { kind, title, notify, work }, child_session, may_wake } = launch;
+        let Launch { task: NewTask { kind, title, notify, work }, child_session, marks, may_wake } = launch;
         let (tasks, session) = (self.clone(), &turn.session().id);
         let kind_name = KINDS.iter().find(|(known, _)| *known == kind).map_or("", |(_, name)| name);
         let title = excerpt(&title, 200).replace(['\n', '\r'], " ");
@@ -109,6 +112,7 @@ impl Tasks {
                 let TaskOutcome { status, summary } = outcome
                     .unwrap_or_else(|stopped| TaskOutcome { status: TaskStatus::Failed, summary: stopped.to_string() });
                 (ended.status, ended.finished) = (status, Some(Timestamp::now()));
+                ended.marks = marks.lock().clone();
                 ended.summary = bounded(&summary, LONGEST_SUMMARY).into_owned();
                 if let Err(error) = tasks.store.write(move |tx| tx.put_task(&ended)).await {
                     tracing::error!("cannot record the end of task {id}: {error}");
@@ -214,7 +218,15 @@ impl TaskReport {
 }
 
 impl ReportedTasks {
+    pub(crate) fn marks(&self) -> Marks {
+        self.0.iter().fold(Marks::default(), |marks, task| marks.with(&task.marks))
+    }
+
+    /// The session takes their marks in the same commit, since the report is on its way to it.
     pub fn mark_reported(self, tx: &mut Tx<'_>) -> demiurge_store::Result<()> {
-        self.0.into_iter().try_for_each(|task| tx.put_task(&Task { notified: true, ..task }))
+        self.0.into_iter().try_for_each(|task| {
+            tx.add_marks(&task.session, &task.marks)?;
+            tx.put_task(&Task { notified: true, ..task })
+        })
     }
 }

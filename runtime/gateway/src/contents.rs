@@ -14,6 +14,9 @@ use crate::records::Received;
 /// The parts of a turn's request that a message fills.
 pub struct Contents {
     pub text: String,
+    /// Whether `text` is the sender's own words, and not what they quoted or forwarded.
+    pub is_typed: bool,
+    pub speaker: String,
     pub context: String,
     pub attachments: Vec<Attachment>,
 }
@@ -67,12 +70,13 @@ pub async fn gather(received: &Received, replies: &Replies, cancel: &Cancellatio
     if has_nothing_else && notes.is_empty() {
         notes.push("[The message calls on you, and says nothing more]".into());
     }
-    let context = speaker.into_iter().chain(notes).collect::<Vec<_>>().join("\n");
+    let (speaker, context) = (speaker.unwrap_or_default(), notes.join("\n"));
     // Slots count on a message having text or a file.
     if has_nothing_else {
-        return Contents { text: context, context: String::new(), attachments };
+        let text = [speaker, context].join("\n").trim().to_owned();
+        return Contents { text, is_typed: false, speaker: String::new(), context: String::new(), attachments };
     }
-    Contents { text: message.text.clone(), context, attachments }
+    Contents { text: message.text.clone(), is_typed: true, speaker, context, attachments }
 }
 
 async fn attachment(replies: &Replies, file: &InboundFile) -> Result<Attachment, ChannelError> {

@@ -14,5 +14,7 @@ pub enum Error {
     #[error("a run of the schedule `{0}` is in progress, and runs never overlap; try again when it has ended")]
     Overlap(String),
     #[error(transparent)]
+    Agent(#[from] demiurge_agent::Error),
+    #[error(transparent)]
     Store(#[from] demiurge_store::Error),
 }

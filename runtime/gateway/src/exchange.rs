@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use demiurge_agent::{
-    Approval, ApprovalRequest, Cause, Conversation, Delivery, DeliveryKind, FrontEnd, Mailbox, Sender, TurnReport,
-    TurnRequest, new_session_id,
+    Approval, ApprovalRequest, Cause, Conversation, Delivery, DeliveryKind, FrontEnd, Mailbox, Marks, Sender,
+    TurnReport, TurnRequest, new_session_id,
 };
 use demiurge_store::Tx;
 use parking_lot::Mutex;
@@ -190,7 +190,7 @@ impl Exchange {
                 return Ok(Ending { reply: Ok(Some(reply.text)), session: reply.switch_to });
             }
         }
-        let Contents { text, context, attachments } =
+        let Contents { text, is_typed, speaker, context, attachments } =
             contents::gather(&received, &self.replies, &self.cancel, is_first).await;
         self.may_have_files.store(!attachments.is_empty(), Ordering::Relaxed);
         let Received { message, is_task_report, .. } = received;
@@ -198,7 +198,10 @@ impl Exchange {
         drop((message.text, message.files));
         let mut request = TurnRequest::new(core, text);
         request.cause = if is_task_report { Cause::TaskReport } else { Cause::Person };
-        request.context = context;
+        (request.is_typed, request.speaker, request.context) = (is_typed, speaker, context);
+        if !is_typed {
+            request.marks = Marks::untrusted("quoted or forwarded text");
+        }
         request.attachments = attachments;
         request.metadata = message.metadata;
         request.metadata.extend(entries(json!({

@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use demiurge_grants::{Selection, TaskStatus};
-use demiurge_surface::{ApprovalPolicy, Risk};
+use demiurge_surface::{ApprovalPolicy, Risk, Schedule};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::ToolError;
 
-/// The turn, as a tool sees it. Tasks are those of the turn's session: any other id is unknown.
+/// The turn, as a tool sees it. Tasks are those of the turn's session: any other id is unknown. The session takes the
+/// marks of each task that a tool is given.
 #[async_trait]
 pub trait TurnHost: Send + Sync {
     /// The tools that the model sees in this turn.
@@ -29,11 +30,19 @@ pub trait TurnHost: Send + Sync {
     /// The session's tasks, oldest first.
     async fn tasks(&self) -> Result<Vec<TaskInfo>, ToolError>;
 
+    async fn task(&self, id: &str) -> Result<Option<TaskInfo>, ToolError>;
+
     /// Cancels a task, and returns it once it has stopped.
     async fn cancel_task(&self, id: &str) -> Result<Option<TaskInfo>, ToolError>;
 
     /// Returns a task when it ends, or as it stands after `timeout`. An end reported here is not announced again.
     async fn wait_task(&self, id: &str, timeout: Duration) -> Result<Option<TaskInfo>, ToolError>;
+
+    /// Records that this call is about to write a skill or a schedule's prompt, which then has the session's marks.
+    async fn record_writer(&self, text: &str) -> Result<(), ToolError>;
+
+    /// Gives the session the marks of a schedule whose prompt the result will show.
+    fn read_schedule(&self, schedule: &Schedule) -> Result<(), ToolError>;
 
     /// The value of one of the host's secrets. Tools ask only after the gate has checked `secret.bind:NAME`.
     fn secret(&self, name: &str) -> Option<String>;
@@ -67,6 +76,8 @@ pub struct Delegation {
     pub input_slots: Selection,
     pub output_slots: Selection,
     pub use_bootstrap: bool,
+    /// The JSON Schema of its answer, if it is to have only `read` tools.
+    pub quarantine: Option<serde_json::Value>,
 }
 
 /// Background work. It must end soon after its token is cancelled; its summary is bounded.

@@ -18,7 +18,7 @@ use tokio_util::sync::CancellationToken;
 use crate::catalog::Callable;
 use crate::error::Error;
 use crate::front_end::{FrontEnd, ToolActivity};
-use crate::request::{Sender, TurnRequest};
+use crate::request::{Marks, Sender, TurnRequest};
 use crate::runtime::{Runtime, WeakRuntime};
 
 const EVOLVER: &str = "evolver";
@@ -68,6 +68,9 @@ impl Runtime {
             evolver,
             format!("Change the core in the folder `{}`. The goal:\n\n{}", run.core, run.goal),
         );
+        // The goal may be the model's words.
+        request.is_typed = false;
+        request.marks = Marks::both("the goal of an evolve run");
         request.workspace = Some(Revisions::of(self.home()).candidate_dir(&run));
         // These two write in the workspace alone, and the gates judge what they wrote.
         request.approved_tools = vec!["write_file".into(), "patch".into()];

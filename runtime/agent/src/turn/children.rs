@@ -6,20 +6,25 @@ use std::time::Instant;
 
 use demiurge_ctx::{ChildRequest, ChildResult, DeliveryKind, Selection};
 use demiurge_grants::Phase;
+use demiurge_grants::flow::Marks;
 use demiurge_providers::Model;
 use demiurge_store::{Activity, Task};
 use demiurge_surface::{Component, Core, Pipeline};
 use demiurge_tools::{NewTask, TaskKind, TaskOutcome, TaskStatus};
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
+use super::deliveries::plain;
 use super::origin::{Caller, Lineage};
+use super::quarantine::Quarantine;
 use super::{Ended, Turn};
 use crate::catalog::Catalog;
 use crate::error::{Error, suggestion};
 use crate::front_end::FrontEnd;
+use crate::report::TurnReport;
 use crate::request::{Cause, TurnRequest, new_session_id};
 use crate::runtime::Runtime;
 use crate::tasks::Launch;
@@ -44,13 +49,38 @@ struct Child {
     request: TurnRequest,
     front: Arc<dyn FrontEnd>,
     lineage: Lineage,
+    quarantine: Option<Quarantine>,
 }
 
 impl Child {
     fn run(mut self, cancel: CancellationToken) -> BoxFuture<'static, Ended> {
         (self.request.session, self.request.cancel) = (Some(self.session), cancel);
-        super::run(self.runtime, self.request, self.front, Some(self.lineage)).boxed()
+        let running = super::run(self.runtime, self.request, self.front, Some(self.lineage));
+        match self.quarantine {
+            Some(quarantine) => running.map(move |ended| released(&quarantine, ended)).boxed(),
+            None => running.boxed(),
+        }
     }
+}
+
+/// All that the caller of a quarantined child gets: the checked answer, or a failure in the host's own words.
+fn released(quarantine: &Quarantine, ended: Ended) -> Ended {
+    let Ended { report, mut marks, .. } = ended;
+    let answer = quarantine.release(&report, &mut marks);
+    let TurnReport { session_id, turn_id, cancelled, needs_user, .. } = report;
+    let message = |answer: &Value| plain(DeliveryKind::Message, answer.to_string());
+    let report = TurnReport {
+        ok: answer.is_ok(),
+        deliveries: answer.iter().map(message).collect(),
+        result: answer.clone().ok(),
+        error: answer.err(),
+        session_id,
+        turn_id,
+        cancelled,
+        needs_user,
+        ..TurnReport::default()
+    };
+    Ended { report, marks, ..Ended::default() }
 }
 
 impl Turn {
@@ -67,6 +97,7 @@ impl Turn {
         let ended = self.runtime.0.tasks.spawn(child.run(cancel)).await;
         let ended = ended.map_err(|stopped| Error::Child { core: core_id.clone(), cause: stopped.to_string() })?;
 
+        self.record.mark(&ended.marks);
         let report = &ended.report;
         let event = Activity::Child {
             core: core_id.clone(),
@@ -82,7 +113,7 @@ impl Turn {
         let mut metadata = self.parentage(caller);
         metadata.insert("needs_user".into(), report.needs_user.into());
         let content = content(&ended);
-        let Ended { report, deliveries, tools } = ended;
+        let Ended { report, deliveries, tools, .. } = ended;
         let (session_id, turn_id, result) = (report.session_id, report.turn_id, report.result);
         Ok(ChildResult { content, core_id, session_id, turn_id, result, deliveries, tools, metadata })
     }
@@ -96,9 +127,15 @@ impl Turn {
         let (core, title) = (request.core.clone(), format!("{}: {}", request.core, request.text));
         let child = self.child(caller, request).await?;
         let session = child.session.clone();
-        let work = Box::new(move |cancel| child.run(cancel).map(|ended| outcome(&ended)).boxed());
+        let marks = Arc::new(Mutex::new(Marks::default()));
+        let reported = marks.clone();
+        let report = move |ended: Ended| {
+            reported.lock().add(&ended.marks);
+            outcome(&ended)
+        };
+        let work = Box::new(move |cancel| child.run(cancel).map(report).boxed());
         let task = NewTask { kind: TaskKind::Agent, title, notify, work };
-        let task = self.start_task(caller, task, Some(session.clone())).await?;
+        let task = self.start_task(caller, task, Some(session.clone()), marks).await?;
         let event = Activity::Child { core, caller: caller.component().into(), session, turn: None, error: None };
         self.record.event(Instant::now(), event);
         Ok(task)
@@ -109,10 +146,11 @@ impl Turn {
         caller: &Caller,
         task: NewTask,
         child_session: Option<String>,
+        marks: Arc<Mutex<Marks>>,
     ) -> Result<Task, Error> {
         // A slot runs in every turn, so waking the session from a turn that a report began would never end.
         let would_loop = matches!(caller, Caller::Guest { .. }) && self.origin.cause == Cause::TaskReport;
-        let launch = Launch { task, child_session, may_wake: !would_loop && !self.origin.is_child() };
+        let launch = Launch { task, child_session, marks, may_wake: !would_loop && !self.origin.is_child() };
         self.runtime.0.tasks.start(&self.record, launch).await
     }
 
@@ -127,6 +165,7 @@ impl Turn {
             self.runtime.0.cores.last_that_builds(self.runtime.runner(), self.runtime.core(Some(&wanted.core))?).await
         };
         check_tools(&core, &self.runtime.0.cores.derived(&core).catalog, &wanted.tools)?;
+        let quarantine = wanted.quarantine.map(Quarantine::new).transpose()?;
         let lineage = Lineage {
             depth: self.info.depth + 1,
             origin: self.origin.describe(caller, &self.core.id),
@@ -136,15 +175,18 @@ impl Turn {
             input: chosen(&core, Phase::Input, &wanted.input_slots)?,
             output: chosen(&core, Phase::Output, &wanted.output_slots)?,
             use_bootstrap: wanted.use_bootstrap,
-            context: wanted.context,
+            context: wanted.context.into_iter().chain(quarantine.as_ref().map(Quarantine::instruction)).collect(),
             tools: wanted.tools,
             ceiling: if core.packaged.is_some() { Some(self.catalog().await?) } else { None },
+            is_quarantined: quarantine.is_some() || self.origin.lineage.as_ref().is_some_and(|own| own.is_quarantined),
+            vouchers: self.vouchers.clone(),
         };
         let most = limits.children_per_turn;
         if self.children.started.fetch_add(1, Ordering::Relaxed) >= most {
             return Err(Error::ChildLimit(format!("number {most} a turn at most (limits.children_per_turn)")));
         }
         let mut request = TurnRequest::new(core, wanted.text);
+        request.marks = self.record.marks();
         request.sender = self.origin.sender.clone();
         request.metadata = self.parentage(caller);
         request.metadata.insert("delegation_depth".into(), lineage.depth.into());
@@ -152,7 +194,7 @@ impl Turn {
         request.workspace = Some(self.info.workspace.clone());
         (request.cause, request.model) = (Cause::Parent, self.children.model.clone());
         let front = self.user.front_for_child();
-        Ok(Child { runtime: self.runtime.clone(), session: new_session_id(), request, front, lineage })
+        Ok(Child { runtime: self.runtime.clone(), session: new_session_id(), request, front, lineage, quarantine })
     }
 
     fn parentage(&self, caller: &Caller) -> Map<String, Value> {

@@ -76,9 +76,14 @@ impl Deliveries {
     }
 }
 
+pub(super) fn plain(kind: DeliveryKind, text: String) -> Delivery {
+    Delivery { kind, text, artifacts: Vec::new(), metadata: Default::default(), if_undelivered: None }
+}
+
 impl Turn {
     /// Accepts a delivery from `component`. It is shown soon, without the sender waiting for that.
     pub(super) fn send(self: &Arc<Self>, component: &str, mut delivery: Delivery, options: DeliveryOptions) {
+        self.disarm_links(&mut delivery.text);
         let kind = match delivery.kind {
             DeliveryKind::Message => "message",
             DeliveryKind::Progress => "progress",
@@ -127,11 +132,7 @@ impl Turn {
             history_text: String::new(),
             failure_history_text: None,
         };
-        self.send(
-            "model",
-            Delivery { kind, text, artifacts: Vec::new(), metadata: Default::default(), if_undelivered: None },
-            options,
-        );
+        self.send("model", plain(kind, text), options);
     }
 
     pub(super) fn open_history(&self) {

@@ -14,7 +14,7 @@ use super::Turn;
 use crate::catalog::Entry;
 
 /// A call with more different recipients and links than this asks, so that judging one takes bounded time.
-const MOST_DESTINATIONS: usize = 200;
+pub(super) const MOST_DESTINATIONS: usize = 200;
 
 /// A call, as the policy `guarded` sees it.
 pub(super) struct Attempt<'a> {

@@ -7,11 +7,14 @@ mod deliveries;
 mod gate;
 mod guarded;
 mod guest_host;
+mod links;
+mod marks;
 mod model;
 mod opening;
 mod origin;
 mod pipelines;
 mod prompt;
+mod quarantine;
 mod steps;
 mod tool_host;
 mod tools;
@@ -20,6 +23,7 @@ mod user;
 use std::sync::Arc;
 
 use demiurge_ctx::{Delivery, DeliveryOptions, ToolResult, TurnInfo};
+use demiurge_grants::flow::Marks;
 use demiurge_providers::Model;
 use demiurge_store::{Activity, OpenTurn, TurnStatus};
 use demiurge_surface::Core;
@@ -64,6 +68,7 @@ struct Ended {
     report: TurnReport,
     deliveries: Vec<(Delivery, DeliveryOptions)>,
     tools: Vec<(String, ToolResult)>,
+    marks: Marks,
 }
 
 impl Runtime {
@@ -96,10 +101,11 @@ impl Turn {
         background.join_all().await;
         let outcome = outcome.and(self.flush().await);
         let tools = std::mem::take(&mut *self.tools.results.lock());
-        Ended { report: self.report(&outcome), deliveries: self.deliveries.take(), tools }
+        Ended { report: self.report(&outcome), deliveries: self.deliveries.take(), tools, marks: self.record.marks() }
     }
 
     async fn phases(self: &Arc<Self>, background: &mut Background) -> Result<(), Error> {
+        self.mark_preamble()?;
         self.bootstrap().await?;
         let message = self.input(background).await?;
         let response = self.model_and_tools(message).await?;

@@ -11,6 +11,7 @@ use serde_json::{Map, Value};
 
 use super::children::Children;
 use super::deliveries::Deliveries;
+use super::marks::Provenance;
 use super::origin::{Lineage, Origin};
 use super::pipelines::{Slots, may_rewrite};
 use super::prompt::Prompt;
@@ -55,7 +56,8 @@ impl Turn {
         front: Arc<dyn FrontEnd>,
         lineage: Option<Lineage>,
     ) -> Result<Self, Error> {
-        let TurnRequest { core, text, context, sender, cause, cancel, .. } = request;
+        let Provenance { marks, is_typed } = Provenance::of(&request);
+        let TurnRequest { core, text, speaker, context, sender, cause, cancel, .. } = request;
         // A child's slots were chosen from its core, which its caller has made sure of.
         let core =
             if lineage.is_some() { core } else { runtime.0.cores.last_that_builds(runtime.runner(), core).await };
@@ -116,8 +118,11 @@ impl Turn {
             depth: lineage.as_ref().map_or(0, |lineage| lineage.depth),
         };
         let record = locked.begin(session, record);
+        record.mark(&marks);
         attachments.iter().for_each(|file| record.artifact(file.clone()));
         let system = lineage.as_ref().map(|lineage| lineage.context.clone()).unwrap_or_default();
+        let vouchers = lineage.as_ref().map(|lineage| lineage.vouchers.clone()).unwrap_or_default();
+        let context = [speaker, context].join("\n").trim().to_owned();
         let prompt = Prompt::new(text, context, system, may_rewrite(&input.serial));
         Ok(Self {
             runtime,
@@ -126,13 +131,13 @@ impl Turn {
             info: Arc::new(info),
             record,
             cancel,
-            origin: Origin { sender, cause, lineage },
+            origin: Origin { sender, cause, is_typed, lineage },
             user: User::new(front),
             slots: Slots::new(input, output, attachments, prompt),
             tools: Tools::new(request.approved_tools),
             children,
             deliveries: Deliveries::new(request.mailbox),
-            vouchers: Default::default(),
+            vouchers,
         })
     }
 }

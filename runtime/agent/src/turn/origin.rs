@@ -4,14 +4,18 @@ use std::sync::Arc;
 
 use demiurge_ctx::{Clock, Selection};
 use demiurge_grants::Lane;
+use demiurge_grants::flow::Effect;
 use demiurge_surface::{Component, Pipeline, consent};
 
+use super::guarded::Vouchers;
 use crate::catalog::Catalog;
 use crate::request::{Cause, Sender};
 
 pub(super) struct Origin {
     pub sender: Sender,
     pub cause: Cause,
+    /// Whether the turn's text is the operator's own words.
+    pub is_typed: bool,
     /// Set for a child agent's turn.
     pub lineage: Option<Lineage>,
 }
@@ -87,6 +91,9 @@ pub(super) struct Lineage {
     pub tools: Selection,
     /// For a package's core, the caller's tools, which it cannot exceed.
     pub ceiling: Option<Arc<Catalog>>,
+    /// Whether it or one of its callers is in quarantine, and so has only `read` tools.
+    pub is_quarantined: bool,
+    pub vouchers: Vouchers,
 }
 
 impl Lineage {
@@ -108,6 +115,11 @@ impl Lineage {
         }
         if let Some(ceiling) = &self.ceiling {
             catalog.confine_to(ceiling);
+        }
+        if self.is_quarantined {
+            let reads = catalog.entries().filter(|entry| entry.labels.effect == Effect::Read);
+            let reads: Vec<String> = reads.map(|entry| entry.name().to_owned()).collect();
+            catalog.retain(|name| reads.iter().any(|read| read == name));
         }
         catalog
     }

@@ -82,7 +82,14 @@ impl Turn {
     /// Runs the input slots, stores the user's message, and returns it as the model is to see it.
     pub(super) async fn input(self: &Arc<Self>, background: &mut Background) -> Result<Message, Error> {
         let asked = self.slots.state.lock().prompt.text.clone();
+        // The report may be the turn's text already, so its marks are set before a slot runs.
+        let report = self.runtime.store().read(|view| TaskReport::of(view, &self.info.session_id))?;
+        report.iter().for_each(|report| self.record.mark(&report.tasks.marks()));
         self.lanes(&self.slots.input, Phase::Input, background).await?;
+        if self.origin.is_typed {
+            let prompt = &self.slots.state.lock().prompt;
+            self.keep_typed(&prompt.original, &prompt.text);
+        }
         let (images, unseen) = attachments::for_model(&self.slots.attachments, self.runtime.home());
         {
             let mut state = self.slots.state.lock();
@@ -96,7 +103,6 @@ impl Turn {
                 state.prompt.add(Section::System, note, false);
             }
         }
-        let report = self.runtime.store().read(|view| TaskReport::of(view, &self.info.session_id))?;
         let reported = report.map(|TaskReport { text, tasks }| {
             // The report that started the turn is its text already, unless more tasks have ended since.
             if self.origin.cause != Cause::TaskReport || *asked != text {

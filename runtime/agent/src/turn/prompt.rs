@@ -14,6 +14,8 @@ const MOST_COPIES: usize = 8;
 pub(super) struct Prompt {
     /// The user's text, after any rewrite.
     pub text: Arc<str>,
+    /// The sender's own words, before any rewrite.
+    pub original: Arc<str>,
     /// What came with the user's text, such as the message that it replies to.
     context: String,
     pub(super) bootstrap: String,
@@ -27,10 +29,11 @@ impl Prompt {
     /// Slots that look for a word in the sender's text find that text alone. But nothing may get past a redactor, so
     /// where a slot may rewrite the text, the context is a part of it.
     pub(super) fn new(text: String, context: String, system: Vec<String>, may_be_rewritten: bool) -> Self {
+        let original: Arc<str> = text.into();
         if may_be_rewritten && !context.is_empty() {
-            return Self { text: paragraphs([&*text, &*context]).into(), system, ..Self::default() };
+            return Self { text: paragraphs([&*original, &*context]).into(), original, system, ..Self::default() };
         }
-        Self { text: text.into(), context, system, ..Self::default() }
+        Self { text: original.clone(), original, context, system, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, section: Section, text: String, keep: bool) {

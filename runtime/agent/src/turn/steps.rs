@@ -23,6 +23,7 @@ impl Turn {
         self.flush().await?;
         let catalog = self.catalog().await?;
         self.check_approved_tools(&catalog);
+        self.mark_descriptions(&catalog);
         let mut sent = self.conversation(catalog, message).await?;
         let most = self.core.manifest.runtime.max_model_steps;
         for step in 1..=most {

@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use demiurge_ctx::{ChildRequest, Status};
+use demiurge_grants::flow::Marks;
 use demiurge_grants::{Capability, Denial, Lane, Name, Remedy};
-use demiurge_store::{AuditEntry, Role, Verdict};
-use demiurge_surface::{Component, Core};
+use demiurge_store::{AuditEntry, Role, Task, Verdict, Voucher};
+use demiurge_surface::{Component, Core, Schedule};
 use demiurge_tools::text::bounded;
 use demiurge_tools::{CatalogEntry, Delegation, NewTask, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost};
+use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
@@ -32,6 +34,11 @@ pub(super) struct ToolHost<'a> {
 impl ToolHost<'_> {
     fn session(&self) -> &str {
         &self.turn.info.session_id
+    }
+
+    fn reported(&self, task: Task) -> TaskInfo {
+        self.turn.record.mark(&task.marks);
+        info(task)
     }
 
     /// The end of the conversation, for a child that is to know it.
@@ -59,7 +66,12 @@ impl TurnHost for ToolHost<'_> {
             let _asking = self.turn.user.attention().await;
             self.turn.user.front.clarify(question, choices).await
         };
-        self.turn.unless_cancelled(asking).await.ok().flatten()
+        let answer = self.turn.unless_cancelled(asking).await.ok().flatten()?;
+        // A choice is the model's own text, whoever picks it.
+        if self.turn.origin.sender.operator && !choices.contains(&answer) {
+            self.turn.keep_voucher(Voucher::Typed(answer.clone()));
+        }
+        Some(answer)
     }
 
     async fn delegate(&self, child: Delegation) -> Result<TaskInfo, ToolError> {
@@ -84,27 +96,43 @@ impl TurnHost for ToolHost<'_> {
             output_slots: child.output_slots,
             tools: child.tools,
             use_bootstrap: child.use_bootstrap,
+            quarantine: child.quarantine,
         };
         self.turn.spawn_child(self.caller, request, child.notify).await.map(info).map_err(ToolError::failed)
     }
 
     async fn start_task(&self, task: NewTask) -> Result<TaskInfo, ToolError> {
-        self.turn.start_task(self.caller, task, None).await.map(info).map_err(ToolError::failed)
+        let marks = Arc::new(Mutex::new(Marks::both(&format!("the output of the task {:?}", task.title))));
+        self.turn.start_task(self.caller, task, None, marks).await.map(info).map_err(ToolError::failed)
     }
 
     async fn tasks(&self) -> Result<Vec<TaskInfo>, ToolError> {
         let tasks = self.turn.runtime.store().read(|view| view.tasks(self.session())).map_err(ToolError::failed)?;
-        Ok(tasks.into_iter().map(info).collect())
+        Ok(tasks.into_iter().map(|task| self.reported(task)).collect())
+    }
+
+    async fn task(&self, id: &str) -> Result<Option<TaskInfo>, ToolError> {
+        let task = self.turn.runtime.store().read(|view| view.task(self.session(), id)).map_err(ToolError::failed)?;
+        Ok(task.map(|task| self.reported(task)))
     }
 
     async fn cancel_task(&self, id: &str) -> Result<Option<TaskInfo>, ToolError> {
-        Ok(self.turn.runtime.0.tasks.cancel(self.session(), id).await.map_err(ToolError::failed)?.map(info))
+        Ok(self.turn.runtime.0.tasks.cancel(self.session(), id).await.map_err(ToolError::failed)?.map(|task| self.reported(task)))
     }
 
     async fn wait_task(&self, id: &str, timeout: Duration) -> Result<Option<TaskInfo>, ToolError> {
         let _paused = self.caller.pause_clock();
         let waited = self.turn.unless_cancelled(self.turn.runtime.0.tasks.wait(self.session(), id, timeout)).await;
-        Ok(waited.map_err(|_| ToolError::Cancelled)?.map_err(ToolError::failed)?.map(info))
+        Ok(waited.map_err(|_| ToolError::Cancelled)?.map_err(ToolError::failed)?.map(|task| self.reported(task)))
+    }
+
+    async fn record_writer(&self, text: &str) -> Result<(), ToolError> {
+        let (core, digest, marks) = (self.turn.core.id.clone(), crate::writers::digest(text), self.turn.record.marks());
+        self.turn.runtime.store().write(move |tx| tx.add_writer(&core, &digest, &marks)).await.map_err(ToolError::failed)
+    }
+
+    fn read_schedule(&self, schedule: &Schedule) -> Result<(), ToolError> {
+        self.turn.mark_schedule(schedule).map_err(ToolError::failed)
     }
 
     fn secret(&self, name: &str) -> Option<String> {

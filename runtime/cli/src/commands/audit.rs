@@ -109,6 +109,9 @@ fn show_turn(ui: &Ui, records: &Records, entries: &[AuditEntry]) {
         if !entry.target.is_empty() {
             line = line.plain("  ").plain(one_line(&entry.target));
         }
+        if !entry.marks.is_empty() {
+            line = line.dim(format!("  ({})", entry.marks.join(", ")));
+        }
         ui.line(Text::from("  ").append(&line));
         if let Some(detail) = &entry.detail {
             ui.paragraph(6, Text::new().dim(one_line(detail)));

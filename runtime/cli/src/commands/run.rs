@@ -56,6 +56,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
 async fn turn(app: &App, args: Args) -> CommandResult<TurnReport> {
     let runtime = app.runtime_here(args.turn)?;
     let limit = runtime.config().limits.inbound_message;
+    let is_piped = args.text == ["-"] && !std::io::stdin().is_terminal();
     let text = if args.text == ["-"] { piped_message(app, limit)? } else { args.text.join(" ") };
     let attachments = args.attach.iter().map(|path| attachment(path)).collect::<CommandResult<Vec<_>>>()?;
     if text.trim().is_empty() && attachments.is_empty() {
@@ -66,6 +67,9 @@ async fn turn(app: &App, args: Args) -> CommandResult<TurnReport> {
     request.session = flags.session(&runtime)?;
     request.approved_tools = flags.approve;
     request.attachments = attachments;
+    if is_piped {
+        (request.is_typed, request.marks) = (false, demiurge_agent::Marks::both("piped input"));
+    }
     app.warm(runtime.runner()).await?;
 
     let cancel = request.cancel.clone();

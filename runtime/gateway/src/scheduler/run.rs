@@ -58,6 +58,7 @@ pub async fn execute(
     cancel: CancellationToken,
 ) -> Result<(Run, TurnReport), Error> {
     let hub = &outbox.hub;
+    let writer = hub.runtime.schedule_writer(core, schedule)?;
     let (core_id, id) = (core.id.clone(), schedule.id.clone());
     let run = hub.store().write(move |tx| log::begin(tx, &core_id, &id, due, new_session_id())).await?;
     let replies = schedule.target.as_ref().map(|to| {
@@ -78,6 +79,8 @@ pub async fn execute(
     request.output_slots = Some(schedule.manifest.modules.output.clone());
     request.approved_tools = schedule.approved_tools.clone();
     request.cause = Cause::Schedule;
+    request.is_typed = writer.is_none();
+    request.marks = writer.unwrap_or_default();
     request.cancel = cancel;
     request.mailbox = Some(recorder.clone());
     let report = hub.runtime.turn(request, recorder.clone()).await;

@@ -57,7 +57,7 @@ impl Tool for ScheduleManage {
     async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
         let args: Args = arguments(args)?;
         if args.action == Action::List {
-            return Ok(Prepared::answer(Needs::new("List the schedules").harmless(), list(cx)));
+            return Ok(Prepared::new(Needs::new("List the schedules").harmless(), async { list(cx) }));
         }
         let id = id(cx, &args)?;
         let (path, exists) = file(cx, &id);
@@ -94,7 +94,14 @@ impl Tool for ScheduleManage {
         let result =
             ToolResult::json(json!({"success": true, "schedule": described(&schedule), "timezone": cx.timezone}));
         let needs = needs.showing(Preview::Diff(edit.diff.clone()));
-        Ok(Prepared::new(needs, blocking(move || edit.apply(true).map(|()| result))))
+        Ok(Prepared::new(needs, async move {
+            if args.prompt.is_some() && matches!(args.action, Action::Create | Action::Update) {
+                cx.host.record_writer(&schedule.manifest.prompt).await?;
+            } else {
+                cx.host.read_schedule(cx.core.schedule(&id).unwrap_or(&schedule))?;
+            }
+            blocking(move || edit.apply(true).map(|()| result)).await
+        }))
     }
 }
 
@@ -137,12 +144,14 @@ fn change(path: &Path, text: &str, args: &Args) -> Result<String, ToolError> {
     fields.into_iter().try_fold(text.to_owned(), set).map_err(|fault: Fault| ToolError::failed(fault))
 }
 
-fn list(cx: &ToolContext<'_>) -> ToolResult {
+fn list(cx: &ToolContext<'_>) -> Result<ToolResult, ToolError> {
     let reloaded = (!cx.core.is_current()).then(|| cx.home.load_core(&cx.core.id).ok()).flatten();
-    let schedules: Vec<_> = reloaded.as_ref().unwrap_or(cx.core).schedules.iter().map(described).collect();
-    ToolResult::json(
+    let schedules = &reloaded.as_ref().unwrap_or(cx.core).schedules;
+    schedules.iter().try_for_each(|schedule| cx.host.read_schedule(schedule))?;
+    let schedules: Vec<_> = schedules.iter().map(described).collect();
+    Ok(ToolResult::json(
         json!({"success": true, "count": schedules.len(), "timezone": cx.timezone, "schedules": schedules}),
-    )
+    ))
 }
 
 fn described(schedule: &Schedule) -> Value {

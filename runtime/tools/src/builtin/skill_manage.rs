@@ -90,12 +90,17 @@ impl Tool for SkillManage {
             Action::Delete => return Ok(removal(place(site.folder.as_ref().unwrap_or(&site.file))?)),
             Action::RemoveFile => return Ok(removal(place(&site.support(&args.file_path)?)?)),
         };
-        if Path::new(&edit.place.name) == site.file {
+        // The marks of a skill's other files are kept with its instructions.
+        let instructions = if Path::new(&edit.place.name) == site.file {
             site.check(cx.core, edit.after())?;
-        }
-        let needs = edit.needs();
-        let write = blocking(move || edit.apply(true).map(|()| done("Wrote", &edit.place)));
-        Ok(Prepared::new(needs, write))
+            edit.after().to_owned()
+        } else {
+            String::from_utf8_lossy(&place(&site.file)?.contents()?.unwrap_or_default()).into_owned()
+        };
+        Ok(Prepared::new(edit.needs(), async move {
+            cx.host.record_writer(&demiurge_surface::files::plain(&instructions)).await?;
+            blocking(move || edit.apply(true).map(|()| done("Wrote", &edit.place))).await
+        }))
     }
 }
 

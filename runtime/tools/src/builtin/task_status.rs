@@ -32,7 +32,7 @@ impl Tool for TaskStatusTool {
     async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
         let Args { task_id } = arguments(args)?;
         Ok(Prepared::new(Needs::new(format!("Look at task {task_id}")).on(&task_id), async move {
-            let task = cx.host.tasks().await?.into_iter().find(|task| task.task_id == task_id);
+            let task = cx.host.task(&task_id).await?;
             Ok(ToolResult::json(json!(known(task)?)))
         }))
     }

@@ -37,6 +37,9 @@ pub fn draw(ui: &Ui, records: &Records, trace: &Trace, full: bool) {
     });
     let (time, zone) = (records.time(*started), records.zone.name());
     ui.paragraph(0, Text::new().dim(format!("turn {number} of {session} · core {core} · {sender} · {time} ({zone})")));
+    if !trace.turn.marks.is_empty() {
+        ui.line(Text::new().warn(format!("The session is {}.", trace.turn.marks.join(" and "))));
+    }
     ui.line("");
 
     let width = ui.width().unwrap_or(100).clamp(60, 140);
