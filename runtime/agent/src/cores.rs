@@ -211,8 +211,11 @@ impl Cores {
         if let Some((_, derived)) = all.iter().find(|(of, _)| of.as_ptr() == Arc::as_ptr(core)) {
             return derived.clone();
         }
-        let derived =
-            Arc::new(Derived { skill_digests: core.skills.iter().map(|skill| crate::writers::digest(&skill.content)).collect(), preamble: preamble(core), catalog: Arc::new(Catalog::of(core, &self.runtime_tools)) });
+        let derived = Arc::new(Derived {
+            skill_digests: core.skills.iter().map(|skill| crate::writers::digest(&skill.content)).collect(),
+            preamble: preamble(core),
+            catalog: Arc::new(Catalog::of(core, &self.runtime_tools)),
+        });
         all.retain(|(of, _)| of.strong_count() > 0);
         all.push((Arc::downgrade(core), derived.clone()));
         derived

@@ -25,7 +25,7 @@ impl Turn {
 fn with_plain_addresses(markdown: &str, is_vouched: impl Fn(&str) -> bool) -> String {
     let mut text = markdown.to_owned();
     // Each look at what vouches reads all that the operator typed, so only so many links get one.
-    let mut looks = 0..super::guarded::MOST_DESTINATIONS;
+    let mut looks = 0..crate::guarded::MOST_DESTINATIONS;
     for _ in 0..MOST_PASSES {
         let found = labelled_links(&text, |address| looks.next().is_some() && is_vouched(address));
         if found.is_empty() {
@@ -35,7 +35,11 @@ fn with_plain_addresses(markdown: &str, is_vouched: impl Fn(&str) -> bool) -> St
         for Link { range, label, address } in found {
             plain += &text[done..range.start];
             let address: String = address.chars().map(escaped).collect();
-            plain += &if label.trim().is_empty() { address } else { format!("{} ({address})", label.replace(['[', ']', '<'], "")) };
+            plain += &if label.trim().is_empty() {
+                address
+            } else {
+                format!("{} ({address})", label.replace(['[', ']', '<'], ""))
+            };
             done = range.end;
         }
         text = plain + &text[done..];
@@ -64,7 +68,9 @@ fn labelled_links(markdown: &str, mut is_vouched: impl FnMut(&str) -> bool) -> V
         let around = found.last_mut().filter(|link| range.start < link.range.end);
         match (event, around) {
             (Event::Start(Tag::Link { link_type: LinkType::Autolink | LinkType::Email, .. }), _) => {}
-            (Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }), None) if !is_vouched(&dest_url) => {
+            (Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }), None)
+                if !is_vouched(&dest_url) =>
+            {
                 found.push(Link { range, label: String::new(), address: dest_url.into_string() });
             }
             (Event::Text(words) | Event::Code(words), Some(link)) => link.label += &words,
@@ -82,7 +88,10 @@ mod tests {
     #[test]
     fn only_a_vouched_link_keeps_its_label() {
         let plain = |markdown| with_plain_addresses(markdown, |address| address == "https://a.test");
-        assert_eq!(plain("[ok](https://a.test), [**see**](https://b.test/?q=1)."), "[ok](https://a.test), see (https://b.test/?q=1).");
+        assert_eq!(
+            plain("[ok](https://a.test), [**see**](https://b.test/?q=1)."),
+            "[ok](https://a.test), see (https://b.test/?q=1)."
+        );
         assert_eq!(plain("![](https://b.test/x.png)"), "https://b.test/x.png");
         assert_eq!(plain("[![a](https://b.test/p)](https://a.test)"), "[a (https://b.test/p)](https://a.test)");
         assert_eq!(plain("[see][1]\n\n[1]: https://b.test"), "see (https://b.test)\n\n[1]: https://b.test");

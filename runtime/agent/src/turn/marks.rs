@@ -51,7 +51,10 @@ impl Turn {
         self.runtime.store().read(|view| {
             for (skill, digest) in self.core.skills.iter().zip(&derived.skill_digests) {
                 marks.add(&words_of(&skill.trust));
-                marks.add(&writers::marks(view, &self.core, digest, &format!("the skill {}", skill.name))?.unwrap_or_default());
+                marks.add(
+                    &writers::marks(view, &self.core, digest, &format!("the skill {}", skill.name))?
+                        .unwrap_or_default(),
+                );
             }
             Ok(())
         })?;
@@ -85,7 +88,7 @@ impl Turn {
         }
     }
 
-    /// Lets the operator's words vouch from now on. `kept` is what the input slots left of them: a word that a
+    /// Lets the operator's words vouch in later turns. `kept` is what the input slots left of them: a word that a
     /// redactor took out is not stored here either, and one that it put in was not typed.
     pub(super) fn keep_typed(&self, typed: &str, kept: &str) {
         let text = if typed == kept {
@@ -96,7 +99,7 @@ impl Turn {
             words.collect::<Vec<_>>().join(" ")
         };
         if !text.trim().is_empty() {
-            self.keep_voucher(Voucher::Typed(text));
+            self.record.vouch(self.root_session(), Voucher::Typed(text));
         }
     }
 }

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use demiurge_ctx::TurnInfo;
 use demiurge_grants::Phase;
-use demiurge_store::Session;
+use demiurge_store::{Session, Voucher};
 use demiurge_surface::{Core, Pipeline, Workspace, Zone};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::children::Children;
 use super::deliveries::Deliveries;
+use super::guarded::Vouchers;
 use super::marks::Provenance;
 use super::origin::{Lineage, Origin};
 use super::pipelines::{Slots, may_rewrite};
@@ -121,7 +122,10 @@ impl Turn {
         record.mark(&marks);
         attachments.iter().for_each(|file| record.artifact(file.clone()));
         let system = lineage.as_ref().map(|lineage| lineage.context.clone()).unwrap_or_default();
-        let vouchers = lineage.as_ref().map(|lineage| lineage.vouchers.clone()).unwrap_or_default();
+        let vouchers: Vouchers = lineage.as_ref().map(|lineage| lineage.vouchers.clone()).unwrap_or_default();
+        if is_typed {
+            vouchers.add(Voucher::Typed(text.clone()));
+        }
         let context = [speaker, context].join("\n").trim().to_owned();
         let prompt = Prompt::new(text, context, system, may_rewrite(&input.serial));
         Ok(Self {

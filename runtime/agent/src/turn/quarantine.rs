@@ -31,7 +31,10 @@ impl Quarantine {
 
     /// What the child is told.
     pub fn instruction(&self) -> String {
-        format!("Your final reply must be one JSON value and nothing else. It must fit this JSON Schema:\n{}", self.schema)
+        format!(
+            "Your final reply must be one JSON value and nothing else. It must fit this JSON Schema:\n{}",
+            self.schema
+        )
     }
 
     /// The child's answer, or why there is none in words that hold nothing of the child's. `marks` are the child's, and
@@ -84,6 +87,8 @@ fn is_made_of(answer: &Value, words: &HashSet<&str>) -> bool {
         Value::Null | Value::Bool(_) | Value::Number(_) => true,
         Value::String(text) => words.contains(text.as_str()),
         Value::Array(items) => items.iter().all(|item| is_made_of(item, words)),
-        Value::Object(members) => members.iter().all(|(key, value)| words.contains(key.as_str()) && is_made_of(value, words)),
+        Value::Object(members) => {
+            members.iter().all(|(key, value)| words.contains(key.as_str()) && is_made_of(value, words))
+        }
     }
 }

@@ -117,7 +117,15 @@ impl TurnHost for ToolHost<'_> {
     }
 
     async fn cancel_task(&self, id: &str) -> Result<Option<TaskInfo>, ToolError> {
-        Ok(self.turn.runtime.0.tasks.cancel(self.session(), id).await.map_err(ToolError::failed)?.map(|task| self.reported(task)))
+        Ok(self
+            .turn
+            .runtime
+            .0
+            .tasks
+            .cancel(self.session(), id)
+            .await
+            .map_err(ToolError::failed)?
+            .map(|task| self.reported(task)))
     }
 
     async fn wait_task(&self, id: &str, timeout: Duration) -> Result<Option<TaskInfo>, ToolError> {
@@ -128,7 +136,12 @@ impl TurnHost for ToolHost<'_> {
 
     async fn record_writer(&self, text: &str) -> Result<(), ToolError> {
         let (core, digest, marks) = (self.turn.core.id.clone(), crate::writers::digest(text), self.turn.record.marks());
-        self.turn.runtime.store().write(move |tx| tx.add_writer(&core, &digest, &marks)).await.map_err(ToolError::failed)
+        self.turn
+            .runtime
+            .store()
+            .write(move |tx| tx.add_writer(&core, &digest, &marks))
+            .await
+            .map_err(ToolError::failed)
     }
 
     fn read_schedule(&self, schedule: &Schedule) -> Result<(), ToolError> {
