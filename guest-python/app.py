@@ -8,19 +8,19 @@ from componentize_py_types import Err
 from wit_world import exports
 from wit_world.imports.types import Ending, Ending_Done, Entrypoint, Role
 
-from demiurge import _contexts, _host, _values
+from demiurge import _contexts, _host
 from demiurge._runtime import event_loop, failure, importer, snapshot
 
 
 class Entry(exports.Entry):
     def run(self, role: Role, slot_path: str, entrypoint: Entrypoint, arguments: str | None) -> Ending:
         try:
-            ctx = _contexts.enter(role, slot_path)
-            function = importer.load(entrypoint)
-            value = function(ctx) if arguments is None else function(ctx, _host.from_json(arguments))
+            given = () if arguments is None else (_host.from_json(arguments),)
+            ctx = _contexts.enter(role, slot_path, *given)
+            value = importer.load(entrypoint)(ctx, *given)
             if value is not None and inspect.isawaitable(value):
                 value = event_loop.run(value)
-            return Ending_Done(None if arguments is None else _values.returned_by_tool(value))
+            return Ending_Done(_contexts.returned(ctx, value))
         except BaseException as error:
             return failure.ending(error)
 

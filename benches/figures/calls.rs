@@ -11,8 +11,6 @@ use demiurge_surface::{Component, Core};
 
 use crate::measure::{figure, median, millis};
 
-mod sink;
-
 const RUNS: usize = 500;
 pub const TRIVIAL: &str = "def process(ctx):\n    ctx.input.add_context('Be brief.')\n";
 
@@ -134,7 +132,7 @@ impl Bench {
         let role = component.phase().map_or(Role::Tool, |phase| Role::Slot(phase, Lane::Serial));
         let call =
             Call { core: &self.core, component, role, turn: &self.turn, text: "hello", response: "", arguments: None };
-        let outcome = self.runner.call(call, Arc::new(sink::Sink)).await;
+        let outcome = self.runner.call(call, demiurge_ctx::Script::new(component, Default::default(), true)).await;
         assert_eq!(outcome.status, Status::Ok, "{:?}", outcome.error);
         outcome.elapsed
     }

@@ -1,11 +1,13 @@
 """The plain values that pass between authored code and the `ctx` clients."""
 
-import json
-from collections.abc import Mapping
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from demiurge._host import JsonValue, optional_text, text, to_json
+from wit_world.imports import turn
+
+from demiurge._host import JsonValue
 
 HistoryPolicy: TypeAlias = Literal["persist", "model_hidden", "transient"]
 
@@ -20,6 +22,34 @@ class ToolResult:
     terminate: bool = False
     model_output: str | None = None
     display_output: str | None = None
+    images: Sequence[bytes | str | os.PathLike[str]] = ()
+    """Pictures for the model: the bytes or the path of a PNG, JPEG, GIF or WebP file each."""
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    """What a command returns to have the model answer `text`, in place of the command line."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int = 0
+    output_tokens: int = 0
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Completion:
+    """A model's answer. `data` is its value as JSON, if a schema was given."""
+
+    text: str
+    data: JsonValue = None
+    usage: Usage = Usage()
 
 
 @dataclass(slots=True)
@@ -37,6 +67,15 @@ class Sender:
     name: str | None = None
     is_operator: bool = False
 
+    @property
+    def operator(self) -> bool:
+        return self.is_operator
+
+    @property
+    def key(self) -> str:
+        """`CHANNEL:ID`, as sessions and the audit record it."""
+        return f"{self.channel}:{self.id}"
+
 
 @dataclass(slots=True)
 class TurnContext:
@@ -47,6 +86,17 @@ class TurnContext:
     user_input: AgentInput
     metadata: dict[str, Any] = field(default_factory=dict)
     sender: Sender = Sender()
+
+    @property
+    def model(self) -> str:
+        """The name of the model that answers this turn."""
+        return turn.model()
+
+    @property
+    def usage(self) -> Usage:
+        """The tokens that this turn has used so far."""
+        used = turn.usage()
+        return Usage(used.input_tokens, used.output_tokens)
 
 
 @dataclass(frozen=True, slots=True)
@@ -144,24 +194,3 @@ class ContentBlock:
 @dataclass(slots=True)
 class DeliveryHandle:
     delivery_id: str
-
-
-def returned_by_tool(value: object) -> str:
-    """A tool may return a `ToolResult`, a dictionary of its fields, other JSON data, or text."""
-    if isinstance(value, ToolResult):
-        result = value
-    elif isinstance(value, Mapping) and "content" in value:
-        result = ToolResult(**{name: value[name] for name in ToolResult.__match_args__ if name in value})
-    elif isinstance(value, Mapping | list):
-        result = ToolResult(json.dumps(value, ensure_ascii=False, default=str), data=value)
-    else:
-        result = ToolResult("" if value is None else str(value))
-    fields = {
-        "content": text(str(result.content)),
-        "data": result.data,
-        "is_error": bool(result.is_error),
-        "terminate": bool(result.terminate),
-        "model_output": optional_text(result.model_output, "model_output"),
-        "display_output": optional_text(result.display_output, "display_output"),
-    }
-    return to_json(fields)

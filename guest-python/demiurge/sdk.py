@@ -1,6 +1,13 @@
 """The types of `ctx` and of what its clients take and return."""
 
-from demiurge._contexts import BootstrapContext, InputContext, OutputContext, ToolContext
+from demiurge._contexts import (
+    BootstrapContext,
+    CommandContext,
+    InputContext,
+    OutputContext,
+    ToolContext,
+    ToolHookContext,
+)
 from demiurge._host import CapabilityDenied, JsonValue
 from demiurge._values import (
     AgentDeliverySummary,
@@ -10,13 +17,16 @@ from demiurge._values import (
     AgentToolSummary,
     ArtifactInput,
     ArtifactRef,
+    Completion,
     ContentBlock,
     DeliveryHandle,
     HistoryMessageSummary,
+    Prompt,
     RawInput,
     Sender,
     ToolResult,
     TurnContext,
+    Usage,
 )
 
 __all__ = [
@@ -29,15 +39,20 @@ __all__ = [
     "ArtifactRef",
     "BootstrapContext",
     "CapabilityDenied",
+    "CommandContext",
+    "Completion",
     "ContentBlock",
     "DeliveryHandle",
     "HistoryMessageSummary",
     "InputContext",
     "JsonValue",
     "OutputContext",
+    "Prompt",
     "RawInput",
     "Sender",
     "ToolContext",
+    "ToolHookContext",
     "ToolResult",
     "TurnContext",
+    "Usage",
 ]

@@ -1,12 +1,12 @@
 """`ctx.agents`."""
 
-from collections.abc import Iterable
-from typing import Literal, TypeAlias
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
 
 from wit_world.imports import agents_run, agents_spawn
 from wit_world.imports.types import ChildRequest
 
-from demiurge._host import ask, from_json, need, text
+from demiurge._host import ask, from_json, need, text, to_json
 from demiurge._runtime import event_loop
 from demiurge._values import AgentDeliverySummary, AgentRunResult, AgentSpawnHandle, AgentToolSummary
 
@@ -28,11 +28,18 @@ class AgentsClient:
         output_slots: Slots = None,
         use_bootstrap: bool = False,
         tools: Tools = "all",
+        quarantine: Mapping[str, Any] | None = None,
     ) -> AgentRunResult:
-        """Runs one turn of a child agent and waits for it. It needs `agents.run:CORE`."""
+        """Runs one turn of a child agent and waits for it. It needs `agents.run:CORE`.
+
+        With a JSON Schema as `quarantine`, the child has only tools that read, and `result` is its checked answer.
+        """
         request = _request(core_id, raw_input, context, input_slots, output_slots, tools, use_bootstrap)
         need("agents.run", request.core)
-        operation = ask(agents_run.start, request)
+        if quarantine is None:
+            operation = ask(agents_run.start, request)
+        else:
+            operation = ask(agents_run.start_quarantined, request, to_json(quarantine))
         await event_loop.finished(operation)
         fields = from_json(ask(agents_run.finish, operation))
         fields["deliveries"] = tuple(AgentDeliverySummary(**one) for one in fields["deliveries"])

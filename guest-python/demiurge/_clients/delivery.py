@@ -38,7 +38,21 @@ class ArtifactOptions(Keeping, total=False):
     artifact_metadata: Mapping[str, Any] | None
 
 
-class DeliveryClient:
+class NoticeClient:
+    def progress(
+        self, text: str, *, visible: bool = True, delivery_metadata: Mapping[str, Any] | None = None
+    ) -> DeliveryHandle:
+        """Shows that work is going on. It is not stored."""
+        return _send("progress", _host.text(text), [], visible=visible, delivery_metadata=delivery_metadata)
+
+    def notice(
+        self, text: str, *, visible: bool = True, delivery_metadata: Mapping[str, Any] | None = None
+    ) -> DeliveryHandle:
+        """Shows a remark beside the conversation. It is not stored."""
+        return _send("notice", _host.text(text), [], visible=visible, delivery_metadata=delivery_metadata)
+
+
+class DeliveryClient(NoticeClient):
     @property
     def workspace(self) -> Path:
         """Reading or writing in it needs `fs.read` or `fs.write`."""
@@ -51,18 +65,6 @@ class DeliveryClient:
 
     def send_text(self, text: str, **keeping: Unpack[Keeping]) -> DeliveryHandle:
         return _send("message", _host.text(text), [], **keeping)
-
-    def progress(
-        self, text: str, *, visible: bool = True, delivery_metadata: Mapping[str, Any] | None = None
-    ) -> DeliveryHandle:
-        """Shows that work is going on. It is not stored."""
-        return _send("progress", _host.text(text), [], visible=visible, delivery_metadata=delivery_metadata)
-
-    def notice(
-        self, text: str, *, visible: bool = True, delivery_metadata: Mapping[str, Any] | None = None
-    ) -> DeliveryHandle:
-        """Shows a remark beside the conversation. It is not stored."""
-        return _send("notice", _host.text(text), [], visible=visible, delivery_metadata=delivery_metadata)
 
     def send_file(self, source: Source, **options: Unpack[ArtifactOptions]) -> DeliveryHandle:
         """Sends a file from the workspace or the session's folder, or an HTTP address."""

@@ -73,8 +73,11 @@ impl Runner {
         let call = Call { core, component: &bare, role, turn: &turn, text: "", response: "", arguments: None };
         let guest = Guest::new(self.0.clone(), &call, prepared.clone(), Vec::new(), Default::default(), None);
         let job = self.job(&call, &prepared, guest, None);
-        let finished =
-            self.0.sandbox.check(job, prepared.program.clone(), if role == Role::Tool { 2 } else { 1 }).await?;
+        let finished = self
+            .0
+            .sandbox
+            .check(job, prepared.program.clone(), if matches!(role, Role::Slot(..)) { 1 } else { 2 })
+            .await?;
         let (Ending::Raised(report) | Ending::Timeout(report) | Ending::OutOfMemory(report)) = finished.ending else {
             return Ok(None);
         };

@@ -42,7 +42,7 @@ pub struct Call<'a> {
     pub text: &'a str,
     /// The model's final text, for an output slot.
     pub response: &'a str,
-    /// A tool's arguments.
+    /// A tool's arguments, or a command's text as a string.
     pub arguments: Option<&'a Value>,
 }
 
@@ -55,6 +55,15 @@ pub enum Status {
     OutOfMemory,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CommandReply {
+    /// To be shown to the sender.
+    Text(String),
+    /// To be answered by the model.
+    Prompt(String),
+}
+
 /// How a call ended. Its texts come from the guest, so they may hold control characters.
 #[derive(Clone, Debug)]
 pub struct Outcome {
@@ -63,6 +72,8 @@ pub struct Outcome {
     pub error: Option<String>,
     /// What a tool returned.
     pub returned: Option<ToolResult>,
+    /// What a command returned.
+    pub command: Option<CommandReply>,
     /// What it printed, which is in the log already.
     pub printed: String,
     /// Denials that `error` does not show, since the guest caught them. The operator should still hear of them.

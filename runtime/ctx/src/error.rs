@@ -35,6 +35,9 @@ pub enum HostError {
     /// It could not be done, or is past a limit: `RuntimeError`.
     #[error("{0}")]
     Failed(String),
+    /// The operator has not allowed it: `CapabilityDenied`.
+    #[error("{0}")]
+    Denied(String),
 }
 
 impl From<HostError> for Refusal {
@@ -42,6 +45,16 @@ impl From<HostError> for Refusal {
         match error {
             HostError::Invalid(message) => RefusalKind::Invalid.because(message),
             HostError::Failed(message) => RefusalKind::Failed.because(message),
+            HostError::Denied(message) => RefusalKind::Denied.because(message),
+        }
+    }
+}
+
+impl From<demiurge_store::Error> for HostError {
+    fn from(error: demiurge_store::Error) -> HostError {
+        match error {
+            demiurge_store::Error::Invalid(why) => HostError::Invalid(why),
+            error => HostError::Failed(error.to_string()),
         }
     }
 }

@@ -58,7 +58,7 @@ pub(crate) struct Guest {
     pub role: Role,
     pub turn: Arc<TurnInfo>,
     pub text: Mutex<String>,
-    pub response: String,
+    pub response: Mutex<String>,
     pub lent: Vec<LentSecret>,
     pub bound: Bound,
     pub at_once: Semaphore,
@@ -66,6 +66,9 @@ pub(crate) struct Guest {
     pub delivered: Quota,
     pub deliveries: AtomicUsize,
     pub artifacts: Quota,
+    pub model_requests: AtomicUsize,
+    /// Those of a tool's result.
+    pub pictures: Mutex<Vec<Vec<u8>>>,
     auditor: Option<Arc<dyn Auditor>>,
     audited: Mutex<Audited>,
 }
@@ -117,7 +120,7 @@ impl Guest {
         bound: Bound,
         auditor: Option<Arc<dyn Auditor>>,
     ) -> Arc<Guest> {
-        let loaded = call.core.slots.iter().chain(&call.core.tools).find(|one| std::ptr::eq(&***one, call.component));
+        let loaded = call.core.components().find(|one| std::ptr::eq(&***one, call.component));
         Arc::new(Guest {
             core: call.core.clone(),
             component: loaded.cloned().unwrap_or_else(|| Arc::new(call.component.clone())),
@@ -125,7 +128,7 @@ impl Guest {
             role: call.role,
             turn: call.turn.clone(),
             text: Mutex::new(call.text.to_owned()),
-            response: call.response.to_owned(),
+            response: Mutex::new(call.response.to_owned()),
             lent,
             bound,
             auditor,
@@ -135,6 +138,8 @@ impl Guest {
             delivered: Quota::new(services.limits.call_context, "text to send", "limits.call_context"),
             deliveries: AtomicUsize::new(0),
             artifacts: Quota::new(services.limits.call_writes, "files to send", "limits.call_writes"),
+            model_requests: AtomicUsize::new(0),
+            pictures: Mutex::default(),
             services,
         })
     }

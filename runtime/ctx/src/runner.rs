@@ -70,20 +70,28 @@ impl Runner {
         for line in printed.lines() {
             tracing::info!(target: "guest", "{}: {line}", call.component.path);
         }
-        let (status, error, returned) = match finished.ending {
-            Ending::Done(returned) => match returned.as_deref().map(serde_json::from_str).transpose() {
-                Ok(returned) => (Status::Ok, None, returned),
-                Err(error) => {
-                    (Status::Failed, Some(format!("ValueError: the tool's result is not JSON: {error}")), None)
+        let (mut returned, mut command) = (None, None);
+        let (status, error) = match finished.ending {
+            Ending::Done(None) => (Status::Ok, None),
+            Ending::Done(Some(json)) => {
+                let read = match call.role {
+                    Role::Command => serde_json::from_str(&json).map(|reply| command = Some(reply)),
+                    _ => serde_json::from_str(&json).map(|result| returned = Some(result)),
+                };
+                match read {
+                    Ok(()) => (Status::Ok, None),
+                    Err(error) => (Status::Failed, Some(format!("ValueError: the result is not JSON: {error}"))),
                 }
-            },
-            Ending::Raised(error) => (Status::Failed, Some(error), None),
-            Ending::Timeout(error) => (Status::Timeout, Some(error), None),
-            Ending::OutOfMemory(error) => (Status::OutOfMemory, Some(error), None),
+            }
+            Ending::Raised(error) => (Status::Failed, Some(error)),
+            Ending::Timeout(error) => (Status::Timeout, Some(error)),
+            Ending::OutOfMemory(error) => (Status::OutOfMemory, Some(error)),
         };
+        let images = guest.as_ref().map(|guest| std::mem::take(&mut *guest.pictures.lock())).unwrap_or_default();
+        let returned = returned.map(|result: ToolResult| ToolResult { images, ..result });
         let error = error.map(redact);
         // A tool that catches an exception often returns its text.
-        let returned = returned.map(|result: ToolResult| match result.is_error {
+        let returned = returned.map(|result| match result.is_error {
             true => ToolResult {
                 content: redact(result.content),
                 model_output: result.model_output.map(redact),
@@ -94,7 +102,7 @@ impl Runner {
         });
         let mut unseen_denials = guest.map(|guest| guest.denials()).unwrap_or_default();
         unseen_denials.retain(|denial| !error.as_ref().is_some_and(|error| error.contains(denial)));
-        Outcome { status, error, returned, printed, unseen_denials, elapsed: started.elapsed() }
+        Outcome { status, error, returned, command, printed, unseen_denials, elapsed: started.elapsed() }
     }
 
     async fn run(&self, call: &Call<'_>, host: Arc<dyn Host>) -> Result<(Finished, Arc<Guest>), Error> {
@@ -116,8 +124,11 @@ impl Runner {
         job.environment.extend(given.environment);
         job.mounts.extend(given.configs);
         let role = clients::context(call.role);
-        let arguments =
-            (call.role == Role::Tool).then(|| call.arguments.map_or_else(|| "{}".into(), ToString::to_string));
+        let arguments = match call.role {
+            Role::Slot(..) => None,
+            Role::Tool => Some(call.arguments.map_or_else(|| "{}".into(), ToString::to_string)),
+            Role::Command => Some(call.arguments.map_or_else(|| r#""""#.into(), ToString::to_string)),
+        };
         let running = services.sandbox.run(job, prepared.program.clone(), role, call.component.path.clone(), arguments);
         Ok((running.await?, guest))
     }

@@ -82,7 +82,11 @@ impl Capability {
     pub fn covers(&self, needed: &Capability) -> bool {
         self.name.implies(needed.name)
             && match (&self.target, &needed.target) {
-                (Target::Bare, Target::Bare | Target::Named(_)) => true,
+                (Target::Bare, Target::Bare) => true,
+                (Target::Bare, Target::Named(_)) => self.name.takes() != Takes::Model,
+                (Target::Named(Pattern::Prefix(start)), Target::Bare) => {
+                    start.is_empty() && self.name.takes() == Takes::Model
+                }
                 (Target::Bare, Target::Folder(folder)) => folder.root() != Root::Own,
                 (Target::Named(held), Target::Named(needed)) => held.covers(needed),
                 (Target::Folder(held), Target::Folder(needed)) => held.contains(needed),
@@ -124,7 +128,7 @@ fn target(name: Name, text: Option<&str>) -> Result<Target, String> {
         }
         (Takes::Secret, _) => Ok(Target::Named(Pattern::Exact(variable(text.ok_or("write `secret.bind:NAME`")?)?))),
         (Takes::NameOf(_), None) => Err(format!("it needs a target: write `{name}:NAME`, or `{name}:*` for all")),
-        (Takes::NameOf(_), Some("*")) => Ok(Target::Named(Pattern::Prefix(String::new()))),
+        (Takes::NameOf(_) | Takes::Model, Some("*")) => Ok(Target::Named(Pattern::Prefix(String::new()))),
         (_, None | Some("*")) => Ok(Target::Bare),
         (Takes::Nothing, Some(_)) => Err(format!("`{name}` takes no target")),
         (Takes::Folder, Some(text)) => Folder::parse(text).map(Target::Folder),

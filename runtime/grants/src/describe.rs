@@ -14,6 +14,8 @@ impl Capability {
             (Takes::Key, Target::Named(Pattern::Prefix(start))) => format!("the keys starting with {start}"),
             (Takes::Key | Takes::Nothing, _) => "all".into(),
             (Takes::NameOf(noun) | Takes::OptionalNameOf(noun), target) => which(noun, target),
+            (Takes::Model, Target::Bare) => "the turn's own model".into(),
+            (Takes::Model, target) => which("model", target),
             (Takes::Secret | Takes::SecretAtHost, target) => which("secret", target),
             (Takes::Folder, _) => EVERY_FOLDER.into(),
             (Takes::Host, _) => "any public address".into(),

@@ -14,6 +14,8 @@ pub(crate) enum Takes {
     NameOf(&'static str),
     /// The same, but leaving it out means all of them.
     OptionalNameOf(&'static str),
+    /// The same, but leaving it out means the turn's own model alone.
+    Model,
     Folder,
     Host,
     Secret,
@@ -62,7 +64,7 @@ capabilities! {
     InputRewrite "input.rewrite" Nothing, "replace what the user wrote before the model or the history sees it";
     InputReply "input.reply" Nothing, "answer the user in the model's place";
     OutputRewrite "output.rewrite" Nothing, "replace the model's reply before anyone sees it";
-    ModelCall "model.call" OptionalNameOf("model"), "call {}, at your expense";
+    ModelCall "model.call" Model, "call {}, at your expense";
     ModelEmbed "model.embed" OptionalNameOf("model"), "get embeddings from {}, at your expense";
     ModelChoose "model.choose" NameOf("model"), "choose {} for a turn";
     ConversationPrivate "conversation.private" Nothing, "run in a session that has read your files or other private text";
@@ -85,19 +87,29 @@ capabilities! {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Client {
     Agents,
+    /// The files that came with the user's message.
+    Attachments,
     Bootstrap,
+    /// The tool call that a slot runs around.
+    Call,
+    /// Messages and files, which go the way of `Notices`.
     Delivery,
     History,
     Http,
     Input,
+    Model,
+    /// Notices and progress lines.
+    Notices,
     Output,
+    /// Pictures for the model, in a tool's result.
+    Pictures,
     State,
     Tools,
     /// The user's message, and who sent it.
     Turn,
 }
 
-/// All that the slots of a phase have, or that authored tools do.
+/// All that the slots of a phase have, or that authored tools or commands do.
 pub struct Row {
     pub lanes: &'static [Lane],
     pub clients: &'static [Client],
@@ -128,21 +140,41 @@ macro_rules! phases {
 // A phase's name is also its folder, its key in `pipelines.yaml` and its kind in a package's recipe.
 phases! {
     /// Once in a session, before its first turn.
-    Bootstrap "bootstrap" [Serial] [Bootstrap, Http] None,
+    Bootstrap "bootstrap" [Serial] [Bootstrap, Http, Model] None,
         "add to the prompt of each new session";
     /// Before the model is called.
-    Input "input" [Serial, Parallel] [Input, Turn, Delivery, State, History, Tools, Agents, Http] Some(Transient),
+    Input "input" [Serial, Parallel]
+        [Input, Attachments, Turn, Notices, Delivery, State, History, Tools, Agents, Http, Model] Some(Transient),
         "read the conversation, add to the prompt and send messages";
+    /// Before a call of a tool that the slot's grants name.
+    BeforeTool "before_tool" [Serial] [Call, Turn, Notices, State, Tools, Http, Model] None,
+        "run before tool calls, read the user's message and show notices";
+    /// After such a call, before anything else gets its result.
+    AfterTool "after_tool" [Serial] [Call, Turn, Notices, State, Tools, Http, Model] None,
+        "run after tool calls, read the user's message and show notices";
     /// After the model's last step.
-    Output "output" [Serial, Parallel] [Output, Turn, Delivery, State, History, Tools, Agents, Http] None,
+    Output "output" [Serial, Parallel] [Output, Turn, Notices, Delivery, State, History, Tools, Agents, Http, Model] None,
         "read the conversation and send messages";
 }
 
-const TOOL: Row = Row {
-    lanes: &[],
-    clients: &[Client::Turn, Client::Delivery, Client::State, Client::Http],
-    history_policy: None,
-    words: "be called by the model, read the user's message and send messages",
+const TOOL: Row = {
+    use Client::*;
+    Row {
+        lanes: &[],
+        clients: &[Pictures, Attachments, Turn, Notices, Delivery, State, Tools, Http, Model],
+        history_policy: None,
+        words: "be called by the model, read the user's message and send messages",
+    }
+};
+
+const COMMAND: Row = {
+    use Client::*;
+    Row {
+        lanes: &[],
+        clients: &[Attachments, Turn, Notices, Delivery, State, History, Tools, Agents, Http, Model],
+        history_policy: None,
+        words: "run when its name is typed, read the conversation, send messages and prompt the model",
+    }
 };
 
 /// The place in a turn from which a component is called.
@@ -150,6 +182,8 @@ const TOOL: Row = Row {
 pub enum Role {
     Slot(Phase, Lane),
     Tool,
+    /// Authored code behind a `/NAME`.
+    Command,
 }
 
 impl Role {
@@ -162,6 +196,7 @@ impl Role {
         match self {
             Role::Slot(phase, _) => phase.row(),
             Role::Tool => &TOOL,
+            Role::Command => &COMMAND,
         }
     }
 

@@ -69,10 +69,11 @@ words! {
     }
 }
 
-/// Whether a state key belongs to one session, or is shared by all of a core's.
+/// Whether a state key belongs to one session, to one sender's sessions with a core, or to all of a core's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StateScope {
     Core,
+    Sender,
     Session,
 }
 

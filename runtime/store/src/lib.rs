@@ -42,7 +42,7 @@ pub use messages::{Hit, Message, Role, Tail, ToolCall};
 pub use open_turn::OpenTurn;
 pub use prune::Pruned;
 pub use sessions::{Session, SessionFilter, Summary, Todo};
-pub use state::{Scope, StateLimits, StateOp, change_in, find_in};
+pub use state::{Scope, StateLimits, StateOp, StatePath, change_in, find_in};
 pub use store::Store;
 pub use table::{Key, Table};
 pub use tasks::{Task, TaskStatus};

@@ -211,6 +211,11 @@ impl OpenTurn {
         self.save_if_finished(&mut draft);
     }
 
+    /// What the turn has spent so far.
+    pub fn tokens(&self) -> Tokens {
+        self.shared.draft.lock().tokens
+    }
+
     pub fn artifact(&self, artifact: Artifact) {
         let mut draft = self.shared.draft.lock();
         draft.unsaved.artifacts.push(Artifact { turn: Some(self.id().into()), ..artifact });

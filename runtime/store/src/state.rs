@@ -1,6 +1,8 @@
-//! `ctx.state`: one JSON object for each core and each session, addressed by dotted keys.
+//! `ctx.state`: one JSON object for each core, each of its senders and each session.
 //!
 //! Each top-level member is a record of its own, so a write costs the size of that member and not of the scope.
+
+use std::fmt;
 
 use demiurge_surface::{Limits, Size};
 use serde::{Deserialize, Serialize};
@@ -48,13 +50,58 @@ struct Member {
 pub enum Scope {
     Core(String),
     Session(String),
+    /// Made by [`Scope::sender`].
+    Sender(String),
 }
 
 impl Scope {
+    /// What one core keeps for the sender with this `CHANNEL:ID`. No core has a slash in its id.
+    pub fn sender(core: &str, sender: &str) -> Self {
+        Self::Sender(format!("{core}/{sender}"))
+    }
+
     fn key(&self) -> (&'static str, &str) {
         match self {
             Self::Core(id) => ("core", id),
             Self::Session(id) => ("session", id),
+            Self::Sender(id) => ("sender", id),
+        }
+    }
+}
+
+/// The way to a value, through the objects that hold it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum StatePath {
+    /// Names joined by dots.
+    Dotted(String),
+    /// Names that may hold any text.
+    Parts(Vec<String>),
+}
+
+impl StatePath {
+    fn names(&self) -> Box<dyn DoubleEndedIterator<Item = &str> + '_> {
+        match self {
+            Self::Dotted(key) => Box::new(key.split('.').filter(|name| !name.is_empty())),
+            Self::Parts(parts) => Box::new(parts.iter().map(String::as_str)),
+        }
+    }
+}
+
+impl<T: AsRef<str> + ?Sized> From<&T> for StatePath {
+    fn from(dotted: &T) -> Self {
+        Self::Dotted(dotted.as_ref().to_owned())
+    }
+}
+
+/// As a grant names it: a backslash goes before each dot or backslash within a part.
+impl fmt::Display for StatePath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Dotted(key) => f.write_str(key),
+            Self::Parts(parts) => {
+                let escaped: Vec<_> = parts.iter().map(|part| part.replace('\\', r"\\").replace('.', r"\.")).collect();
+                f.write_str(&escaped.join("."))
+            }
         }
     }
 }
@@ -66,12 +113,15 @@ pub enum StateOp {
     Merge,
     /// Adds one item to the list at the key.
     Append,
+    /// Removes the key, if it is set. It takes no operand.
+    Delete,
 }
 
 impl View<'_> {
-    /// The value at a dotted key, if there is one. A key with no name in it gives the whole scope.
-    pub fn state(&self, scope: &Scope, key: &str) -> Result<Option<Value>> {
-        let mut names = names(key);
+    /// The value at a key, if there is one. A key with no name in it gives the whole scope.
+    pub fn state(&self, scope: &Scope, key: impl Into<StatePath>) -> Result<Option<Value>> {
+        let key = key.into();
+        let mut names = key.names();
         let Some(first) = names.next() else { return Ok(Some(self.state_snapshot(scope)?.into())) };
         let member = self.get(MEMBERS, (scope.key(), first))?;
         Ok(member
@@ -84,30 +134,35 @@ impl View<'_> {
 }
 
 impl Tx<'_> {
-    /// Changes the value at a dotted key, making the objects on the way to it, and returns its new value.
+    /// Changes the value at a key, making the objects on the way to it, and returns its new value.
     pub fn change_state(
         &mut self,
         scope: &Scope,
         op: StateOp,
-        key: &str,
+        key: impl Into<StatePath>,
         operand: Value,
         limits: StateLimits,
     ) -> Result<Value> {
-        let name = names(key).next().unwrap_or_default();
+        let key = key.into();
+        let name = key.names().next().unwrap_or_default();
         let before = self.get(MEMBERS, (scope.key(), name))?;
         let freed = before.as_ref().map_or(0, |member| member.bytes);
-        let Changed { member, target } = changed(before.map(|member| member.value), op, key, operand, limits.value)?;
-        let total = self.get(SIZES, scope.key())?.unwrap_or(0).saturating_sub(freed) + member.bytes;
+        let Changed { member, target } = changed(before.map(|member| member.value), op, &key, operand, limits.value)?;
+        let taken = member.as_ref().map_or(0, |member| member.bytes);
+        let total = self.get(SIZES, scope.key())?.unwrap_or(0).saturating_sub(freed) + taken;
         // A scope that is over a lowered limit can still be made smaller.
-        if total > limits.scope.bytes() && member.bytes > freed {
+        if total > limits.scope.bytes() && taken > freed {
             let ((kind, id), limit) = (scope.key(), limits.scope);
             return Err(Error::Limit(format!(
                 "the state of {kind} `{id}` would take {total} bytes, past the limit of {limit} (limits.state_scope); \
-                 set the keys that are no longer needed to null"
+                 delete the keys that are no longer needed"
             )));
         }
         self.put(SIZES, scope.key(), &total)?;
-        self.put(MEMBERS, (scope.key(), name), &member)?;
+        match member {
+            Some(member) => self.put(MEMBERS, (scope.key(), name), &member)?,
+            None => _ = self.delete(MEMBERS, (scope.key(), name))?,
+        }
         Ok(target)
     }
 
@@ -118,39 +173,51 @@ impl Tx<'_> {
 }
 
 /// [`View::state`] on a scope that is held in memory.
-pub fn find_in(root: &Map<String, Value>, key: &str) -> Option<Value> {
-    let mut names = names(key);
+pub fn find_in(root: &Map<String, Value>, key: impl Into<StatePath>) -> Option<Value> {
+    let key = key.into();
+    let mut names = key.names();
     let Some(first) = names.next() else { return Some(root.clone().into()) };
     names.try_fold(root.get(first)?, |value, name| value.get(name)).cloned()
 }
 
 /// [`Tx::change_state`] on a scope that is held in memory, with the default limit on a value and none on the whole.
-pub fn change_in(root: &mut Map<String, Value>, op: StateOp, key: &str, operand: Value) -> Result<Value> {
-    let before = names(key).next().and_then(|name| root.get(name)).cloned();
-    let Changed { member, target } = changed(before, op, key, operand, StateLimits::default().value)?;
-    root.insert(member.name, member.value);
+pub fn change_in(
+    root: &mut Map<String, Value>,
+    op: StateOp,
+    key: impl Into<StatePath>,
+    operand: Value,
+) -> Result<Value> {
+    let key = key.into();
+    let name = key.names().next().unwrap_or_default();
+    let Changed { member, target } = changed(root.get(name).cloned(), op, &key, operand, StateLimits::default().value)?;
+    match member {
+        Some(member) => root.insert(member.name, member.value),
+        None => root.remove(name),
+    };
     Ok(target)
 }
 
 struct Changed {
-    member: Member,
+    /// There is none once it is deleted.
+    member: Option<Member>,
     /// The new value at the whole key.
     target: Value,
 }
 
 /// `before` is the top-level member that the key starts with.
-fn changed(before: Option<Value>, op: StateOp, key: &str, operand: Value, limit: Size) -> Result<Changed> {
-    if key.len() > LONGEST_KEY || names(key).count() > DEEPEST_VALUE {
+fn changed(before: Option<Value>, op: StateOp, key: &StatePath, operand: Value, limit: Size) -> Result<Changed> {
+    if key.to_string().len() > LONGEST_KEY || key.names().count() > DEEPEST_VALUE {
         return Err(Error::Limit(format!("a state key is limited to {LONGEST_KEY} bytes and {DEEPEST_VALUE} parts")));
     }
-    let Some(name) = names(key).next() else {
+    let Some(name) = key.names().next() else {
         return Err(Error::Invalid("a state key needs a name, such as `count` or `preferences.tone`".into()));
     };
     let mut root: Map<_, _> = before.map(|value| (name.to_owned(), value)).into_iter().collect();
     let target = apply(&mut root, op, key, operand)?;
-    let value = root.remove(name).unwrap_or_default();
+    let Some(value) = root.remove(name) else { return Ok(Changed { member: None, target }) };
     let json = value.to_string();
-    if json.len() > limit.bytes() {
+    // A value that is over a lowered limit can still be made smaller.
+    if json.len() > limit.bytes() && op != StateOp::Delete {
         return Err(Error::Limit(format!(
             "the state value `{name}` would take {} bytes, past the limit of {limit} (limits.state_value); \
              spread it over several top-level keys, or keep it in a file",
@@ -160,16 +227,17 @@ fn changed(before: Option<Value>, op: StateOp, key: &str, operand: Value, limit:
     if depth(json.as_bytes()) > DEEPEST_VALUE {
         return Err(Error::Limit(format!("a state value is limited to {DEEPEST_VALUE} levels of nesting")));
     }
-    Ok(Changed { member: Member { name: name.into(), value, bytes: name.len() + json.len() }, target })
+    Ok(Changed { member: Some(Member { name: name.into(), value, bytes: name.len() + json.len() }), target })
 }
 
-fn names(key: &str) -> impl DoubleEndedIterator<Item = &str> {
-    key.split('.').filter(|name| !name.is_empty())
-}
-
-fn apply(root: &mut Map<String, Value>, op: StateOp, key: &str, operand: Value) -> Result<Value> {
-    let mut names = names(key);
+fn apply(root: &mut Map<String, Value>, op: StateOp, key: &StatePath, operand: Value) -> Result<Value> {
+    let mut names = key.names();
     let last = names.next_back().unwrap_or_default();
+    if op == StateOp::Delete {
+        let parent = names.try_fold(root, |parent, name| parent.get_mut(name)?.as_object_mut());
+        parent.and_then(|parent| parent.remove(last));
+        return Ok(Value::Null);
+    }
     let mut parent = root;
     for name in names {
         let child = parent.entry(name).or_insert_with(|| Map::new().into()).as_object_mut();
@@ -180,7 +248,7 @@ fn apply(root: &mut Map<String, Value>, op: StateOp, key: &str, operand: Value) 
     let target = parent.entry(last).or_insert(empty);
     let refuse = |why: &str| Err(Error::Invalid(format!("cannot {why}")));
     match (op, &mut *target, operand) {
-        (StateOp::Set, target, value) => *target = value,
+        (StateOp::Set | StateOp::Delete, target, value) => *target = value,
         (StateOp::Merge, Value::Object(members), Value::Object(more)) => members.extend(more),
         (StateOp::Merge, Value::Object(_), _) => {
             return refuse(&format!("merge anything but an object into state `{key}`"));

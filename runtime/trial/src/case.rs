@@ -3,6 +3,8 @@
 use std::collections::HashSet;
 use std::path::{Component, Path};
 
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use demiurge_ctx::Given;
 use demiurge_grants::Folder;
 use demiurge_surface::yaml::Document;
 use demiurge_surface::{Fault, Faults};
@@ -12,7 +14,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::pattern;
-use crate::script::{Field, Given};
+use crate::record::Field;
 
 /// The name of the file, in the folder of the slot or tool that it tests.
 pub const CASES_FILE: &str = "cases.yaml";
@@ -53,22 +55,32 @@ impl Cases {
         for case in &file.cases {
             let repeated = (!names.insert(&case.name)).then(|| "another case has the same name".to_owned());
             let patterns = case.expect.values().filter_map(|expected| pattern::check(expected).err());
-            let causes = repeated.into_iter().chain(case.given.faults()).chain(patterns);
+            let causes = repeated.into_iter().chain(faults_of(&case.given)).chain(patterns);
             faults.extend(causes.map(|cause| Fault::new(path, format!("in the case `{}`: {cause}", case.name))));
         }
         if faults.is_empty() { Ok(file) } else { Err(Faults(faults)) }
     }
 }
 
-impl Given {
-    pub(crate) fn faults(&self) -> Vec<String> {
-        let files = self.files.keys().filter_map(|path| Some(format!("the file `{path}`: {}", place(path).err()?)));
-        let absent = self.attachments.iter().filter(|name| !self.files.contains_key(&format!("session/{name}")));
-        let absent = absent.map(|name| format!("the attachment `{name}` needs `session/{name}` under `files`"));
-        let both = self.http.iter().filter(|exchange| exchange.json.is_some() && !exchange.body.is_empty());
-        let both = both.map(|exchange| format!("the answer for {} has both `body` and `json`", exchange.url));
-        files.chain(absent).chain(both).collect()
-    }
+pub(crate) fn faults_of(given: &Given) -> Vec<String> {
+    let paths = || given.turn.files.keys().chain(given.turn.binary_files.keys());
+    let files = paths().filter_map(|path| Some(format!("the file `{path}`: {}", place(path).err()?)));
+    let binary = given.turn.binary_files.iter().filter_map(|(path, text)| match decode(text) {
+        Ok(_) if given.turn.files.contains_key(path) => Some(format!("the file `{path}` is given twice")),
+        decoded => Some(format!("the file `{path}`: {}", decoded.err()?)),
+    });
+    let absent = given.turn.attachments.iter().filter(|name| !paths().any(|path| *path == format!("session/{name}")));
+    let absent =
+        absent.map(|name| format!("the attachment `{name}` needs `session/{name}` under `files` or `binary_files`"));
+    let both = given.http.http.iter().filter(|exchange| exchange.json.is_some() && !exchange.body.is_empty());
+    let both = both.map(|exchange| format!("the answer for {} has both `body` and `json`", exchange.url));
+    files.chain(binary).chain(absent).chain(both).collect()
+}
+
+/// The bytes of a binary file. The `base64` program breaks its output into lines.
+pub(crate) fn decode(text: &str) -> Result<Vec<u8>, String> {
+    let joined: String = text.split_whitespace().collect();
+    BASE64_STANDARD.decode(joined).map_err(|error| format!("it is not Base64: {error}"))
 }
 
 /// The root that a given file lies in, and its path below that. A package writes its own cases, so the path must not

@@ -7,7 +7,6 @@ mod incremental;
 mod narrow;
 mod pattern;
 mod record;
-mod script;
 mod stage;
 mod suite;
 
@@ -16,11 +15,11 @@ use std::io;
 use demiurge_surface::{Fault, Faults};
 
 pub use case::{CASES_FILE, Case, Cases};
+pub use demiurge_ctx::Given;
 pub use incremental::{IncrementalBuild, has_cases};
 pub use narrow::{GrantUse, Verdict};
 pub use pattern::Mismatch;
-pub use record::Record;
-pub use script::{Effects, Field, Given, State};
+pub use record::{Field, Record};
 pub use stage::{Reach, Stage};
 pub use suite::{CaseReport, Fix, SuiteReport};
 

@@ -3,6 +3,16 @@
 use demiurge_grants::{Capability, Grants, Name, Target};
 use serde::Serialize;
 
+/// The use of these cannot be seen in a case. A hook's grant also says when it runs, so a narrower one would guard less.
+const KEPT: [Name; 6] = [
+    Name::LibUse,
+    Name::HistoryTools,
+    Name::SecretBind,
+    Name::ConversationPrivate,
+    Name::ToolObserve,
+    Name::ToolRewrite,
+];
+
 #[derive(Debug, PartialEq, Serialize)]
 pub struct GrantUse {
     pub declared: Capability,
@@ -46,7 +56,7 @@ pub(crate) fn judge(declared: &[Capability], used: &Grants, checked: &Grants) ->
             needed = vec![declared.clone()];
         }
         let verdict = match &needed[..] {
-            _ if matches!(declared.name(), Name::LibUse | Name::HistoryTools | Name::SecretBind) => {
+            _ if KEPT.contains(&declared.name()) => {
                 needed = vec![declared.clone()];
                 Verdict::Unobservable
             }

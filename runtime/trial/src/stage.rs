@@ -1,11 +1,11 @@
 //! A scratch home with a copy of one core's code, so that a trial touches no real file, state or secret.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fs, io};
 
-use demiurge_ctx::{Call, Role, Runner, TurnInfo};
+use base64::prelude::{BASE64_STANDARD, Engine as _};
+use demiurge_ctx::{Call, CommandReply, Effects, Given, Role, Runner, Script, Status, TurnInfo};
 use demiurge_egress::Secrets;
 use demiurge_grants::{DATA_FOLDERS, Lane, Root, Sender};
 use demiurge_surface::consent::Ledger;
@@ -15,9 +15,8 @@ use tempfile::TempDir;
 use walkdir::WalkDir;
 
 use crate::Error;
-use crate::case::place;
-use crate::record::Record;
-use crate::script::{Given, Script};
+use crate::case::{decode, faults_of, place};
+use crate::record::{Left, Record};
 
 /// Of each file that a record shows.
 const MOST_SHOWN_BYTES: u64 = 1 << 20;
@@ -66,17 +65,17 @@ impl Stage {
         reach: &Reach,
         manifest: Option<&str>,
     ) -> Result<Record, Error> {
-        if let Some(fault) = given.faults().into_iter().next() {
+        if let Some(fault) = faults_of(given).into_iter().next() {
             return Err(Error::Given(fault));
         }
         let mut edits = Edits::default();
         if let Some(text) = manifest {
             edits.write(self.core.root.join(component.manifest_path()), text)?;
         }
-        if !given.config.is_empty() {
+        if !given.turn.config.is_empty() {
             let real = component.folder.join("config.yaml");
             let mut config: Map<String, Value> = if real.exists() { yaml::read(&real)? } else { Map::new() };
-            config.extend(given.config.clone());
+            config.extend(given.turn.config.clone());
             let text = serde_saphyr::to_string(&config).map_err(io::Error::other)?;
             edits.write(self.core.root.join(&component.path).join("config.yaml"), &text)?;
         }
@@ -96,47 +95,60 @@ impl Stage {
         reach: &Reach,
     ) -> Result<Record, Error> {
         let folders = self.lay_out(component, given)?;
+        let sender = given.turn.sender.clone().map_or_else(Sender::local, Sender::from);
         let turn = Arc::new(TurnInfo {
             session_id: "trial_session".into(),
             turn_id: "trial_turn".into(),
-            sender: Sender::local(),
-            metadata: [("channel".into(), json!("cli"))].into_iter().chain(given.metadata.clone()).collect(),
-            attachments: given.attachments.iter().map(|name| attachment(&folders.session, name)).collect(),
+            metadata: [("channel".into(), json!(sender.channel))]
+                .into_iter()
+                .chain(given.turn.metadata.clone())
+                .collect(),
+            sender,
+            attachments: given.turn.attachments.iter().map(|name| attachment(&folders.session, name)).collect(),
             workspace: reach.workspace.as_ref().map_or(&folders.workspace, |real| &real.path).clone(),
             mount_workspace: reach.workspace.as_ref().is_none_or(|real| real.mountable().is_some()),
             session_dir: folders.session.clone(),
             artifact_dir: self.scratch.path().join("sent"),
             ..TurnInfo::default()
         });
-        let arguments = Value::Object(given.arguments.clone());
         let lane = core.lane(component).unwrap_or(Lane::Serial);
+        let role = component.phase().map_or(Role::Tool, |phase| Role::Slot(phase, lane));
+        let arguments = match role {
+            Role::Command => Value::String(given.turn.text.clone().unwrap_or_default()),
+            _ => Value::Object(given.turn.arguments.clone()),
+        };
         let call = Call {
             core,
             component,
-            role: component.phase().map_or(Role::Tool, |phase| Role::Slot(phase, lane)),
+            role,
             turn: &turn,
-            text: given.text.as_deref().unwrap_or("hello"),
-            response: given.response.as_deref().unwrap_or("ok"),
-            arguments: component.as_tool().map(|_| &arguments),
+            text: given.turn.text.as_deref().unwrap_or("hello"),
+            response: given.output.response.as_deref().unwrap_or("ok"),
+            arguments: Some(&arguments),
         };
         let secrets = match &reach.network {
             Some(real) => real.clone(),
             None => self.secrets(component, given)?,
         };
-        let script = Script::new(given, reach.network.is_some());
+        let script = Script::new(component, given.clone(), reach.network.is_some());
         let outcome = self.runner.at(&self.home, secrets).call(call, script.clone()).await;
-        let effects = std::mem::take(&mut *script.effects.lock());
-        let state = script.state.lock().clone();
+        let (noted, effects) = script.take();
+        let mut left = Left { printed: outcome.printed, ..folders.read()? };
+        if let Some(returned) = outcome.returned {
+            left.images = returned.images.iter().map(|image| BASE64_STANDARD.encode(image)).collect();
+            (left.content, left.is_error, left.data) = (Some(returned.content), Some(returned.is_error), returned.data);
+        }
+        match outcome.command {
+            Some(CommandReply::Text(text)) => left.content = Some(text),
+            Some(CommandReply::Prompt(text)) => left.prompt = Some(text),
+            None => {}
+        }
         Ok(Record {
             status: outcome.status,
             error: outcome.error,
-            effects,
-            state,
-            files: folders.read()?,
-            is_error: outcome.returned.as_ref().map(|returned| returned.is_error),
-            data: outcome.returned.as_ref().and_then(|returned| returned.data.clone()),
-            content: outcome.returned.map(|returned| returned.content),
-            printed: outcome.printed,
+            noted,
+            effects: if outcome.status == Status::Ok { effects } else { Effects::default() },
+            left,
             millis: outcome.elapsed.as_secs_f64() * 1000.0,
         })
     }
@@ -157,20 +169,21 @@ impl Stage {
         }
         fs::create_dir(&folders.workspace)?;
         fs::create_dir(&folders.session)?;
-        for (path, text) in &given.files {
+        let texts = given.turn.files.iter().map(|(path, text)| (path, Ok(text.clone().into_bytes())));
+        for (path, bytes) in texts.chain(given.turn.binary_files.iter().map(|(path, text)| (path, decode(text)))) {
             let (root, below) = place(path).map_err(Error::Given)?;
             let file = folders.of(root).join(below);
             fs::create_dir_all(file.parent().unwrap_or(&file))?;
-            fs::write(file, text)?;
+            fs::write(file, bytes.map_err(Error::Given)?)?;
         }
         Ok(folders)
     }
 
     fn secrets(&self, component: &Component, given: &Given) -> io::Result<Secrets> {
-        let secrets = Secrets::new(self.home.root(), given.secrets.clone().into_iter().collect::<Env>());
+        let secrets = Secrets::new(self.home.root(), given.turn.secrets.clone().into_iter().collect::<Env>());
         for option in &component.authority.secrets {
             // The installed config holds the option's placeholder, which has to stand for something.
-            let value = given.secrets.get(&option.option).map_or("stand-in-secret", String::as_str);
+            let value = given.turn.secrets.get(&option.option).map_or("stand-in-secret", String::as_str);
             secrets.set(&option.key, value).map_err(io::Error::other)?;
         }
         Ok(secrets)
@@ -201,17 +214,21 @@ impl Folders {
         data.chain(others.map(|(name, folder)| (name.to_owned(), folder.clone())))
     }
 
-    fn read(&self) -> io::Result<BTreeMap<String, String>> {
-        let mut files = BTreeMap::new();
+    fn read(&self) -> io::Result<Left> {
+        let mut left = Left::default();
         for (name, folder) in self.named() {
             for entry in WalkDir::new(&folder).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
                 let mut bytes = Vec::new();
                 io::copy(&mut io::Read::take(fs::File::open(entry.path())?, MOST_SHOWN_BYTES), &mut bytes)?;
                 let below = entry.path().strip_prefix(&folder).unwrap_or(entry.path());
-                files.insert(format!("{name}/{}", below.display()), String::from_utf8_lossy(&bytes).into_owned());
+                let path = format!("{name}/{}", below.display());
+                if str::from_utf8(&bytes).is_err() {
+                    left.binary_files.insert(path.clone(), BASE64_STANDARD.encode(&bytes));
+                }
+                left.files.insert(path, String::from_utf8_lossy(&bytes).into_owned());
             }
         }
-        Ok(files)
+        Ok(left)
     }
 }
 

@@ -55,9 +55,11 @@ impl Stage {
         let ok = faults.is_empty() && reports.iter().all(|case| case.ok);
         let all = |part: fn(&Record) -> &Grants| reports.iter().flat_map(|case| part(&case.actual)).cloned().collect();
         let grants = match ok && filter.is_none() && !cases.is_empty() {
-            true => {
-                narrow::judge(component.declared(), &all(|one| &one.effects.used), &all(|one| &one.effects.checked))
-            }
+            true => narrow::judge(
+                component.declared(),
+                &all(|one| &one.noted.capability.used),
+                &all(|one| &one.noted.capability.checked),
+            ),
             false => Vec::new(),
         };
         let (id, path) = (component.id.clone(), component.path.clone());
@@ -79,7 +81,7 @@ impl Stage {
             let actual = self.run_edited(component, &case.given, &Reach::default(), manifest).await?;
             let mismatches = actual.mismatches(&case.expect);
             // Code may swallow the error of a call that has no answer, and the case would then prove nothing.
-            let ok = mismatches.is_empty() && actual.effects.unscripted.is_empty();
+            let ok = mismatches.is_empty() && actual.noted.capability.unscripted.is_empty();
             reports.push(CaseReport { name: case.name.clone(), ok, mismatches, actual });
         }
         Ok(reports)
@@ -96,7 +98,7 @@ impl Stage {
         let text = edit::set(&path, &files::read_exact(&path)?, &["capabilities"], &capabilities)?;
         let after = self.run_cases(component, cases, Some(&text)).await?;
         let is_worse = |(before, after): &(&CaseReport, &CaseReport)| {
-            !after.ok || after.actual.effects.denials.len() > before.actual.effects.denials.len()
+            !after.ok || after.actual.noted.capability.denials.len() > before.actual.noted.capability.denials.len()
         };
         if let Some((case, _)) = before.cases.iter().zip(&after).find(is_worse) {
             return Ok(Fix::Left {

@@ -1,19 +1,24 @@
-//! The turn, as one call of a slot or an authored tool reaches it.
+//! The turn, as one call of a slot, an authored tool or a command reaches it.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use demiurge_ctx::clients::agents::{AgentsHost, ChildHandle, ChildRequest, ChildResult};
 use demiurge_ctx::clients::delivery::{Delivery, DeliveryHost, DeliveryOptions};
+use demiurge_ctx::clients::effects::EffectsHost;
 use demiurge_ctx::clients::history::{HistoryHost, HistoryMessage, MessageRole};
 use demiurge_ctx::clients::http::HttpHost;
+use demiurge_ctx::clients::marks::{Marked, MarksHost};
+use demiurge_ctx::clients::model::{Completion, CompletionRequest, ModelHost};
 use demiurge_ctx::clients::output::OutputHost;
 use demiurge_ctx::clients::prompt::{PromptHost, Section};
-use demiurge_ctx::clients::state::{StateChange, StateHost};
+use demiurge_ctx::clients::state::StateHost;
 use demiurge_ctx::clients::tools::ToolsHost;
-use demiurge_ctx::{AuditEvent, Auditor, Clock, HostError, ToolResult};
+use demiurge_ctx::clients::turn::TurnHost;
+use demiurge_ctx::{AuditEvent, Auditor, Clock, Effects, HostError, TokenUsage, ToolCall, ToolResult};
+use demiurge_grants::flow::Marks;
 use demiurge_grants::{HistoryPolicy, Lane, Name, StateScope};
-use demiurge_store::{AuditEntry, Fragment, Message, Role, Scope, StateOp, Verdict};
+use demiurge_store::{AuditEntry, Fragment, Message, Role, Scope, StateOp, StatePath, Verdict};
 use demiurge_surface::Component;
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
@@ -24,17 +29,29 @@ use super::origin::Caller;
 use crate::error::{Error, suggestion};
 
 pub(super) struct GuestHost {
-    turn: Arc<Turn>,
-    component: Arc<Component>,
+    pub turn: Arc<Turn>,
+    pub component: Arc<Component>,
     /// For a tool, the lane of the slot that called it.
-    lane: Lane,
+    pub lane: Lane,
     /// What the call has put in the prompt.
     fragments: Mutex<Vec<Fragment>>,
+    effects: Mutex<Effects>,
+    /// The tool call that a `before_tool` or `after_tool` slot runs around.
+    hooked: Option<ToolCall>,
 }
 
 impl GuestHost {
     pub fn new(turn: Arc<Turn>, component: Arc<Component>, lane: Lane) -> Self {
-        Self { turn, component, lane, fragments: Mutex::default() }
+        Self { turn, component, lane, fragments: Mutex::default(), effects: Mutex::default(), hooked: None }
+    }
+
+    pub fn around(self, call: ToolCall) -> Self {
+        Self { hooked: Some(call), ..self }
+    }
+
+    /// What the call asked for. It is to be acted on only if the call ended well.
+    pub fn take_effects(&self) -> Effects {
+        std::mem::take(&mut self.effects.lock())
     }
 
     pub(super) fn component(&self) -> &Component {
@@ -56,6 +73,7 @@ impl GuestHost {
     fn scope(&self, scope: StateScope) -> Scope {
         match scope {
             StateScope::Core => Scope::Core(self.turn.core.id.clone()),
+            StateScope::Sender => Scope::sender(&self.turn.core.id, &self.turn.info.sender.key()),
             StateScope::Session => Scope::Session(self.turn.info.session_id.clone()),
         }
     }
@@ -107,30 +125,31 @@ impl DeliveryHost for GuestHost {
 #[async_trait]
 impl HistoryHost for GuestHost {
     async fn history(&self, limit: usize, roles: &[MessageRole]) -> Result<Vec<HistoryMessage>, HostError> {
-        let found = self.turn.record.recent(limit, |message| roles.contains(&role(message))).map_err(store_error)?;
+        let found = self.turn.record.recent(limit, |message| roles.contains(&role(message)))?;
         Ok(found.into_iter().map(summary).collect())
     }
 }
 
 #[async_trait]
 impl StateHost for GuestHost {
-    async fn state_get(&self, scope: StateScope, key: &str) -> Result<Option<Value>, HostError> {
-        self.turn.runtime.store().read(|view| view.state(&self.scope(scope), key)).map_err(store_error)
+    async fn state_get(&self, scope: StateScope, key: StatePath) -> Result<Option<Value>, HostError> {
+        self.turn.runtime.store().read(|view| view.state(&self.scope(scope), key)).map_err(HostError::from)
     }
 
     async fn state_snapshot(&self, scope: StateScope) -> Result<Map<String, Value>, HostError> {
-        self.turn.runtime.store().read(|view| view.state_snapshot(&self.scope(scope))).map_err(store_error)
+        self.turn.runtime.store().read(|view| view.state_snapshot(&self.scope(scope))).map_err(HostError::from)
     }
 
-    async fn state_write(&self, scope: StateScope, key: &str, change: StateChange) -> Result<Value, HostError> {
-        let (op, operand) = match change {
-            StateChange::Set(value) => (StateOp::Set, value),
-            StateChange::Merge(members) => (StateOp::Merge, members.into()),
-            StateChange::Append(item) => (StateOp::Append, item),
-        };
-        let (scope, key) = (self.scope(scope), key.to_owned());
+    async fn state_write(
+        &self,
+        scope: StateScope,
+        key: StatePath,
+        op: StateOp,
+        operand: Value,
+    ) -> Result<Value, HostError> {
+        let scope = self.scope(scope);
         let (store, limits) = (self.turn.runtime.store(), (&self.turn.runtime.config().limits).into());
-        store.write(move |tx| tx.change_state(&scope, op, &key, operand, limits)).await.map_err(store_error)
+        store.write(move |tx| tx.change_state(&scope, op, key, operand, limits)).await.map_err(HostError::from)
     }
 }
 
@@ -169,6 +188,49 @@ impl AgentsHost for GuestHost {
 }
 
 impl HttpHost for GuestHost {}
+
+impl TurnHost for GuestHost {
+    fn model_name(&self) -> String {
+        self.turn.model.name.clone()
+    }
+
+    fn usage(&self) -> TokenUsage {
+        let tokens = self.turn.record.tokens();
+        TokenUsage { input_tokens: tokens.input, output_tokens: tokens.output }
+    }
+}
+
+impl MarksHost for GuestHost {
+    fn marks(&self) -> Marked {
+        let marks = self.turn.record.marks();
+        Marked { untrusted: marks.is_untrusted(), private: marks.is_private() }
+    }
+
+    fn mark(&self, Marked { untrusted, private }: Marked) {
+        self.turn.record.mark(&Marks::new(&format!("text from {}", self.component.path), untrusted, private));
+    }
+}
+
+impl EffectsHost for GuestHost {
+    fn effects(&self) -> &Mutex<Effects> {
+        &self.effects
+    }
+
+    fn hooked(&self) -> Option<&ToolCall> {
+        self.hooked.as_ref()
+    }
+}
+
+#[async_trait]
+impl ModelHost for GuestHost {
+    async fn complete(&self, _: CompletionRequest) -> Result<Completion, HostError> {
+        Err(HostError::Failed("this turn cannot call a model for a slot".into()))
+    }
+
+    async fn embed(&self, _: Vec<String>, _: Option<String>) -> Result<Vec<Vec<f64>>, HostError> {
+        Err(HostError::Failed("this turn cannot get embeddings for a slot".into()))
+    }
+}
 
 impl Auditor for GuestHost {
     fn audit(&self, event: AuditEvent) {
@@ -209,13 +271,6 @@ fn summary(message: Message) -> HistoryMessage {
         visible: message.visible,
         model_visible: message.model_visible,
         tool_name: message.tool_name,
-    }
-}
-
-fn store_error(error: demiurge_store::Error) -> HostError {
-    match error {
-        demiurge_store::Error::Invalid(why) => HostError::Invalid(why),
-        error => HostError::Failed(error.to_string()),
     }
 }
 

@@ -47,7 +47,11 @@ fn file_kinds() -> Vec<FileKind> {
     vec![
         kind::<Config>(
             "config",
-            &["config.yaml", "!agent/**/config.yaml", "!{bootstrap,input,output,tool,lib}/*/config.yaml"],
+            &[
+                "config.yaml",
+                "!agent/**/config.yaml",
+                "!{bootstrap,input,before_tool,after_tool,output,tool,command,lib}/*/config.yaml",
+            ],
         ),
         kind::<Fallback>("fallback", &["agents/agent.yaml"]),
         kind::<AgentManifest>("agent", &["agents/*/agent.yaml", "core/*/agent.yaml"]),

@@ -2,7 +2,7 @@
 
 use std::io::Read;
 
-use demiurge_store::{Scope, StateLimits, StateOp, View};
+use demiurge_store::{Scope, StateLimits, StateOp, StatePath, View};
 use demiurge_surface::Size;
 use serde_json::{Value, json};
 
@@ -12,7 +12,8 @@ use crate::records::{Records, by_operator};
 
 /// Read or change what slots keep in ctx.state
 ///
-/// Works on the core's state, or with --session on a session's. A key is a dotted path, such as preferences.tone.
+/// Works on the core's state, or on that of one session or one sender. A key is a dotted path, such as
+/// preferences.tone, or a JSON list of names that may hold dots, such as ["seen", "ada@example.com"].
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -20,6 +21,9 @@ pub struct Args {
     /// Use this session's state instead of the core's
     #[arg(long, global = true, value_name = "ID")]
     session: Option<String>,
+    /// Use what the core keeps for this sender, such as cli:local or telegram:42
+    #[arg(long, global = true, value_name = "CHANNEL:ID", conflicts_with = "session")]
+    sender: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -31,6 +35,11 @@ enum Action {
     },
     /// Change a value in one atomic step
     Set(Set),
+    /// Remove a key
+    Delete {
+        /// A dotted path
+        key: String,
+    },
 }
 
 #[derive(clap::Args)]
@@ -71,23 +80,40 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
                 let error = CommandError::failed(format!("there is no core `{core}`"));
                 return Err(error.hint(format!("this home has {}", cores.join(", "))));
             }
-            (core.clone(), Scope::Core(core))
+            let scope = match &args.sender {
+                Some(sender) if sender.contains(':') => Scope::sender(&core, sender),
+                Some(_) => return Err(CommandError::usage("a sender is written CHANNEL:ID, such as telegram:42")),
+                None => Scope::Core(core.clone()),
+            };
+            (core, scope)
         }
+    };
+    let limits = StateLimits::from(&records.config.limits);
+    let get = |key: &str| -> CommandResult<Value> {
+        let value = records.store.read(|view| view.state(&scope, path(key)))?;
+        value.ok_or_else(|| {
+            CommandError::failed(format!("`{key}` is not set")).hint("without a key, all of the state is shown")
+        })
+    };
+    let change = |op: StateOp, key: &str, operand: Value| {
+        let action = match scope {
+            Scope::Core(_) => "state.core.write",
+            Scope::Sender(_) => "state.sender.write",
+            Scope::Session(_) => "state.session.write",
+        };
+        let (entry, scope, key) = (by_operator(&core, args.session.as_deref(), action, key), scope.clone(), path(key));
+        records.store.write(move |tx| tx.audit(entry).and_then(|()| tx.change_state(&scope, op, key, operand, limits)))
     };
     let (key, value) = match args.action {
         Action::Get { key } => {
             let key = key.unwrap_or_default();
-            let value = records.store.read(|view| view.state(&scope, &key))?;
-            let unset =
-                || CommandError::failed(format!("`{key}` is not set")).hint("without a key, all of the state is shown");
-            (key.clone(), value.ok_or_else(unset)?)
+            let value = get(&key)?;
+            (key, value)
         }
-        Action::Set(set) if set.key.trim_matches('.').is_empty() => {
+        Action::Set(Set { key, .. }) | Action::Delete { key } if key.trim_matches('.').is_empty() => {
             return Err(CommandError::usage("a state key needs a name, such as `count` or `preferences.tone`"));
         }
         Action::Set(set) => {
-            let limits = StateLimits::from(&records.config.limits);
-            let (operand, key) = (set.operand(limits.value)?, set.key.clone());
             let op = if set.merge {
                 StateOp::Merge
             } else if set.append {
@@ -95,17 +121,25 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
             } else {
                 StateOp::Set
             };
-            let action = if args.session.is_some() { "state.session.write" } else { "state.core.write" };
-            let entry = by_operator(&core, args.session.as_deref(), action, &key);
-            let write = records
-                .store
-                .write(move |tx| tx.audit(entry).and_then(|()| tx.change_state(&scope, op, &key, operand, limits)));
-            (set.key, write.await?)
+            let value = change(op, &set.key, set.operand(limits.value)?).await?;
+            (set.key, value)
+        }
+        // It prints the value that it removed, so that a slip can be undone.
+        Action::Delete { key } => {
+            let value = get(&key)?;
+            change(StateOp::Delete, &key, Value::Null).await?;
+            (key, value)
         }
     };
-    app.ui.report(&json!({"ok": true, "core": core, "session": args.session, "key": key, "value": value}), |ui| {
-        ui.document(&format!("{value:#}\n"));
-    })
+    let mut report = json!({"ok": true, "core": core, "session": args.session, "key": key, "value": value});
+    if let Some(sender) = &args.sender {
+        report["sender"] = json!(sender);
+    }
+    app.ui.report(&report, |ui| ui.document(&format!("{value:#}\n")))
+}
+
+fn path(key: &str) -> StatePath {
+    serde_json::from_str(key).map_or_else(|_| StatePath::from(key), StatePath::Parts)
 }
 
 impl Set {

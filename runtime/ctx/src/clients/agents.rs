@@ -1,16 +1,20 @@
 //! `ctx.agents`.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use demiurge_grants::{Name, Selection};
 use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::types::{self as wit, RefusalKind};
 use demiurge_sandbox::wit::{agents_run, agents_spawn};
 use demiurge_surface::ToolResult;
+use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::delivery::{Delivery, DeliveryOptions};
 use crate::error::HostError;
-use crate::guest::Guest;
+use crate::guest::{Guest, parse};
+use crate::script::{Script, Scripted, double};
 use crate::view::{Row, View, row};
 
 pub(super) fn rows<H: AgentsHost + ?Sized>() -> Vec<Row> {
@@ -37,6 +41,8 @@ pub struct ChildRequest {
     pub output_slots: Selection,
     pub tools: Selection,
     pub use_bootstrap: bool,
+    /// For a quarantined read, the JSON Schema that the child's answer must fit.
+    pub quarantine: Option<Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -61,13 +67,11 @@ pub struct ChildHandle {
 
 impl<H: AgentsHost + ?Sized> agents_run::Host for View<'_, H> {
     async fn start(&mut self, request: wit::ChildRequest) -> Answer<u32> {
-        let bytes = request.text.len() + request.context.iter().map(String::len).sum::<usize>();
-        let request = checked(&self.guest, Name::AgentsRun, request)?;
-        let (host, clock) = (self.host()?, self.clock());
-        self.start_operation(bytes, String::len, async move {
-            let _paused = clock.pause();
-            Ok(fields(host.run_agent(request).await?).to_string())
-        })
+        run(self, request, None)
+    }
+
+    async fn start_quarantined(&mut self, request: wit::ChildRequest, schema: String) -> Answer<u32> {
+        run(self, request, Some(schema))
     }
 
     async fn finish(&mut self, operation: u32) -> Answer<String> {
@@ -77,18 +81,38 @@ impl<H: AgentsHost + ?Sized> agents_run::Host for View<'_, H> {
 
 impl<H: AgentsHost + ?Sized> agents_spawn::Host for View<'_, H> {
     async fn spawn(&mut self, request: wit::ChildRequest) -> Answer<agents_spawn::Handle> {
-        let request = checked(&self.guest, Name::AgentsSpawn, request)?;
+        let request = checked(&self.guest, Name::AgentsSpawn, request, None)?;
         let ChildHandle { task_id, core_id, session_id } =
             self.clock().within(self.host()?.spawn_agent(request)).await??;
         Ok(agents_spawn::Handle { task_id, core_id, session_id })
     }
 }
 
-fn checked(guest: &Guest, name: Name, request: wit::ChildRequest) -> Answer<ChildRequest> {
+fn run<H: AgentsHost + ?Sized>(
+    view: &mut View<'_, H>,
+    request: wit::ChildRequest,
+    schema: Option<String>,
+) -> Answer<u32> {
+    let bytes = request.context.iter().chain(&schema).chain([&request.text]).map(String::len).sum();
+    let request = checked(&view.guest, Name::AgentsRun, request, schema)?;
+    let (host, clock) = (view.host()?, view.clock());
+    view.start_operation(bytes, String::len, async move {
+        let _paused = clock.pause();
+        Ok(fields(host.run_agent(request).await?).to_string())
+    })
+}
+
+fn checked(guest: &Guest, name: Name, request: wit::ChildRequest, schema: Option<String>) -> Answer<ChildRequest> {
     guest.need(name, &request.core)?;
     let names = [&request.input_slots, &request.output_slots, &request.tools].into_iter().flatten().flatten();
-    let bytes: usize =
-        request.context.iter().chain(names).chain([&request.core, &request.text]).map(|text| text.len().max(1)).sum();
+    let bytes: usize = request
+        .context
+        .iter()
+        .chain(names)
+        .chain(&schema)
+        .chain([&request.core, &request.text])
+        .map(|text| text.len().max(1))
+        .sum();
     let limit = guest.services.limits.call_context;
     if bytes > limit.bytes() {
         return Err(
@@ -104,6 +128,7 @@ fn checked(guest: &Guest, name: Name, request: wit::ChildRequest) -> Answer<Chil
         output_slots: selection(request.output_slots),
         tools: selection(request.tools),
         use_bootstrap: request.use_bootstrap,
+        quarantine: schema.map(|schema| parse::<Map<_, _>>(&schema, "quarantine").map(Value::Object)).transpose()?,
     })
 }
 
@@ -126,4 +151,50 @@ fn fields(child: ChildResult) -> Value {
         "tools": tools.collect::<Value>(),
         "metadata": child.metadata,
     })
+}
+
+double! {
+    given {
+        /// What each child core answers: text, or `content` and `result`.
+        agents: BTreeMap<String, Scripted>,
+    }
+    noted {
+        agent_calls: Vec<AgentCall>,
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct AgentCall {
+    pub core: String,
+    pub text: String,
+    pub context: Vec<String>,
+    pub spawned: bool,
+    pub quarantine: Option<Value>,
+}
+
+impl Script {
+    fn note_child(&self, request: &ChildRequest, spawned: bool) {
+        let ChildRequest { core, text, context, quarantine, .. } = request.clone();
+        self.noted.lock().agents.agent_calls.push(AgentCall { core, text, context, spawned, quarantine });
+    }
+}
+
+#[async_trait]
+impl AgentsHost for Script {
+    async fn run_agent(&self, request: ChildRequest) -> Result<ChildResult, HostError> {
+        self.note_child(&request, false);
+        let (content, result) = match self.given.agents.agents.get(&request.core).cloned() {
+            Some(Scripted::Text(content)) => (content, None),
+            Some(Scripted::Full { content, is_error: true, .. }) => return Err(HostError::Failed(content)),
+            Some(Scripted::Full { content, result, .. }) => (content, result),
+            None => return Err(HostError::Failed(self.unscripted(format!("the core `{}`", request.core), "agents"))),
+        };
+        let (session_id, turn_id) = ("child_session".into(), "child_turn".into());
+        Ok(ChildResult { content, result, core_id: request.core, session_id, turn_id, ..ChildResult::default() })
+    }
+
+    async fn spawn_agent(&self, request: ChildRequest) -> Result<ChildHandle, HostError> {
+        self.note_child(&request, true);
+        Ok(ChildHandle { task_id: "child_task".into(), core_id: request.core, session_id: "child_session".into() })
+    }
 }

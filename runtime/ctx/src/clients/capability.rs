@@ -1,13 +1,14 @@
 //! `ctx.capability`, and the wording of what a guest found missing.
 
-use demiurge_grants::{Capability, CapabilityError, HostPattern, Name, Target};
+use demiurge_grants::{Capability, CapabilityError, Grants, HostPattern, Name, Target};
 use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::capability;
 use demiurge_sandbox::wit::types::RefusalKind;
 use url::Url;
 
 use super::http;
-use crate::guest::{Guest, brief, holds};
+use crate::guest::{AuditEvent, Auditor, Guest, brief, holds};
+use crate::script::{Script, double};
 use crate::view::{Row, View, row};
 
 pub(super) fn rows<H: Send + Sync + 'static + ?Sized>() -> Vec<Row> {
@@ -94,5 +95,29 @@ pub(super) fn missed_library(guest: &Guest, name: &str) -> Answer<()> {
     match hidden.filter(|_| !guest.component.is_packaged()) {
         Some(entry) => Err(guest.lacks(Capability::named(Name::LibUse, entry), entry)),
         None => Ok(()),
+    }
+}
+
+double! {
+    given {}
+    noted {
+        denials: Vec<String>,
+        /// Each tool, child, address or model that was asked for and has no scripted answer.
+        unscripted: Vec<String>,
+        /// The narrowest capabilities that allow what was done.
+        used: Grants,
+        /// What it asked `ctx.capability` about, and held.
+        checked: Grants,
+    }
+}
+
+impl Auditor for Script {
+    fn audit(&self, event: AuditEvent) {
+        let noted = &mut self.noted.lock().capability;
+        match event.denial {
+            Some(denial) => noted.denials.push(denial),
+            None if event.target.is_empty() => noted.checked.extend(event.capability),
+            None => noted.used.extend(event.capability),
+        }
     }
 }

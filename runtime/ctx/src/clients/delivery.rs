@@ -3,20 +3,21 @@
 use std::sync::atomic::Ordering;
 
 use async_trait::async_trait;
-use demiurge_grants::HistoryPolicy;
+use demiurge_grants::{Client, HistoryPolicy};
 use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::delivery::{self as wit, Request};
 use demiurge_sandbox::wit::types::RefusalKind;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::artifact::{self, Artifact};
+use super::artifact::{self, Artifact, ArtifactKind};
 use crate::error::HostError;
 use crate::guest::{Guest, parse};
+use crate::script::{Script, double};
 use crate::view::{Row, View, row};
 
 pub(super) fn rows<H: DeliveryHost + ?Sized>() -> Vec<Row> {
-    vec![row!(H, delivery, Delivery)]
+    vec![row!(H, delivery, Notices)]
 }
 
 #[async_trait]
@@ -82,6 +83,13 @@ async fn checked(guest: &Guest, request: Request) -> Answer<(Delivery, DeliveryO
         wit::DeliveryKind::Progress => DeliveryKind::Progress,
         wit::DeliveryKind::Notice => DeliveryKind::Notice,
     };
+    if !guest.role.has(Client::Delivery) && (kind == DeliveryKind::Message || !request.artifacts.is_empty()) {
+        return Err(guest.deny(
+            None,
+            "message",
+            "a slot of this phase can send notices, but no message or file".into(),
+        ));
+    }
     let policy = policy(guest, kind, request.policy)?;
     if policy == HistoryPolicy::Transient && !request.visible {
         return Err(
@@ -130,4 +138,51 @@ fn text_bytes(request: &Request) -> usize {
     let optional =
         of_artifacts.chain([&request.history_text, &request.failure_history_text, &request.metadata]).flatten();
     optional.chain(request.artifacts.iter().map(|one| &one.source)).chain([&request.text]).map(String::len).sum()
+}
+
+double! {
+    given {}
+    noted {
+        /// The text of each delivery that the user would see.
+        sent: Vec<String>,
+        deliveries: Vec<Sent>,
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct Sent {
+    pub kind: DeliveryKind,
+    pub text: String,
+    pub artifacts: Vec<SentFile>,
+    pub history_policy: HistoryPolicy,
+    pub history_text: String,
+    pub visible: bool,
+    pub metadata: Map<String, Value>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SentFile {
+    pub kind: ArtifactKind,
+    pub filename: String,
+    pub media_type: String,
+    pub url: Option<String>,
+}
+
+#[async_trait]
+impl DeliveryHost for Script {
+    async fn deliver(&self, delivery: Delivery, options: DeliveryOptions) -> Result<(), HostError> {
+        let Delivery { kind, text, artifacts, metadata, .. } = delivery;
+        let artifacts = artifacts.into_iter().map(|file| SentFile {
+            kind: file.kind,
+            filename: file.filename,
+            media_type: file.media_type,
+            url: file.url,
+        });
+        let DeliveryOptions { policy: history_policy, visible, history_text, .. } = options;
+        let noted = &mut self.noted.lock().delivery;
+        noted.sent.extend(visible.then(|| text.clone()));
+        let artifacts = artifacts.collect();
+        noted.deliveries.push(Sent { kind, text, artifacts, history_policy, history_text, visible, metadata });
+        Ok(())
+    }
 }

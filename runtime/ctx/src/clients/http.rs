@@ -1,5 +1,6 @@
 //! A guest's HTTP, under the one egress policy.
 
+use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use demiurge_egress::{Access, Denied, Error, Request, Response, placeholder};
@@ -7,10 +8,14 @@ use demiurge_grants::{Capability, HostPattern, Name};
 use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::http as wit;
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use url::Url;
 
 use crate::error::HostError;
 use crate::guest::Guest;
+use crate::script::{Script, double};
 use crate::view::{Row, View, row};
 
 /// The call's own time limit ends a request long before this.
@@ -151,5 +156,90 @@ fn refusal(guest: &Guest, address: &str, error: Error) -> Refusal {
         Error::TooLarge { .. } => RefusalKind::Io.because(format!("{error} (limits.http_body)")),
         Error::TimedOut { .. } => RefusalKind::TimedOut.because(error),
         _ => RefusalKind::Io.because(error),
+    }
+}
+
+double! {
+    given {
+        /// Answers to HTTP requests. Several for one address are given in turn, and the last one again.
+        http: Vec<Exchange>,
+    }
+    noted {
+        requests: Vec<SentRequest>,
+        /// Which of the answers have been given.
+        #[serde(skip)]
+        answered: HashSet<usize>,
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Exchange {
+    /// How the request's URL starts.
+    pub url: String,
+    /// Any, unless it is given.
+    #[serde(default)]
+    pub method: Option<String>,
+    /// 200 unless it is given.
+    #[serde(default)]
+    pub status: Option<u16>,
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub body: String,
+    /// A body to send as JSON.
+    #[serde(default)]
+    pub json: Option<Value>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SentRequest {
+    pub method: String,
+    pub url: String,
+    /// By names in lower case.
+    pub headers: BTreeMap<String, String>,
+    pub body: String,
+    /// The body's value, if it is JSON.
+    pub json: Option<Value>,
+}
+
+impl Script {
+    fn exchange(&self, request: &HttpRequest) -> Option<&Exchange> {
+        let fitting = self.given.http.http.iter().enumerate().filter(|(_, exchange)| {
+            normal(&request.url).starts_with(&normal(&exchange.url))
+                && exchange.method.as_ref().is_none_or(|method| method.eq_ignore_ascii_case(&request.method))
+        });
+        let answered = &mut self.noted.lock().http.answered;
+        let (index, exchange) =
+            fitting.clone().find(|(index, _)| !answered.contains(index)).or(fitting.clone().next_back())?;
+        answered.insert(index);
+        Some(exchange)
+    }
+}
+
+/// One spelling for each address, since some clients write out the default port.
+fn normal(address: &str) -> String {
+    Url::parse(address).map_or_else(|_| address.to_owned(), String::from)
+}
+
+impl HttpHost for Script {
+    fn answer_http(&self, request: &HttpRequest) -> Option<Result<HttpResponse, HostError>> {
+        self.noted.lock().http.requests.push(SentRequest {
+            method: request.method.clone(),
+            url: normal(&request.url),
+            headers: request.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.clone())).collect(),
+            body: String::from_utf8_lossy(&request.body).into_owned(),
+            json: serde_json::from_slice(&request.body).ok(),
+        });
+        let Some(exchange) = self.exchange(request) else {
+            let what = format!("{} {}", request.method, normal(&request.url));
+            return (!self.is_online).then(|| Err(HostError::Failed(self.unscripted(what, "http"))));
+        };
+        let mut headers: Vec<_> = exchange.headers.clone().into_iter().collect();
+        if exchange.json.is_some() && !headers.iter().any(|(name, _)| name.eq_ignore_ascii_case("content-type")) {
+            headers.push(("content-type".into(), "application/json".into()));
+        }
+        let body = exchange.json.as_ref().map_or_else(|| exchange.body.clone(), Value::to_string).into_bytes();
+        Some(Ok(HttpResponse { status: exchange.status.unwrap_or(200), headers, body }))
     }
 }

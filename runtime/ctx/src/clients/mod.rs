@@ -1,19 +1,22 @@
 //! The clients of `ctx`, a module each. A module has its rows, which say who has each of its interfaces; its host
-//! functions, which check targets and sizes; and the trait that it needs of a turn. JSON arrives as text that the guest
-//! may have malformed.
+//! functions, which check targets and sizes; the trait that it needs of a turn; and that trait's double for
+//! `cases.yaml`. JSON arrives as text that the guest may have malformed.
 
 pub mod agents;
 pub mod artifact;
-mod capability;
+pub mod capability;
 pub mod delivery;
+pub mod effects;
 mod files;
 pub mod history;
 pub mod http;
+pub mod marks;
+pub mod model;
 pub mod output;
 pub mod prompt;
 pub mod state;
 pub mod tools;
-mod turn;
+pub mod turn;
 
 use std::path::Path;
 use std::sync::LazyLock;
@@ -22,6 +25,7 @@ use demiurge_grants::{Capability, Client, Role};
 use demiurge_sandbox::wit::types::{self, Refusal};
 use demiurge_sandbox::{Answer, Barrier, Ctx, FileUse, Interfaces};
 use demiurge_surface::Component;
+use serde::de::MapAccess;
 
 use crate::guest::{Auditor, Guest, brief, holds};
 use crate::view::Row;
@@ -36,6 +40,24 @@ macro_rules! clients {
 
         static ROWS: LazyLock<Vec<Row>> =
             LazyLock::new(|| [$($module::rows::<dyn Host>()),*].into_iter().flatten().collect());
+
+        /// The turn that the slot, tool or command finds itself in.
+        #[derive(Clone, Debug, Default, schemars::JsonSchema)]
+        #[schemars(deny_unknown_fields)]
+        pub struct Given { $(#[schemars(flatten)] pub $module: $module::Given,)* }
+
+        /// What the call asked of a scripted turn.
+        #[derive(Debug, Default, serde::Serialize)]
+        pub struct Noted { $(#[serde(flatten)] pub $module: $module::Noted,)* }
+
+        pub(crate) static GIVEN_KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| [$($module::Given::KEYS),*].concat());
+
+        impl Given {
+            pub(crate) fn read<'de, A: MapAccess<'de>>(&mut self, key: &str, map: &mut A) -> Result<(), A::Error> {
+                $(self.$module.read(key, map)?;)*
+                Ok(())
+            }
+        }
     };
 }
 
@@ -43,13 +65,16 @@ clients! {
     agents: AgentsHost,
     capability,
     delivery: DeliveryHost,
+    effects: EffectsHost,
     history: HistoryHost,
     http: HttpHost,
+    marks: MarksHost,
+    model: ModelHost,
     output: OutputHost,
     prompt: PromptHost,
     state: StateHost,
     tools: ToolsHost,
-    turn,
+    turn: TurnHost,
 }
 
 /// The interfaces that a component has in this place. This is what enforces phases, lanes and guarded clients.

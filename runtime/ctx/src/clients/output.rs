@@ -5,6 +5,7 @@ use demiurge_sandbox::wit::{output, turn_result};
 use serde_json::Value;
 
 use crate::guest::parse;
+use crate::script::{Script, double};
 use crate::view::{Row, View, row};
 
 pub(super) fn rows<H: OutputHost + ?Sized>() -> Vec<Row> {
@@ -20,7 +21,7 @@ pub trait OutputHost: Send + Sync + 'static {
 
 impl<H: OutputHost + ?Sized> output::Host for View<'_, H> {
     async fn response_text(&mut self) -> wasmtime::Result<String> {
-        Ok(self.guest.response.clone())
+        Ok(self.guest.response.lock().clone())
     }
 
     async fn turn_result(&mut self) -> wasmtime::Result<Option<String>> {
@@ -33,5 +34,28 @@ impl<H: OutputHost + ?Sized> turn_result::Host for View<'_, H> {
         self.guest.context.spend(value.len())?;
         self.host()?.set_result(parse(&value, "the result")?);
         Ok(())
+    }
+}
+
+double! {
+    given {
+        /// The model's reply, for an output slot; `ok` unless it is given.
+        response: Option<String>,
+    }
+    noted {
+        result: Option<Value>,
+    }
+}
+
+impl OutputHost for Script {
+    fn result(&self) -> Option<Value> {
+        self.noted.lock().output.result.clone()
+    }
+
+    fn set_result(&self, value: Value) {
+        match (&mut self.noted.lock().output.result, value) {
+            (Some(Value::Object(members)), Value::Object(more)) => members.extend(more),
+            (result, value) => *result = Some(value),
+        }
     }
 }

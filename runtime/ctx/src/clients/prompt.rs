@@ -6,6 +6,7 @@ pub use demiurge_sandbox::wit::prompt::Section;
 use demiurge_sandbox::wit::{bootstrap, input_rewrite, prompt, skills};
 
 use crate::guest::Guest;
+use crate::script::{Script, double};
 use crate::view::{Row, View, row};
 
 /// What one fragment costs of the quota beside its text, so that a great many small ones are not free.
@@ -79,4 +80,36 @@ fn fragment(guest: &Guest, text: &str) -> Answer<Option<String>> {
     }
     guest.context.spend(text.len().max(FRAGMENT_BYTES))?;
     Ok(Some(text.to_owned()))
+}
+
+double! {
+    given {}
+    noted {
+        bootstrap: Vec<String>,
+        system: Vec<String>,
+        user: Vec<String>,
+        rewrite: Option<String>,
+        skills: Vec<String>,
+    }
+}
+
+impl PromptHost for Script {
+    fn add_bootstrap(&self, text: String) {
+        self.noted.lock().prompt.bootstrap.push(text);
+    }
+
+    fn add_context(&self, section: Section, text: String, _keep: bool) {
+        match section {
+            Section::System => self.noted.lock().prompt.system.push(text),
+            Section::User => self.noted.lock().prompt.user.push(text),
+        }
+    }
+
+    fn rewrite_input(&self, text: String) {
+        self.noted.lock().prompt.rewrite = Some(text);
+    }
+
+    fn activate_skill(&self, name: String) {
+        self.noted.lock().prompt.skills.push(name);
+    }
 }

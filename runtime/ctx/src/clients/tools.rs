@@ -1,20 +1,27 @@
-//! `ctx.tools`. Approval and the tool's own rules are the gate's, behind [`ToolsHost::call_tool`].
+//! `ctx.tools`, and the pictures of a tool's own result.
+//!
+//! Approval and the tool's own rules are the gate's, behind [`ToolsHost::call_tool`].
+
+use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use demiurge_grants::Name;
-use demiurge_sandbox::wit::tools;
 use demiurge_sandbox::wit::types::RefusalKind;
+use demiurge_sandbox::wit::{pictures, tools};
 use demiurge_sandbox::{Answer, Clock};
 use demiurge_surface::ToolResult;
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::guest::parse;
+use crate::script::{Script, Scripted, double};
 use crate::view::{Row, View, row};
 
-const LARGEST_ARGUMENTS: usize = 8 << 20;
+pub(super) const LARGEST_ARGUMENTS: usize = 8 << 20;
+const MOST_PICTURES: usize = 16;
 
 pub(super) fn rows<H: ToolsHost + ?Sized>() -> Vec<Row> {
-    vec![row!(H, tools, Tools).granted_by(Name::ToolCall).nests()]
+    vec![row!(H, tools, Tools).granted_by(Name::ToolCall).nests(), row!(H, pictures, Pictures)]
 }
 
 #[async_trait]
@@ -41,5 +48,47 @@ impl<H: ToolsHost + ?Sized> tools::Host for View<'_, H> {
 
     async fn finish(&mut self, operation: u32) -> Answer<String> {
         self.instance.finish(operation).await
+    }
+}
+
+impl<H: ToolsHost + ?Sized> pictures::Host for View<'_, H> {
+    async fn add(&mut self, picture: Vec<u8>) -> Answer<()> {
+        let (mut pictures, limit) = (self.guest.pictures.lock(), self.guest.services.limits.artifact);
+        if pictures.len() >= MOST_PICTURES
+            || picture.len() + pictures.iter().map(Vec::len).sum::<usize>() > limit.bytes()
+        {
+            let most =
+                format!("a result can have at most {MOST_PICTURES} pictures, of {limit} in all (limits.artifact)");
+            return Err(RefusalKind::Failed.because(most));
+        }
+        pictures.push(picture);
+        Ok(())
+    }
+}
+
+double! {
+    given {
+        /// What each tool answers: text, or `content`, `is_error` and `data`.
+        tools: BTreeMap<String, Scripted>,
+    }
+    noted {
+        tool_calls: Vec<SentCall>,
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct SentCall {
+    pub name: String,
+    pub arguments: Map<String, Value>,
+}
+
+#[async_trait]
+impl ToolsHost for Script {
+    async fn call_tool(&self, name: String, arguments: Map<String, Value>, _clock: Clock) -> ToolResult {
+        self.noted.lock().tools.tool_calls.push(SentCall { name: name.clone(), arguments });
+        match self.given.tools.tools.get(&name) {
+            Some(answer) => answer.clone().into(),
+            None => ToolResult::error(self.unscripted(format!("the tool `{name}`"), "tools")),
+        }
     }
 }

@@ -13,7 +13,7 @@ use crate::scaffold;
 /// An input slot goes before base_input, and any other goes last.
 #[derive(clap::Args)]
 pub struct Args {
-    /// When it runs: bootstrap, input or output
+    /// When it runs: bootstrap, input, before_tool, after_tool or output
     phase: Phase,
     /// Its id, which names its folder
     #[arg(value_parser = scaffold::new_id)]

@@ -132,8 +132,8 @@ fn show_case(ui: &Ui, case: &CaseReport) {
         }
         ui.lines(table.lines(ui.width().or(Some(WIDTH_IN_A_LOG))));
     }
-    if !case.actual.printed.is_empty() {
-        ui.paragraph(4, Text::new().dim("printed: ").plain(case.actual.printed.trim_end()));
+    if !case.actual.left.printed.is_empty() {
+        ui.paragraph(4, Text::new().dim("printed: ").plain(case.actual.left.printed.trim_end()));
     }
     show_trouble(ui, 4, &case.actual);
 }
@@ -141,8 +141,8 @@ fn show_case(ui: &Ui, case: &CaseReport) {
 /// The traceback, and what went wrong that the traceback does not tell.
 pub fn show_trouble(ui: &Ui, indent: usize, record: &Record) {
     let error = record.error.as_deref().unwrap_or_default();
-    for trouble in record.effects.denials.iter().chain(&record.effects.unscripted).filter(|text| !error.contains(*text))
-    {
+    let noted = &record.noted.capability;
+    for trouble in noted.denials.iter().chain(&noted.unscripted).filter(|text| !error.contains(*text)) {
         ui.paragraph(indent, Text::new().warn(trouble));
     }
     ui.lines(error.lines().map(|line| Text::from(" ".repeat(indent)).plain(line)));
