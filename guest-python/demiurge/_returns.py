@@ -25,7 +25,9 @@ def of_tool(value: object) -> str:
     if isinstance(result.images, bytes | str | os.PathLike):
         raise TypeError("images takes a list of pictures; write images=[picture]")
     for image in result.images:
-        ask(pictures.add, Path(image).read_bytes() if isinstance(image, str | os.PathLike) else bytes(memoryview(image)))
+        ask(
+            pictures.add, Path(image).read_bytes() if isinstance(image, str | os.PathLike) else bytes(memoryview(image))
+        )
     fields = {
         "content": text(str(result.content)),
         "data": result.data,

@@ -29,6 +29,8 @@ class OutputClient(DeliveryClient):
     def rewrite(self, text: str) -> None:
         """Gives later slots, the user and the history this text in place of the model's. It needs `output.rewrite`."""
         if not self._serial:
-            raise RuntimeError("a parallel output slot cannot rewrite the reply; list it under `serial` in pipelines.yaml")
+            raise RuntimeError(
+                "a parallel output slot cannot rewrite the reply; list it under `serial` in pipelines.yaml"
+            )
         _host.need("output.rewrite")
         _host.ask(output_rewrite.rewrite, _host.text(text))
