@@ -10,7 +10,7 @@ use serde::de::MapAccess;
 use super::credential::Credential;
 
 macro_rules! kinds {
-    ($($name:literal => $variant:ident($settings:ty),)*) => {
+    ($($name:literal => $variant:ident($settings:ty, $senders:ident),)*) => {
         pub(super) const KINDS: &[&str] = &[$($name),*];
 
         /// The settings of one channel.
@@ -38,20 +38,35 @@ macro_rules! kinds {
                 serde_json::json!({$($name: generator.subschema_for::<$settings>()),*})
             }
         }
+
+        $(impl CommonSettings for $settings {
+            fn enabled(&self) -> bool {
+                self.enabled
+            }
+
+            fn named_senders(&self) -> Vec<String> {
+                self.$senders.iter().map(|written| self.sender_id(written.to_string())).collect()
+            }
+
+            fn named_operators(&self) -> Vec<String> {
+                self.operators.iter().map(|written| self.sender_id(written.to_string())).collect()
+            }
+        })*
     };
 }
 
+// Each kind with its settings, and the field of those that lists its senders.
 kinds! {
-    "telegram" => Telegram(TelegramSettings),
-    "webhook" => Webhook(WebhookSettings),
-    "slack" => Slack(SlackSettings),
-    "mattermost" => Mattermost(MattermostSettings),
-    "matrix" => Matrix(MatrixSettings),
-    "email" => Email(EmailSettings),
+    "telegram" => Telegram(TelegramSettings, allowed_users),
+    "webhook" => Webhook(WebhookSettings, allowed_sources),
+    "slack" => Slack(SlackSettings, allowed_users),
+    "mattermost" => Mattermost(MattermostSettings, allowed_users),
+    "matrix" => Matrix(MatrixSettings, allowed_users),
+    "email" => Email(EmailSettings, allowed_senders),
 }
 
-/// What every kind of channel says about itself.
-pub trait ChannelRules {
+/// The settings that every kind of channel has.
+pub trait CommonSettings {
     fn enabled(&self) -> bool;
 
     /// The senders that the allow list names one by one.
@@ -59,6 +74,14 @@ pub trait ChannelRules {
 
     /// The `operators` list, as written.
     fn named_operators(&self) -> Vec<String>;
+}
+
+/// What differs between the kinds of channel.
+pub trait ChannelRules: CommonSettings {
+    /// An entry of an allow list, in the form in which the channel names its senders.
+    fn sender_id(&self, written: String) -> String {
+        written
+    }
 
     /// Why a schedule may not deliver to `target`.
     fn check_target(&self, target: &str) -> Result<(), String>;
@@ -168,18 +191,6 @@ impl Default for TelegramSettings {
 }
 
 impl ChannelRules for TelegramSettings {
-    fn enabled(&self) -> bool {
-        self.enabled
-    }
-
-    fn named_senders(&self) -> Vec<String> {
-        self.allowed_users.iter().map(i64::to_string).collect()
-    }
-
-    fn named_operators(&self) -> Vec<String> {
-        self.operators.iter().map(i64::to_string).collect()
-    }
-
     fn empty_allow_lists(&self) -> Option<&'static str> {
         self.allowed_users.is_empty().then_some("`allowed_users`")
     }
@@ -245,18 +256,6 @@ impl Default for WebhookSettings {
 }
 
 impl ChannelRules for WebhookSettings {
-    fn enabled(&self) -> bool {
-        self.enabled
-    }
-
-    fn named_senders(&self) -> Vec<String> {
-        self.allowed_sources.clone()
-    }
-
-    fn named_operators(&self) -> Vec<String> {
-        self.operators.clone()
-    }
-
     fn check_target(&self, target: &str) -> Result<(), String> {
         if self.delivery_targets.contains_key(target) {
             Ok(())
@@ -326,18 +325,6 @@ impl Default for SlackSettings {
 }
 
 impl ChannelRules for SlackSettings {
-    fn enabled(&self) -> bool {
-        self.enabled
-    }
-
-    fn named_senders(&self) -> Vec<String> {
-        self.allowed_users.clone()
-    }
-
-    fn named_operators(&self) -> Vec<String> {
-        self.operators.clone()
-    }
-
     fn empty_allow_lists(&self) -> Option<&'static str> {
         (self.allowed_users.is_empty() && self.allowed_channels.is_empty() && self.allowed_teams.is_empty())
             .then_some("`allowed_users`, `allowed_channels` or `allowed_teams`")
@@ -398,18 +385,6 @@ impl Default for MattermostSettings {
 }
 
 impl ChannelRules for MattermostSettings {
-    fn enabled(&self) -> bool {
-        self.enabled
-    }
-
-    fn named_senders(&self) -> Vec<String> {
-        self.allowed_users.clone()
-    }
-
-    fn named_operators(&self) -> Vec<String> {
-        self.operators.clone()
-    }
-
     fn empty_allow_lists(&self) -> Option<&'static str> {
         (self.allowed_users.is_empty() && self.allowed_channels.is_empty())
             .then_some("`allowed_users` or `allowed_channels`")
@@ -466,18 +441,6 @@ impl Default for MatrixSettings {
 }
 
 impl ChannelRules for MatrixSettings {
-    fn enabled(&self) -> bool {
-        self.enabled
-    }
-
-    fn named_senders(&self) -> Vec<String> {
-        self.allowed_users.clone()
-    }
-
-    fn named_operators(&self) -> Vec<String> {
-        self.operators.clone()
-    }
-
     fn empty_allow_lists(&self) -> Option<&'static str> {
         (self.allowed_users.is_empty() && self.allowed_rooms.is_empty()).then_some("`allowed_users` or `allowed_rooms`")
     }
@@ -589,16 +552,8 @@ fn addresses(list: &[String]) -> Vec<String> {
 }
 
 impl ChannelRules for EmailSettings {
-    fn enabled(&self) -> bool {
-        self.enabled
-    }
-
-    fn named_senders(&self) -> Vec<String> {
-        addresses(&self.allowed_senders)
-    }
-
-    fn named_operators(&self) -> Vec<String> {
-        addresses(&self.operators)
+    fn sender_id(&self, written: String) -> String {
+        mail_address(&written)
     }
 
     fn empty_allow_lists(&self) -> Option<&'static str> {
