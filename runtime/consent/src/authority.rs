@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use demiurge_grants::flow::Labels;
 use demiurge_grants::{Capability, Grants, HostPattern, Name, Remedy, Target};
 
 use crate::ownership::{Claim, unapproved};
@@ -20,6 +21,10 @@ pub struct Request<'a> {
     pub configured: &'a [Capability],
     /// Whether it is a tool whose manifest says `approval_policy: auto`.
     pub asks_auto_approval: bool,
+    /// Whether it is a tool whose manifest says `approval_policy: guarded`.
+    pub asks_guarded: bool,
+    /// The labels of a tool whose manifest sets any.
+    pub labels: Option<&'a Labels>,
 }
 
 /// Who wrote a slot or tool.
@@ -64,6 +69,10 @@ pub struct Authority {
     pub secrets: Vec<SecretOption>,
     /// Whether the manifest's `approval_policy: auto` holds. If it was asked for and does not, the policy is `prompt`.
     pub auto_approval: bool,
+    /// The same for `approval_policy: guarded`.
+    pub guarded: bool,
+    /// The manifest's labels, if they hold. Otherwise a tool has the default ones.
+    pub labels: Option<Labels>,
     /// What it asks for and was not given. A check fails on these; a turn goes on.
     pub problems: Vec<Problem>,
 }
@@ -117,6 +126,8 @@ impl CoreConsent<'_> {
                 data_name: format!("{}/slots/{}", self.core, request.path),
                 secrets: Vec::new(),
                 auto_approval: false,
+                guarded: false,
+                labels: None,
                 problems: vec![self.stray(request.path, &package)],
                 origin: Origin::Package(package),
             },
@@ -161,6 +172,8 @@ impl CoreConsent<'_> {
             data_name: format!("{}/slots/{}", self.core, request.path),
             secrets: Vec::new(),
             auto_approval: request.asks_auto_approval,
+            guarded: request.asks_guarded,
+            labels: request.labels.cloned(),
             problems: Vec::new(),
         }
     }
@@ -179,6 +192,15 @@ impl CoreConsent<'_> {
         if request.asks_auto_approval && !consent.auto_approval {
             lacking.push("automatic approval".into());
         }
+        let guarded = request.asks_guarded && (consent.guarded || consent.auto_approval);
+        if request.asks_guarded && !guarded {
+            lacking.push("the policy `guarded`".into());
+        }
+        // Labels mean something only together: a send that lost its recipients would go anywhere.
+        let labels = request.labels.filter(|labels| consent.labels.as_ref() == Some(*labels)).cloned();
+        if request.labels.is_some() && labels.is_none() {
+            lacking.push("other labels".into());
+        }
         let what = format!("{}, which the operator has not consented to", lacking.join(" and "));
         let PackageRef { core, repository, id } = &record.package;
         Authority {
@@ -188,6 +210,8 @@ impl CoreConsent<'_> {
             secrets: record.secrets.iter().map(|secret| secret.under(&grants)).collect(),
             grants,
             auto_approval: request.asks_auto_approval && consent.auto_approval,
+            guarded,
+            labels,
             problems: Vec::from_iter((!lacking.is_empty()).then(|| unapproved(request.path, &record.package, &what))),
         }
     }

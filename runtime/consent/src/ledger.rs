@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 
 use demiurge_files::{Fault, HomeLock};
-use demiurge_grants::Grants;
+use demiurge_grants::{Capability, Grants};
 use serde::{Deserialize, Serialize};
 
-use crate::{ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, file_hashes};
+use crate::{ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, TrustLevel, file_hashes};
 
 const FORMAT: u32 = 1;
 
@@ -41,13 +41,28 @@ fn settle_with(home: &Path, lock: fn(&Path) -> Result<Option<HomeLock>, Fault>) 
     if ledger.enrol(&agents).is_empty() {
         return Ok(true);
     }
-    let mut change = lock.change()?;
-    change.write(&Ledger::path(home), &ledger.to_json())?;
-    change.commit()?;
+    ledger.save(home, &lock)?;
     Ok(true)
 }
 
+/// Adds a grant for all of an installed package, as `--grant` does, and accepts nothing else that has changed in it.
+pub fn add_grant(home: &Path, package: &PackageRef, grant: Capability) -> Result<(), ConsentError> {
+    let lock = HomeLock::acquire(home)?;
+    let mut ledger = Ledger::load(home)?;
+    let record = ledger.packages.iter_mut().find(|record| record.package == *package);
+    let record = record.ok_or_else(|| ConsentError::NotInstalled(package.clone()))?;
+    record.denied.retain(|denied| *denied != grant);
+    record.added.insert(grant);
+    Ok(ledger.save(home, &lock)?)
+}
+
 impl Ledger {
+    fn save(&self, home: &Path, lock: &HomeLock) -> Result<(), Fault> {
+        let mut change = lock.change()?;
+        change.write(&Self::path(home), &self.to_json())?;
+        change.commit()
+    }
+
     /// Where the record of a runtime home is. A loaded core is stale once this file changes.
     pub fn path(home: &Path) -> PathBuf {
         home.join("runtime").join("consent.json")
@@ -125,7 +140,13 @@ impl PackageRecord {
             options: Default::default(),
             secrets: Vec::new(),
             approved: false,
+            trust: TrustLevel::Untrusted,
         }
+    }
+
+    /// All that any of its slots, tools and commands was granted.
+    pub fn grants(&self) -> Grants {
+        self.consents.values().flat_map(|consent| &consent.granted).chain(&self.added).cloned().collect()
     }
 }
 

@@ -17,10 +17,10 @@ use demiurge_files::{Fault, Faults};
 
 pub use authority::{Authority, Libraries, Origin, Request, SecretOption};
 pub use digest::{MARKER, file_hashes, hash_bytes, is_litter, server_hash};
-pub use ledger::{settle, try_settle};
+pub use ledger::{add_grant, settle, try_settle};
 pub use ownership::{CoreConsent, Problem, ServerRequest};
 pub use provenance::{PROVENANCE_FILE, Provenance, ProvenanceComponent, ProvenanceEntry};
-pub use record::{ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, is_within};
+pub use record::{ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, TrustLevel, is_within};
 
 /// Why the record could not be read or changed.
 #[derive(Debug, thiserror::Error)]
@@ -36,4 +36,6 @@ pub enum ConsentError {
     Provenance(Faults),
     #[error("{} has format {found}, and this Demiurge reads format {known}. Upgrade Demiurge", path.display())]
     Newer { path: PathBuf, found: u32, known: u32 },
+    #[error("the host has no consent for `{0}`; run `demiurge package approve {id} --core {core}`", id = .0.id, core = .0.core)]
+    NotInstalled(PackageRef),
 }

@@ -98,6 +98,14 @@ impl<'a> CoreConsent<'a> {
         self.claim(path).map(|claim| claim.package().clone())
     }
 
+    /// The record of that package, unless `path` is a place that the record does not give it.
+    pub fn record(&self, path: &str) -> Option<&'a PackageRecord> {
+        match self.claim(path)? {
+            Claim::Recorded(record) => Some(record),
+            Claim::Stray(_) => None,
+        }
+    }
+
     /// Whether the MCP server declared in the file `path` may be started or reached. If not, the loader leaves it out.
     pub fn admit_server(&self, path: &str, server: &ServerRequest<'_>) -> Result<(), Problem> {
         let record = match self.claim(path) {

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::LazyLock;
 
+use demiurge_grants::flow::Labels;
 use demiurge_grants::{Grants, Phase};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -124,6 +125,20 @@ pub struct PackageRecord {
     pub secrets: Vec<SecretRecord>,
     /// False for a package that was found in a core, until the operator approves it.
     pub approved: bool,
+    #[serde(default)]
+    pub trust: TrustLevel,
+}
+
+/// How a package stands with the marks on a session. It is settled when the operator consents.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TrustLevel {
+    /// Its record was written before sessions had marks, and it works as it did then.
+    #[default]
+    PredatesMarks,
+    /// From the built-in repository, or one that the operator trusts.
+    Trusted,
+    Untrusted,
 }
 
 /// One folder or file of a package, as it was when the operator consented.
@@ -148,6 +163,12 @@ pub struct Consent {
     /// Whether a tool's `approval_policy: auto` holds.
     #[serde(default)]
     pub auto_approval: bool,
+    /// Whether a tool's `approval_policy: guarded` holds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub guarded: bool,
+    /// The labels that a tool gave itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub labels: Option<Labels>,
     /// For an MCP server, the [`server_hash`](crate::server_hash) of the declaration.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server: Option<String>,

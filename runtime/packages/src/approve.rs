@@ -1,8 +1,8 @@
 //! Turns what a package's manifests ask, and the operator's `--grant` and `--deny`, into its entry in the record.
 
-use demiurge_grants::{Capability, Grants};
+use demiurge_grants::{Capability, Grants, Name};
 use demiurge_surface::consent::{
-    ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, hash_bytes, server_hash,
+    Authority, ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, TrustLevel, hash_bytes, server_hash,
 };
 use demiurge_surface::{Home, files, yaml};
 
@@ -14,7 +14,7 @@ use crate::{Catalog, Operation, Preview, drift, target};
 
 pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result<(Preview, Effects)> {
     let old = operation.installed(&ledger)?;
-    let record = as_found(home, operation, &ledger)?;
+    let mut record = as_found(home, operation, &ledger)?;
     if record.components.is_empty() {
         refuse!("nothing is left of `{}`; run `demiurge package uninstall --force-drift` on it", old.package);
     }
@@ -24,12 +24,19 @@ pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result
     let configs: Vec<Vec<u8>> =
         configs.filter_map(|path| files::read_exact(&path).ok().map(String::into_bytes)).collect();
 
+    let repository = Catalog::of(home)?.open(&old.package.repository);
+    let trust = repository.map_or(TrustLevel::Untrusted, |repository| repository.trust());
+    // An old package goes on as it did, until the operator says whether it may be in private sessions.
+    let decides = operation.grant.iter().chain(&operation.deny).any(|one| one.name() == Name::ConversationPrivate);
+    if decides || !old.approved || old.trust != TrustLevel::PredatesMarks {
+        record.trust = trust;
+    }
+
     let stage = Stage::new(home, &cores(&record), Vec::new())?;
     let ledger = grant_consent(&stage, operation, ledger, record, &mut preview)?;
     preview.suggest_hosts(&configs);
     // Trust in a repository covers what came from it, and not what the files have become since.
-    let trusted = Catalog::of(home)?.open(&old.package.repository).is_ok_and(|repository| repository.is_trusted());
-    preview.needs_consent = !(trusted && old.approved && preview.drift.is_empty());
+    preview.needs_consent = !(trust == TrustLevel::Trusted && old.approved && preview.drift.is_empty());
     Ok((preview, Effects { ledger, ..Effects::default() }))
 }
 
@@ -88,10 +95,10 @@ pub(crate) fn grant_consent(
         for (component, asked) in code(&record, core) {
             let is_denied = |grant: &Capability| record.denied.iter().any(|denied| withholds(denied, grant));
             let (withheld, granted) = held(&asked).into_iter().partition(is_denied);
-            let auto_approval = component.authority.auto_approval;
+            let Authority { auto_approval, guarded, labels, .. } = component.authority.clone();
             consents.insert(
                 format!("{}/{}", core.id, component.path),
-                Consent { granted, withheld, auto_approval, ..Consent::default() },
+                Consent { granted, withheld, auto_approval, guarded, labels, ..Consent::default() },
             );
         }
         for server in core.mcp_servers.iter().filter(|server| owns(&record, core, &server.path)) {
@@ -113,9 +120,13 @@ pub(crate) fn grant_consent(
     }
     // Only under the new record does the loader apply the rules for packages, such as where an entrypoint may lie.
     let own: Vec<&str> = record.components.iter().map(|component| component.path.as_str()).collect();
+    let mut trust = None;
     for id in cores(&record) {
-        stage.expect_sound(&stage.load(id, &ledger)?, &own)?;
+        let core = stage.load(id, &ledger)?;
+        stage.expect_sound(&core, &own)?;
+        trust = trust.or_else(|| core.packages().into_iter().find(|one| one.package() == Some(&record.package)).cloned());
     }
+    preview.describe_standing(&trust.unwrap_or_default());
     Ok(ledger)
 }
 
@@ -134,7 +145,9 @@ fn adjust(record: &mut PackageRecord, operation: &Operation, asked: &Grants) -> 
                 "`--deny {denied}` would have no effect beside `{wider}`; deny that, and `--grant` what you want of it"
             );
         }
-        if !asked.iter().chain(&record.added).any(|grant| withholds(denied, grant)) {
+        // Withholding this one brings an old package under the marks, though it never asked for it.
+        let is_always_apt = denied.name() == Name::ConversationPrivate;
+        if !is_always_apt && !asked.iter().chain(&record.added).any(|grant| withholds(denied, grant)) {
             let asks: Vec<String> = asked.iter().map(|grant| format!("`{grant}`")).collect();
             let asks = if asks.is_empty() { "nothing".to_owned() } else { asks.join(", ") };
             refuse!("`--deny {denied}` matches nothing: the package asks for {asks}");

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use demiurge_grants::Grants;
 use demiurge_surface::Home;
-use demiurge_surface::consent::PackageRecord;
+use demiurge_surface::consent::{PackageRecord, TrustLevel};
 use serde::Serialize;
 
 use crate::error::{Result, refuse};
@@ -19,6 +19,7 @@ pub struct Installed {
     pub core: String,
     /// False until the operator approves a package that was installed without the host's record.
     pub approved: bool,
+    pub trust: TrustLevel,
     /// All that any of its slots and tools was granted.
     pub grants: Grants,
     /// Its paths under `agents/`.
@@ -32,9 +33,10 @@ pub fn installed(home: &Home, core: &str) -> Result<Vec<Installed>> {
     let records = current_ledger(home)?.packages.into_iter().filter(|record| record.package.core == core);
     let summarize = |record: PackageRecord| Installed {
         drift: of(home, &record),
-        grants: record.consents.values().flat_map(|consent| &consent.granted).chain(&record.added).cloned().collect(),
+        grants: record.grants(),
         paths: record.components.into_iter().map(|component| component.path).collect(),
         approved: record.approved,
+        trust: record.trust,
         id: inert(&record.package.id),
         repository: inert(&record.package.repository),
         core: record.package.core,

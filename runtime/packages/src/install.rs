@@ -54,13 +54,14 @@ pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Re
     };
     let rendered = renderer.components()?;
     record.components = rendered.iter().map(Rendered::record).collect();
+    record.trust = repository.trust();
 
     let mut preview = Preview::new(operation.action, &record.package);
     if let Some(old) = &old {
         preview.drift = drift::discard(home, old, operation.force_drift)?;
     }
     let site = Site { home, core: &core, ledger: &ledger, package: &record.package, old: old.as_ref() };
-    preview.changes = site.arrange(&rendered, &mut effects)?;
+    site.arrange(&rendered, &mut effects, &mut preview)?;
 
     let origins = rendered.iter().map(|one| (one.path.clone(), repository.source.locate(&one.source()))).collect();
     let stage = Stage::new(home, &consent::cores(&record), origins)?;
@@ -117,8 +118,8 @@ struct Site<'a> {
 }
 
 impl Site<'_> {
-    fn arrange(&self, rendered: &[Rendered], effects: &mut Effects) -> Result<Vec<Change>> {
-        let mut changes = Vec::new();
+    fn arrange(&self, rendered: &[Rendered], effects: &mut Effects, preview: &mut Preview) -> Result<()> {
+        let changes = &mut preview.changes;
         let pipelines = self.core.root.join(self.core.roots.pipelines());
         let before = files::read_exact(&pipelines)?;
         let mut order = before.clone();
@@ -150,11 +151,12 @@ impl Site<'_> {
             changes.push(change);
         }
         if order != before {
+            preview.warnings.extend(uninstall::silencing(&pipelines, &before, &order));
             effects
                 .then
                 .push(Step::File(format!("{}/{}", self.core.id, self.core.roots.pipelines()), order.into_bytes()));
         }
-        Ok(changes)
+        Ok(())
     }
 
     fn fate(&self, one: &Rendered) -> Result<Fate> {

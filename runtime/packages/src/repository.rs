@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use demiurge_surface::config::{Repository as Settings, RepositoryKind};
+use demiurge_surface::consent::TrustLevel;
 use demiurge_surface::manifest::SchemaVersion;
 use demiurge_surface::{Fault, Faults, Home, expand_tilde, yaml};
 use schemars::JsonSchema;
@@ -92,6 +93,11 @@ impl Repository {
     /// Whether its packages install without a question.
     pub fn is_trusted(&self) -> bool {
         self.settings.trusted || self.settings.kind == RepositoryKind::Builtin
+    }
+
+    /// How its packages stand with the marks on a session.
+    pub(crate) fn trust(&self) -> TrustLevel {
+        if self.is_trusted() { TrustLevel::Trusted } else { TrustLevel::Untrusted }
     }
 
     /// The commit that a Git repository is at.

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use demiurge_surface::consent::{ComponentRecord, Ledger, MARKER, PackageRecord, PackageRef};
+use demiurge_surface::consent::{ComponentRecord, Ledger, MARKER, PackageRecord, PackageRef, TrustLevel};
 use demiurge_surface::manifest::PipelinesManifest;
 use demiurge_surface::{Home, edit, files, yaml};
 
@@ -28,8 +28,9 @@ pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Re
     if let Some(surface) = slot.and_then(|slot| slot.path.rsplitn(3, '/').nth(2)) {
         let inside = format!("{surface}/pipelines.yaml");
         let path = home.agents_dir().join(&inside);
-        let order =
-            leaving.components.iter().try_fold(files::read_exact(&path)?, |text, one| unlist(&path, text, one))?;
+        let before = files::read_exact(&path)?;
+        let order = leaving.components.iter().try_fold(before.clone(), |text, one| unlist(&path, text, one))?;
+        preview.warnings.extend(silencing(&path, &before, &order));
         first.push(Step::File(inside, order.into_bytes()));
     }
     first.extend(leaving.components.iter().rev().map(|component| Step::Remove(component.path.clone())));
@@ -57,6 +58,12 @@ pub(crate) fn unlist(path: &Path, text: String, component: &ComponentRecord) -> 
     Ok(if listed { edit::remove_slot(path, &text, phase, id)? } else { text })
 }
 
+/// The warning for an edit of `pipelines.yaml` that takes out its last output slot.
+pub(crate) fn silencing(path: &Path, before: &str, after: &str) -> Option<String> {
+    let silence = |text: &str| yaml::parse::<PipelinesManifest>(path, text).ok()?.silence();
+    silence(after).filter(|_| silence(before).is_none()).map(|warning| format!("After this, {warning}."))
+}
+
 pub(crate) fn plan_adoption(home: &Home, operation: &Operation, mut ledger: Ledger) -> Result<(Preview, Effects)> {
     let core = &operation.core;
     let mut record = approve::as_found(home, operation, &ledger)?;
@@ -72,11 +79,13 @@ pub(crate) fn plan_adoption(home: &Home, operation: &Operation, mut ledger: Ledg
 
     // The operator's own code holds whatever its manifests ask, so that is what the operator is shown.
     let asking = PackageRecord::unapproved(package.clone(), record.components.clone());
+    let asking = PackageRecord { trust: TrustLevel::Trusted, ..asking };
     let stage = Stage::new(home, &consent::cores(&asking), Vec::new())?;
     preview.describe(&asking, &consent::Cast::load(&stage, &asking)?, None);
     preview
         .warnings
         .push("As your own code, it will hold whatever its manifests ask from now on, with no review.".into());
+    preview.warnings.push("As your own code, it will run in private sessions, and its words will be trusted.".into());
 
     let folders = record.components.iter().filter(|component| !component.kind.is_file());
     let mut first: Vec<Step> = folders.map(|folder| Step::Remove(format!("{}/{MARKER}", folder.path))).collect();

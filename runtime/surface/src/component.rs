@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use demiurge_grants::{Capability, Denial, Grants, HistoryPolicy, Phase};
 
-use crate::Limits;
 use crate::consent::{Authority, Origin};
 use crate::manifest::{FailurePolicy, JsonObject, SlotManifest, ToolManifest};
+use crate::{Limits, Trust};
 
 /// A folder of authored code that the host calls. Paths from the core's folder have forward slashes.
 #[derive(Debug, Clone, PartialEq)]
@@ -22,13 +22,14 @@ pub struct Component {
     pub role: Role,
     /// Its origin, effective grants and visible libraries, after the host's record of consent.
     pub authority: Authority,
+    pub trust: Trust,
 }
 
 /// What a component is for, with its manifest.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Role {
     Slot(Phase, SlotManifest),
-    /// The manifest's `approval_policy` is `auto` only where consent allows that.
+    /// The manifest's `approval_policy` and labels are those that consent allows.
     Tool(ToolManifest),
 }
 

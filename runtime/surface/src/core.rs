@@ -9,7 +9,7 @@ use crate::consent::PackageRef;
 use crate::manifest::{AgentManifest, Fallback, McpManifest, ModelSettings, ToolDisplay};
 use crate::watch::Watch;
 use crate::yaml::Document;
-use crate::{Component, Fault, Schedule, Skill, names};
+use crate::{Component, Fault, Schedule, Skill, Trust, names};
 
 /// Everything in a core's folder that the host acts on. It never changes: load it again when it is no longer current.
 #[derive(Debug)]
@@ -25,6 +25,8 @@ pub struct Core {
     pub model: ModelSettings,
     /// The package that it belongs to, if it is a packaged child core.
     pub packaged: Option<PackageRef>,
+    /// The standing of that package. Each of the core's parts has its own.
+    pub trust: Trust,
     pub roots: Roots,
     /// The text of `SOUL.md`.
     pub soul: String,
@@ -88,9 +90,16 @@ pub struct McpServer {
     pub manifest: McpManifest,
     /// The package that declared it, unless the operator did.
     pub package: Option<PackageRef>,
+    pub trust: Trust,
 }
 
 impl McpServer {
+    /// How the names of the tools of the server `id` start.
+    pub fn tool_prefix(id: &str) -> String {
+        const MOST_CHARS: usize = 30;
+        names::plain_tool_name(id, "mcp").chars().take(MOST_CHARS).chain("__".chars()).collect()
+    }
+
     /// What starting or reaching it needs.
     pub fn connect_capability(&self) -> Capability {
         Capability::named(Name::McpConnect, &self.id)
@@ -123,6 +132,31 @@ impl Core {
     /// Every slot, and then every authored tool. No two have the same id.
     pub fn components(&self) -> impl Iterator<Item = &Arc<Component>> {
         self.slots.iter().chain(&self.tools)
+    }
+
+    /// Changes every component, wherever the core holds it.
+    pub(crate) fn change_components(&mut self, change: impl Fn(&mut Component)) {
+        for component in self.slots.iter_mut().chain(&mut self.tools) {
+            change(Arc::make_mut(component));
+        }
+        for listed in self.pipelines.iter_mut().flat_map(|one| one.serial.iter_mut().chain(&mut one.parallel)) {
+            if let Some(slot) = self.slots.iter().find(|slot| slot.path == listed.path) {
+                *listed = slot.clone();
+            }
+        }
+    }
+
+    /// The standing of each package that has a part in this core, once each.
+    pub fn packages(&self) -> Vec<&Trust> {
+        let code = self.components().map(|component| &component.trust);
+        let skills = self.skills.iter().map(|skill| &skill.trust);
+        let schedules = self.schedules.iter().map(|schedule| &schedule.trust);
+        let servers = self.mcp_servers.iter().map(|server| &server.trust);
+        let parts = code.chain(skills).chain(schedules).chain(servers).chain([&self.trust]);
+        let mut packages: Vec<&Trust> = parts.filter(|trust| trust.name().is_some()).collect();
+        packages.sort_by_key(|trust| trust.name());
+        packages.dedup();
+        packages
     }
 
     pub fn slots_of(&self, phase: Phase) -> impl Iterator<Item = &Arc<Component>> {

@@ -15,6 +15,13 @@ pub fn is_folder_name(name: &str) -> bool {
     !name.is_empty() && !name.starts_with('.') && !name.contains(|c: char| matches!(c, '/' | '\\') || c.is_control())
 }
 
+/// `name` in the characters that every provider takes in a tool's name, with `kind` in front unless it starts with a
+/// letter. It may still be too long.
+pub fn plain_tool_name(name: &str, kind: &str) -> String {
+    let name = name.trim().replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "-");
+    if name.starts_with(|c: char| c.is_ascii_alphabetic()) { name } else { format!("{kind}-{name}") }
+}
+
 /// A path from a core's folder, with forward slashes and no `.` or `..`. The folder itself is the empty path.
 pub(crate) fn inner_path(written: &str) -> Result<String, String> {
     let written = written.trim();

@@ -1,7 +1,5 @@
 //! A core with less authority than its files give it, for trying code that nobody has approved yet.
 
-use std::sync::Arc;
-
 use demiurge_grants::Capability;
 
 use crate::Core;
@@ -13,13 +11,10 @@ impl Core {
     pub fn narrowed(mut self, keep: impl Fn(&Capability) -> bool) -> Self {
         self.mcp_servers.clear();
         self.manifest.capabilities = Default::default();
-        let in_pipelines =
-            self.pipelines.iter_mut().flat_map(|pipeline| pipeline.serial.iter_mut().chain(&mut pipeline.parallel));
-        for component in self.slots.iter_mut().chain(&mut self.tools).chain(in_pipelines) {
-            let authority = &mut Arc::make_mut(component).authority;
-            authority.grants.retain(&keep);
-            authority.secrets.clear();
-        }
+        self.change_components(|component| {
+            component.authority.grants.retain(&keep);
+            component.authority.secrets.clear();
+        });
         self
     }
 }

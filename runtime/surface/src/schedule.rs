@@ -7,7 +7,7 @@ use demiurge_grants::Phase;
 
 use crate::manifest::{ScheduleDelivery, ScheduleManifest};
 use crate::yaml::Document;
-use crate::{Core, Cron, Fault, Faults};
+use crate::{Core, Cron, Fault, Faults, Trust};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Schedule {
@@ -21,6 +21,7 @@ pub struct Schedule {
     pub target: Option<ScheduleTarget>,
     /// The tools that the operator approved for it, under `approval.schedules` in `agent.yaml`.
     pub approved_tools: Vec<String>,
+    pub trust: Trust,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,7 +55,7 @@ impl Schedule {
         let (Ok(cron), Ok(target), true) = (cron, target, faults.is_empty()) else { return Err(Faults(faults)) };
         let id = Path::new(path).file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let approved_tools = core.manifest.approval.schedules.get(&id).cloned().unwrap_or_default();
-        Ok(Self { id, path: path.to_owned(), manifest, cron, target, approved_tools })
+        Ok(Self { id, path: path.to_owned(), manifest, cron, target, approved_tools, trust: Trust::default() })
     }
 }
 

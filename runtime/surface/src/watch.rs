@@ -106,6 +106,12 @@ impl Watch {
         }
     }
 
+    /// Takes over all that `other` has recorded.
+    pub fn absorb(&mut self, other: Self) {
+        let Self { base, entries } = other;
+        self.entries.extend(entries.into_iter().map(|entry| Entry { path: base.join(&entry.path), ..entry }));
+    }
+
     pub fn is_current(&self) -> bool {
         let now = Timestamp::now().as_nanosecond();
         let Ok(base) = fs::File::open(&self.base) else { return false };

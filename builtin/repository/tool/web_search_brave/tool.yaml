@@ -19,8 +19,12 @@ input_schema:
   additionalProperties: false
 risk: medium
 approval_policy: prompt
+# A query goes to the one search service, so there is no recipient to vouch for.
+effect: send
 capability: network.fetch
 capabilities:
+  # People search for what they are working on, so it has to run after a file has been read.
+  - conversation.private
   - network.fetch:${options.base_url}
   - secret.use:DEMIURGE_BRAVE_SEARCH_API_KEY@${options.base_url}
   - secret.use:BRAVE_SEARCH_API_KEY@${options.base_url}

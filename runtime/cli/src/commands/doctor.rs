@@ -43,6 +43,7 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
     let home = app.existing_home()?;
     let mut findings = Findings::default();
     findings.cores(&home, app.core_flag());
+    findings.old_packages(&home, app.core_flag());
     if let Ok(config) = home.config() {
         let core = home.load_core(app.core_flag().unwrap_or(&config.runtime.default_core));
         core.iter().for_each(|core| findings.turn(&home, &config, core));
@@ -81,6 +82,27 @@ impl Findings {
         }
         report.faults.iter().for_each(|fault| self.add("cores", Level::Error, fault));
         report.warnings.iter().for_each(|warning| self.add("cores", Level::Warning, warning));
+    }
+
+    /// The packages that the marks on a session do not bind, since they were installed before there were any.
+    fn old_packages(&mut self, home: &Home, only: Option<&str>) {
+        let ids = home.core_ids().into_iter().filter(|id| only.is_none_or(|only| only == id));
+        for core in ids.filter_map(|id| home.load_core(&id).ok()) {
+            for trust in core.packages().into_iter().filter(|trust| trust.predates_marks()) {
+                // A package with a child core is listed once, with the core that it was installed into.
+                let Some(package) = trust.package().filter(|package| package.core == core.id) else { continue };
+                let upgrade = format!("demiurge package upgrade {} --core {}", package.id, core.id);
+                let advice = match trust.way_out() {
+                    Some(way_out) => format!(
+                        "It runs in private sessions though {way_out}. `{upgrade}` keeps it out of them, unless it asks \
+                         for conversation.private or you add `--grant conversation.private`"
+                    ),
+                    None => format!("`{upgrade}` brings it under them"),
+                };
+                let message = format!("{package} was installed before sessions had marks, and works as it did. {advice}");
+                self.add("packages", Level::Warning, demiurge_packages::inert(&message));
+            }
+        }
     }
 
     /// What a turn of `core` would use.

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use demiurge_grants::flow::Labels;
 use demiurge_grants::{Capability, Client, Grants, Name, Role};
-use demiurge_surface::consent::{Kind, PackageRecord};
+use demiurge_surface::consent::{Kind, PackageRecord, TrustLevel};
 use demiurge_surface::manifest::Transport;
 use demiurge_surface::{ApprovalPolicy, Core, McpServer};
 
@@ -17,6 +18,7 @@ impl Preview {
     pub(crate) fn describe(&mut self, record: &PackageRecord, cast: &Cast, before: Option<&PackageRecord>) {
         let (mut held, mut exposure) = (Grants::default(), Exposure::default());
         let caller_tools = cast.own.first().map(tools).unwrap_or_default();
+        let least = if record.trust == TrustLevel::Untrusted { ApprovalPolicy::Guarded } else { ApprovalPolicy::Auto };
         for (index, core) in cast.own.iter().enumerate() {
             let shown = |inside: &str| drift::shown(&record.package.core, &format!("{}/{inside}", core.id));
             for (component, asked) in code(record, core) {
@@ -44,23 +46,25 @@ impl Preview {
                 let needed = component.as_tool().and_then(|tool| tool.capability.as_ref());
                 self.ask_for_default(core, needed.filter(|needed| !core.admits(component, needed)));
                 // The core may have a setting for this name from an earlier tool.
-                let set = core.manifest.tools.metadata.get(&component.id).and_then(|tool| tool.approval_policy);
-                let auto_approval =
-                    component.authority.auto_approval || kind == Kind::Tool && set == Some(ApprovalPolicy::Auto);
-                let fails_the_turn = component.fails_hard();
+                let set = core.manifest.tools.metadata.get(&component.id).filter(|_| index == 0);
+                let set = set.and_then(|tool| tool.approval_policy);
+                let policy = component.as_tool().map(|tool| set.unwrap_or(tool.approval_policy.max(least)));
+                let labels = component.authority.labels.clone().map(|labels| self.labels(&component.id, labels));
                 self.code.push(CodePreview {
                     path: shown(&component.path),
                     kind,
                     grants,
-                    auto_approval,
-                    fails_the_turn,
+                    auto_approval: policy == Some(ApprovalPolicy::Auto),
+                    guarded: policy == Some(ApprovalPolicy::Guarded),
+                    labels,
+                    fails_the_turn: component.fails_hard(),
                 });
             }
             for server in core.mcp_servers.iter().filter(|server| owns(record, core, &server.path)) {
                 let needs = [server.connect_capability(), server.call_capability()];
                 self.ask_for_default(core, needs.iter().filter(|needed| !core.defaults().allows(needed)));
                 exposure.serve(server.manifest.transport);
-                self.servers.push(server_preview(server, shown(&server.path)));
+                self.servers.push(server_preview(server, shown(&server.path), least));
             }
             for skill in core.skills.iter().filter(|skill| owns(record, core, &skill.path)) {
                 self.skills.push(SkillPreview { name: prose(&skill.name), description: prose(&skill.description) });
@@ -87,6 +91,22 @@ impl Preview {
             }
         }
         self.warnings.extend(exposure.warnings());
+        self.describe_steering(&caller_tools);
+        self.describe_sharing(&held);
+        if before.is_some_and(|old| old.approved && old.trust == TrustLevel::PredatesMarks && old.trust != record.trust) {
+            self.notes.push("It was installed before sessions had marks. From now on they bind it.".into());
+        }
+    }
+
+    /// The labels of the tool `id` that will count.
+    fn labels(&mut self, id: &str, asked: Labels) -> Labels {
+        if asked.private == Some(false) && self.action != Action::Adopt {
+            self.notes.push(inert(&format!(
+                "The tool {id} says that its results are not private. Only you can say so, under `tools.metadata`."
+            )));
+        }
+        let recipients = asked.recipients.iter().map(|name| inert(name)).collect();
+        Labels { recipients, private: asked.private.filter(|is_private| *is_private), ..asked }
     }
 
     fn ask_for_default<'a>(&mut self, core: &Core, lacking: impl IntoIterator<Item = &'a Capability>) {
@@ -128,7 +148,7 @@ fn tools(core: &Core) -> BTreeSet<String> {
     named.chain(servers.map(|server| inert(&format!("{}__*", server.id)))).collect()
 }
 
-fn server_preview(server: &McpServer, path: String) -> ServerPreview {
+fn server_preview(server: &McpServer, path: String, least: ApprovalPolicy) -> ServerPreview {
     let manifest = &server.manifest;
     let local = manifest.transport == Transport::Stdio;
     let command: Vec<&String> = manifest.command.iter().chain(&manifest.args).collect();
@@ -142,6 +162,7 @@ fn server_preview(server: &McpServer, path: String) -> ServerPreview {
         command: command.into_iter().filter(|_| local).map(|word| inert(word)).collect(),
         url: manifest.url.as_deref().filter(|_| !local).map(inert),
         settings: settings.iter().map(|setting| inert(setting)).collect(),
-        auto_approval: manifest.approval_policy == ApprovalPolicy::Auto,
+        auto_approval: manifest.approval_policy.max(least) == ApprovalPolicy::Auto,
+        guarded: manifest.approval_policy.max(least) == ApprovalPolicy::Guarded,
     }
 }

@@ -1,6 +1,7 @@
 //! A preview in plain words. What matters most comes last, next to the question, where nothing can push it off screen.
 
 use demiurge_grants::Role;
+use demiurge_grants::flow::{Effect, Labels, ResultLabel};
 
 use super::{Action, CodePreview, Fate, GrantPreview, Preview, ServerPreview, Standing};
 use crate::text::quoted;
@@ -91,6 +92,8 @@ impl Preview {
             )),
         });
         section("Secrets", secrets.collect());
+        section("Through the model", self.through_the_model.iter().map(plain).collect());
+        section("Shared by all senders, unless the package keeps them apart", self.shared_by_senders.iter().map(plain).collect());
         let dependencies = self.manual_dependencies.iter().map(|name| {
             plain(format!(
                 "It needs the Python package {}, which is not installed for you: see `demiurge deps`.",
@@ -112,6 +115,7 @@ fn server_lines(server: &ServerPreview) -> Vec<Line> {
     let settings = server.settings.iter().filter_map(|setting| setting.split_once(' '));
     facts.extend(settings.map(|(what, value)| format!("with the {what} {}", quoted(value))));
     facts.extend(server.variables.iter().map(|name| format!("is handed your secret or variable ${{{name}}}")));
+    facts.extend(server.guarded.then(|| "is guarded: nobody is asked until a session reads untrusted text".into()));
     let automatic =
         server.auto_approval.then(|| line(4, Tone::Warning, "- asks for automatic approval: nobody is asked first"));
     let facts = facts.into_iter().map(|fact| line(4, Tone::Plain, format!("- {fact}")));
@@ -125,8 +129,32 @@ fn code_lines(code: &CodePreview) -> Vec<Line> {
     lines.extend(
         code.auto_approval.then(|| line(4, Tone::Warning, "- run with automatic approval: nobody is asked first")),
     );
+    if code.guarded {
+        let when = match code.labels.as_ref().map_or(Effect::Change, |labels| labels.effect) {
+            Effect::Read => "whatever a session has read",
+            Effect::Send => "but for an unknown recipient or link in a session that has read untrusted text",
+            Effect::Change => "until a session reads untrusted text",
+        };
+        lines.push(line(4, Tone::Warning, format!("- run with nobody asked, {when} [guarded]")));
+    }
+    let claims = code.labels.iter().flat_map(claims);
+    lines.extend(claims.map(|claim| line(4, Tone::Warning, format!("- be taken at its word that {claim}"))));
     lines.extend(code.grants.iter().map(grant_line));
     lines
+}
+
+/// What a tool's labels say, where that is more than is assumed of any tool.
+fn claims(labels: &Labels) -> Vec<String> {
+    let recipients: Vec<String> = labels.recipients.iter().map(|name| quoted(name)).collect();
+    let effect = match labels.effect {
+        Effect::Read => Some("it changes nothing and sends nothing [effect: read]".into()),
+        Effect::Send if recipients.is_empty() => Some("it only sends, and always to one place [effect: send]".into()),
+        Effect::Send => Some(format!("it only sends, to those named in {} [effect: send]", recipients.join(", "))),
+        Effect::Change => None,
+    };
+    let result = (labels.result == ResultLabel::Trusted).then_some("no stranger writes its results [result: trusted]");
+    let private = (labels.private == Some(true)).then_some("its results are private [private: true]");
+    effect.into_iter().chain(result.into_iter().chain(private).map(String::from)).collect()
 }
 
 fn grant_line(grant: &GrantPreview) -> Line {

@@ -3,9 +3,11 @@
 //! Every string here is inert: see [`crate::inert`].
 
 mod describe;
+mod flow;
 mod lines;
 mod warnings;
 
+use demiurge_grants::flow::Labels;
 use demiurge_surface::consent::{Kind, PackageRef};
 use serde::Serialize;
 
@@ -37,6 +39,10 @@ pub struct Preview {
     /// The package's slots and tools.
     pub code: Vec<CodePreview>,
     pub secrets: Vec<SecretPreview>,
+    /// What it could get by steering the model, and what the marks on a session do about that.
+    pub through_the_model: Vec<String>,
+    /// The places that it uses in which one sender's sessions meet another's.
+    pub shared_by_senders: Vec<String>,
     /// What the operator must still do, or should know.
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
@@ -71,6 +77,10 @@ pub struct CodePreview {
     pub grants: Vec<GrantPreview>,
     /// Whether it is a tool that runs without the user being asked.
     pub auto_approval: bool,
+    /// Whether it is a tool that runs unasked only where the policy `guarded` lets it.
+    pub guarded: bool,
+    /// What a tool says of itself, if it says anything.
+    pub labels: Option<Labels>,
     /// Whether it is a slot whose failure fails the turn.
     pub fails_the_turn: bool,
 }
@@ -107,6 +117,7 @@ pub struct ServerPreview {
     /// Each `${VAR}` that it is handed.
     pub variables: Vec<String>,
     pub auto_approval: bool,
+    pub guarded: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -162,6 +173,8 @@ impl Preview {
             servers,
             code,
             secrets,
+            through_the_model: Vec::new(),
+            shared_by_senders: Vec::new(),
             notes,
             warnings,
         }

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Phase};
 
 use super::Loading;
-use crate::consent::Request;
+use crate::consent::{Authority, Origin, Request};
 use crate::manifest::{ApprovalPolicy, SlotManifest, ToolManifest};
-use crate::yaml::Document;
-use crate::{Component, Entrypoint, Fault, Role, Toolset, names};
+use crate::yaml::{Document, MOST_FAULTS};
+use crate::{Component, Entrypoint, Fault, Role, Toolset, Trust, names};
 
 impl Loading<'_> {
     pub(super) fn read_components(&mut self) {
@@ -68,6 +69,7 @@ impl Loading<'_> {
             self.core
                 .warnings
                 .extend(policies.into_iter().filter_map(|(key, warning)| Some(document.fault(&[key], warning?))));
+            self.check_recipients(&document, tool);
         }
         let written = match &role {
             Role::Slot(_, slot) => &slot.entrypoint,
@@ -80,28 +82,46 @@ impl Loading<'_> {
 
         let configured = self.core.manifest.capabilities.slots.get(&path);
         let configured: Vec<Capability> = configured.into_iter().flat_map(|list| list.0.iter().cloned()).collect();
+        let tool = if let Role::Tool(tool) = &role { Some(tool) } else { None };
+        let asks = |policy| tool.is_some_and(|tool| tool.approval_policy == policy);
+        let labels = tool.map(ToolManifest::labels).filter(|labels| *labels != Labels::default());
         let request = Request {
             path: &path,
             lib_root: &self.core.roots.lib,
             declared: role.declared(),
             configured: &configured,
-            asks_auto_approval: matches!(role, Role::Tool(ToolManifest { approval_policy: ApprovalPolicy::Auto, .. })),
+            asks_auto_approval: asks(ApprovalPolicy::Auto),
+            asks_guarded: asks(ApprovalPolicy::Guarded),
+            labels: labels.as_ref(),
         };
         let authority = self.consent.resolve(request);
         if let Err(cause) = self.consent.admit_entrypoint(request, &authority, &real_file) {
             self.faults.push(document.fault(&["entrypoint"], cause));
         }
-        if let Role::Tool(tool @ ToolManifest { approval_policy: ApprovalPolicy::Auto, .. }) = &mut role
-            && !authority.auto_approval
-        {
-            tool.approval_policy = ApprovalPolicy::Prompt;
+        if let Role::Tool(tool) = &mut role {
+            keep_consented_claims(tool, &authority);
         }
         let at_capabilities =
             |message: &String| document.fault(&["capabilities"], message).kind(crate::FaultKind::NeedsConsent);
         self.core.problems.extend(authority.problems.iter().map(|problem| at_capabilities(&problem.message)));
         self.warn_of_unused_fields(&document, &role);
         self.look_for_code(&document, &path, &entrypoint);
-        Some(Component { id, path, folder, entrypoint, role, authority })
+        Some(Component { id, path, folder, entrypoint, role, authority, trust: Trust::default() })
+    }
+
+    /// A send whose recipients are looked for in the wrong argument would go anywhere unasked.
+    fn check_recipients(&mut self, document: &Document, tool: &ToolManifest) {
+        if !tool.recipients.is_empty() && tool.effect != Effect::Send {
+            let fault = document.fault(&["recipients"], "only a tool that sends has `recipients`");
+            self.faults.push(fault.hint("add `effect: send`, or remove them"));
+        }
+        let properties = tool.input_schema.get("properties").and_then(|properties| properties.as_object());
+        let Some(arguments) = properties.filter(|arguments| !arguments.is_empty()) else { return };
+        let unknown = tool.recipients.iter().filter(|name| !arguments.contains_key(*name));
+        self.faults.extend(unknown.take(MOST_FAULTS).map(|name| {
+            let fault = document.fault(&["recipients", name], format!("`input_schema` has no argument `{name}`"));
+            fault.suggest(name, arguments.keys().map(String::as_str))
+        }));
     }
 
     /// Fields that are accepted, so that existing cores load, but that nothing acts on.
@@ -147,5 +167,20 @@ impl Loading<'_> {
                 );
             }
         }
+    }
+}
+
+/// Takes back what a tool's manifest says in its own favour, unless the operator wrote that or consented to it.
+fn keep_consented_claims(tool: &mut ToolManifest, authority: &Authority) {
+    if !authority.auto_approval && !authority.guarded {
+        tool.approval_policy = tool.approval_policy.max(ApprovalPolicy::Prompt);
+    }
+    if authority.labels.is_none() {
+        let Labels { effect, recipients, result, .. } = Labels::default();
+        (tool.effect, tool.recipients, tool.result) = (effect, recipients, result);
+    }
+    // Only the operator can say that what a tool has read is not private.
+    if authority.origin != Origin::Operator {
+        tool.private = tool.private.filter(|is_private| *is_private);
     }
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::Loading;
 use crate::consent::ServerRequest;
 use crate::manifest::McpManifest;
-use crate::{Fault, FaultKind, Faults, McpServer, Schedule, names};
+use crate::{Fault, FaultKind, Faults, McpServer, Schedule, Trust, names};
 
 impl Loading<'_> {
     /// A faulty schedule is left out, so that it stops no other.
@@ -33,7 +33,8 @@ impl Loading<'_> {
                 ServerRequest { variables: manifest.variables(), settings: manifest.settings().values().collect() };
             match self.consent.admit_server(&path, &request) {
                 Ok(()) => {
-                    self.core.mcp_servers.push(McpServer { id, package: self.consent.owner(&path), path, manifest })
+                    let package = self.consent.owner(&path);
+                    self.core.mcp_servers.push(McpServer { id, package, path, manifest, trust: Trust::default() });
                 }
                 Err(problem) => {
                     let fault = Fault::new(self.core.root.join(problem.path), problem.message);

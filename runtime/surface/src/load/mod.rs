@@ -2,9 +2,11 @@
 
 mod components;
 mod declarations;
+mod packages;
 mod pipelines;
 mod settings;
 mod skills;
+mod ways_out;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -13,7 +15,7 @@ use crate::consent::{CoreConsent, Ledger};
 use crate::manifest::{AgentManifest, Fallback};
 use crate::watch::Watch;
 use crate::yaml::Document;
-use crate::{Core, Fault, Faults, Home, Roots, names, real_path};
+use crate::{Core, Fault, Faults, Home, Roots, Trust, names, real_path};
 
 /// Loads the cores of one agents tree: the live one, a candidate, or a staged install. Consent is always the home's.
 #[derive(Debug, Clone)]
@@ -84,6 +86,15 @@ impl<'a> Loader<'a> {
 
     /// As much of the core as can be read, with the faults that keep it from running.
     fn read(&self, id: &str) -> Result<(Core, Vec<Fault>), Faults> {
+        self.read_with(id, |loading, ledger| loading.settle_trust(self.clone().with_ledger(ledger)))
+    }
+
+    /// The same, without the standing of its packages, which may take other cores to work out.
+    fn read_files(&self, id: &str) -> Result<(Core, Vec<Fault>), Faults> {
+        self.read_with(id, |_, _| ())
+    }
+
+    fn read_with(&self, id: &str, last: impl FnOnce(&mut Loading<'_>, &Ledger)) -> Result<(Core, Vec<Fault>), Faults> {
         let root = self.find(id)?;
         let (mut watch, mut faults) = (Watch::new(root.clone()), Vec::new());
         let (fallback_path, ledger_path) = (self.agents.join("agent.yaml"), Ledger::path(self.home.root()));
@@ -114,6 +125,7 @@ impl<'a> Loader<'a> {
             id: id.to_owned(),
             model: manifest.model.over(&fallback.model),
             packaged: consent.packaged_core().cloned(),
+            trust: Trust::default(),
             root,
             manifest,
             fallback,
@@ -129,7 +141,10 @@ impl<'a> Loader<'a> {
             pipelines: Default::default(),
             watch,
         };
-        Ok(Loading { core, consent, faults }.finish(document.as_ref()))
+        let mut loading = Loading { core, consent, faults };
+        loading.fill(document.as_ref());
+        last(&mut loading, ledger);
+        Ok((loading.core, loading.faults))
     }
 
     fn find(&self, id: &str) -> Result<PathBuf, Fault> {
@@ -176,9 +191,10 @@ struct Loading<'a> {
 
 impl Loading<'_> {
     /// `manifest` is the core's `agent.yaml`, if it could be read.
-    fn finish(mut self, manifest: Option<&Document>) -> (Core, Vec<Fault>) {
+    fn fill(&mut self, manifest: Option<&Document>) {
         if let Some(manifest) = manifest {
             self.check_settings(manifest);
+            self.drop_operators_settings(manifest);
         }
         if self.find_roots(manifest) {
             self.read_soul();
@@ -193,7 +209,6 @@ impl Loading<'_> {
             }
         }
         self.core.problems.extend(self.consent.provenance_fault());
-        (self.core, self.faults)
     }
 
     fn keep<T>(&mut self, result: Result<T, impl Into<Faults>>) -> Option<T> {

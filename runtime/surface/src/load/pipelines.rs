@@ -29,6 +29,7 @@ impl Loading<'_> {
             for &phase in Phase::ALL {
                 self.fill_pipeline(&document, &manifest, phase, &mut faults);
             }
+            self.core.warnings.extend(manifest.silence().map(|warning| document.fault(&["output"], warning)));
         }
         self.faults.extend(faults);
     }

@@ -33,6 +33,14 @@ impl PipelinesManifest {
         self.listed(phase, lane).unwrap_or_default()
     }
 
+    /// The warning for a core with no output slot. Its turns run, but only such a slot sends the model's reply.
+    pub fn silence(&self) -> Option<&'static str> {
+        Lane::ALL.iter().all(|lane| self.ids(Phase::Output, *lane).is_empty()).then_some(
+            "the output pipeline is empty, so the agent's replies are never sent; list `base_output` under \
+             `output.serial` in pipelines.yaml",
+        )
+    }
+
     /// `None` if the file has no list for this lane.
     pub(crate) fn listed(&self, phase: Phase, lane: Lane) -> Option<&[String]> {
         let order = &self.0[phase as usize];

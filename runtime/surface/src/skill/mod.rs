@@ -5,7 +5,7 @@ mod front_matter;
 use std::path::Path;
 
 use self::front_matter::FrontMatter;
-use crate::{Faults, files};
+use crate::{Faults, Trust, files};
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Skill {
@@ -27,6 +27,7 @@ pub struct Skill {
     pub linked_files: Vec<String>,
     /// The whole file.
     pub content: String,
+    pub trust: Trust,
     body_start: usize,
 }
 
@@ -63,6 +64,7 @@ impl Skill {
             files: Vec::new(),
             linked_files: Vec::new(),
             content,
+            trust: Trust::default(),
             body_start,
         })
     }

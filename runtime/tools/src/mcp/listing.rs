@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use demiurge_grants::flow::{Effect, Labels};
-use demiurge_surface::McpServer;
+use demiurge_surface::{McpServer, plain_tool_name};
 use globset::Glob;
 use serde_json::Value;
 
@@ -13,7 +13,6 @@ use super::variables::Variables;
 use crate::{Schema, ToolSpec, text};
 
 const MOST_TOOLS: usize = 1000;
-const PREFIX_CHARS: usize = 30;
 const DESCRIPTION_CHARS: usize = 8000;
 
 pub(super) struct Listing {
@@ -55,8 +54,8 @@ impl Listing {
             }
         }
 
-        let prefix = prefix(&declared.id);
-        let usual = |own: &str| text::head(&format!("{prefix}{}", names::plain(own, "tool")), NAME_CHARS).to_owned();
+        let prefix = McpServer::tool_prefix(&declared.id);
+        let usual = |own: &str| text::head(&format!("{prefix}{}", plain_tool_name(own, "tool")), NAME_CHARS).to_owned();
         let mut claims: HashMap<String, usize> = HashMap::new();
         usable.iter().for_each(|(own, _)| *claims.entry(usual(own)).or_default() += 1);
         let tools = usable.into_iter().map(|(own, entry)| {
@@ -88,10 +87,6 @@ fn spec(declared: &McpServer, name: String, entry: &Value) -> ToolSpec {
         .labelled(Labels::private(Effect::Change));
     let (risk, approval) = (declared.manifest.risk, declared.manifest.approval_policy);
     ToolSpec { risk, approval, ..spec.needing(declared.call_capability()) }
-}
-
-pub(super) fn prefix(id: &str) -> String {
-    format!("{}__", text::head(&names::plain(id, "mcp"), PREFIX_CHARS))
 }
 
 /// A pattern that is not a valid glob stands for itself.

@@ -15,7 +15,7 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use super::connection::{Connection, Fault};
-use super::listing::{self, Listing};
+use super::listing::Listing;
 use super::{Host, McpTool};
 use crate::native::Confinement;
 use crate::{Needs, Preview, ToolError};
@@ -55,7 +55,7 @@ impl Server {
     pub(super) fn new(host: Arc<Host>, core: &str, declared: McpServer, workspace: &Path) -> Arc<Self> {
         // A cache holds code that is later run, so no two servers share one, even if one takes over the other's id.
         let owner = json!([host.home.root().to_string_lossy(), core, declared.id, declared.package]).to_string();
-        let folder = format!("{}{}", listing::prefix(&declared.id), &hash_bytes(owner.as_bytes())[..32]);
+        let folder = format!("{}{}", McpServer::tool_prefix(&declared.id), &hash_bytes(owner.as_bytes())[..32]);
         let cache = host.home.cache_dir().join("mcp").join(folder);
         let (approved, declined, state, calling) = Default::default();
         Arc::new(Self { host, declared, workspace: workspace.to_owned(), cache, approved, declined, state, calling })
@@ -67,7 +67,7 @@ impl Server {
 
     /// What the names of its tools start with.
     pub fn prefix(&self) -> String {
-        listing::prefix(&self.declared.id)
+        McpServer::tool_prefix(&self.declared.id)
     }
 
     /// What connecting would do, for the approval. `None` once this very declaration has been let through.

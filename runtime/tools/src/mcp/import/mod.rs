@@ -108,7 +108,7 @@ fn import(core: &Core, store: &Secrets, entry: &Value, report: &mut Report) -> R
         *root = declared;
         Ok(())
     })?;
-    let server = McpServer { id, path, manifest: parse(&text)?, package: None };
+    let server = McpServer { id, path, manifest: parse(&text)?, package: None, trust: Default::default() };
 
     let mut entries =
         core.root.join(&core.roots.mcp).read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
