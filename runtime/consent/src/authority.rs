@@ -67,6 +67,8 @@ pub struct Authority {
     /// A relative path, with forward slashes, that names its lasting folder. A package's slots and tools share one.
     pub data_name: String,
     pub secrets: Vec<SecretOption>,
+    /// The daily budget of tokens that its package asked for, and that the operator consented to.
+    pub daily_tokens: Option<u64>,
     /// Whether the manifest's `approval_policy: auto` holds. If it was asked for and does not, the policy is `prompt`.
     pub auto_approval: bool,
     /// The same for `approval_policy: guarded`.
@@ -125,6 +127,7 @@ impl CoreConsent<'_> {
                 libraries: self.libraries_of(request, &package),
                 data_name: format!("{}/slots/{}", self.core, request.path),
                 secrets: Vec::new(),
+                daily_tokens: None,
                 auto_approval: false,
                 guarded: false,
                 labels: None,
@@ -171,6 +174,7 @@ impl CoreConsent<'_> {
             grants,
             data_name: format!("{}/slots/{}", self.core, request.path),
             secrets: Vec::new(),
+            daily_tokens: None,
             auto_approval: request.asks_auto_approval,
             guarded: request.asks_guarded,
             labels: request.labels.cloned(),
@@ -208,6 +212,7 @@ impl CoreConsent<'_> {
             libraries: self.libraries_of(request, &record.package),
             data_name: format!("{core}/packages/{}/{}", segment(repository), segment(id)),
             secrets: record.secrets.iter().map(|secret| secret.under(&grants)).collect(),
+            daily_tokens: record.daily_tokens,
             grants,
             auto_approval: request.asks_auto_approval && consent.auto_approval,
             guarded,

@@ -139,6 +139,7 @@ impl PackageRecord {
             denied: Grants::default(),
             options: Default::default(),
             secrets: Vec::new(),
+            daily_tokens: None,
             approved: false,
             trust: TrustLevel::Untrusted,
         }

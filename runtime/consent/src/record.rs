@@ -123,6 +123,9 @@ pub struct PackageRecord {
     pub options: BTreeMap<String, Value>,
     #[serde(default)]
     pub secrets: Vec<SecretRecord>,
+    /// The daily budget of tokens that its recipe asked for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub daily_tokens: Option<u64>,
     /// False for a package that was found in a core, until the operator approves it.
     pub approved: bool,
     #[serde(default)]

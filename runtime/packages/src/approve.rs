@@ -111,7 +111,8 @@ pub(crate) fn grant_consent(
         }
     }
     (record.consents, record.approved) = (consents, true);
-    preview.describe(&record, &cast, ledger.find(&record.package));
+    let budget = stage.home.config()?.limits.package_budget(&record.package.id, record.daily_tokens);
+    preview.describe(&record, &cast, ledger.find(&record.package), Some(budget));
     preview.content = hash_bytes(serde_json::json!(record.components).to_string().as_bytes());
 
     match ledger.packages.iter_mut().find(|other| other.package == record.package) {

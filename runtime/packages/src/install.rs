@@ -55,6 +55,7 @@ pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Re
     let rendered = renderer.components()?;
     record.components = rendered.iter().map(Rendered::record).collect();
     record.trust = repository.trust();
+    record.daily_tokens = recipe.daily_tokens;
 
     let mut preview = Preview::new(operation.action, &record.package);
     if let Some(old) = &old {

@@ -38,6 +38,9 @@ pub struct Recipe {
     /// The author's own summary, which has no effect: grants come from each component's manifest.
     #[serde(default)]
     pub capabilities: Vec<String>,
+    /// The tokens that its slots and tools may use in a day through `ctx.model`. The preview shows the figure.
+    #[serde(default)]
+    pub daily_tokens: Option<u64>,
     pub components: Vec<RecipeComponent>,
 }
 

@@ -81,7 +81,7 @@ pub(crate) fn plan_adoption(home: &Home, operation: &Operation, mut ledger: Ledg
     let asking = PackageRecord::unapproved(package.clone(), record.components.clone());
     let asking = PackageRecord { trust: TrustLevel::Trusted, ..asking };
     let stage = Stage::new(home, &consent::cores(&asking), Vec::new())?;
-    preview.describe(&asking, &consent::Cast::load(&stage, &asking)?, None);
+    preview.describe(&asking, &consent::Cast::load(&stage, &asking)?, None, None);
     preview
         .warnings
         .push("As your own code, it will hold whatever its manifests ask from now on, with no review.".into());

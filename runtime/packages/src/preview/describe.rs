@@ -14,8 +14,15 @@ use crate::consent::{Cast, code, owns, withholds};
 use crate::text::prose;
 
 impl Preview {
-    /// Describes what `record` would be allowed. `before` is its entry until now, if it has one.
-    pub(crate) fn describe(&mut self, record: &PackageRecord, cast: &Cast, before: Option<&PackageRecord>) {
+    /// Describes what `record` would be allowed. `before` is its entry until now, if it has one, and `budget` its
+    /// daily tokens, unless it is to be the operator's own code.
+    pub(crate) fn describe(
+        &mut self,
+        record: &PackageRecord,
+        cast: &Cast,
+        before: Option<&PackageRecord>,
+        budget: Option<u64>,
+    ) {
         let (mut held, mut exposure) = (Grants::default(), Exposure::default());
         let caller_tools = cast.own.first().map(tools).unwrap_or_default();
         let least = if record.trust == TrustLevel::Untrusted { ApprovalPolicy::Guarded } else { ApprovalPolicy::Auto };
@@ -90,6 +97,7 @@ impl Preview {
                 self.secrets.push(SecretPreview { option: usable.option, hosts, bound: usable.bound });
             }
         }
+        self.daily_tokens = budget.filter(|_| held.holds(Name::ModelCall) || held.holds(Name::ModelEmbed));
         self.warnings.extend(exposure.warnings());
         self.describe_steering(&caller_tools);
         self.describe_sharing(&held);

@@ -83,6 +83,12 @@ impl Preview {
         section("Child cores", cores.collect());
         section("MCP servers", self.servers.iter().flat_map(server_lines).collect());
         section("What its code can do", self.code.iter().flat_map(code_lines).collect());
+        let budget = self.daily_tokens.map(|tokens| {
+            plain(format!(
+                "Its calls to models can use {tokens} tokens a day. `limits.package_budgets` in config.yaml changes that."
+            ))
+        });
+        section("Budget", Vec::from_iter(budget));
         let secrets = self.secrets.iter().map(|secret| match secret.bound {
             true => plain(format!("{} is kept by the host, and the package can read it", secret.option)),
             false => plain(format!(

@@ -43,6 +43,8 @@ pub struct Preview {
     pub through_the_model: Vec<String>,
     /// The places that it uses in which one sender's sessions meet another's.
     pub shared_by_senders: Vec<String>,
+    /// Its daily budget of tokens, if its code can call a model.
+    pub daily_tokens: Option<u64>,
     /// What the operator must still do, or should know.
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
@@ -175,6 +177,7 @@ impl Preview {
             secrets,
             through_the_model: Vec::new(),
             shared_by_senders: Vec::new(),
+            daily_tokens: None,
             notes,
             warnings,
         }

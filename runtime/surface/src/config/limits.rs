@@ -1,5 +1,6 @@
 //! The operator's limits, and how long records are kept.
 
+use std::collections::BTreeMap;
 use std::num::{NonZeroU32, NonZeroUsize};
 
 use schemars::JsonSchema;
@@ -56,6 +57,12 @@ pub struct Limits {
     pub context_turns: usize,
     /// The tokens that all cores together may use in a day. Without it there is no ceiling.
     pub daily_tokens: Option<u64>,
+    /// The tokens that a package's own calls to models may use in a day, when its recipe sets no `daily_tokens`.
+    pub package_daily_tokens: u64,
+    /// The same for single packages, by id. It takes the place of the recipe's figure too.
+    pub package_budgets: BTreeMap<String, u64>,
+    /// The completions and embeddings that one call of a slot or tool may ask for.
+    pub call_model_requests: usize,
 }
 
 impl Default for Limits {
@@ -83,11 +90,19 @@ impl Default for Limits {
             context_tokens: const { NonZeroUsize::new(100_000).unwrap() },
             context_turns: 200,
             daily_tokens: None,
+            package_daily_tokens: 500_000,
+            package_budgets: BTreeMap::new(),
+            call_model_requests: 256,
         }
     }
 }
 
 impl Limits {
+    /// The daily tokens of the package `id`, whose recipe may have `asked` for a figure.
+    pub fn package_budget(&self, id: &str, asked: Option<u64>) -> u64 {
+        self.package_budgets.get(id).copied().or(asked).unwrap_or(self.package_daily_tokens)
+    }
+
     /// The gateway's share of `memory`, in bytes. The shares are fixed, so that neither side can starve the other.
     pub fn message_memory(&self) -> usize {
         self.memory.bytes() / 4
