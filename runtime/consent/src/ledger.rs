@@ -6,7 +6,9 @@ use demiurge_files::{Fault, HomeLock};
 use demiurge_grants::{Capability, Grants};
 use serde::{Deserialize, Serialize};
 
-use crate::{ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, TrustLevel, file_hashes};
+use crate::{
+    ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, TrustLevel, file_hashes,
+};
 
 const FORMAT: u32 = 1;
 

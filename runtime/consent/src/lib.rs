@@ -20,7 +20,9 @@ pub use digest::{MARKER, file_hashes, hash_bytes, is_litter, server_hash};
 pub use ledger::{add_grant, settle, try_settle};
 pub use ownership::{CoreConsent, Problem, ServerRequest};
 pub use provenance::{PROVENANCE_FILE, Provenance, ProvenanceComponent, ProvenanceEntry};
-pub use record::{ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, TrustLevel, is_within};
+pub use record::{
+    ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, TrustLevel, is_within,
+};
 
 /// Why the record could not be read or changed.
 #[derive(Debug, thiserror::Error)]

@@ -125,7 +125,8 @@ pub(crate) fn grant_consent(
     for id in cores(&record) {
         let core = stage.load(id, &ledger)?;
         stage.expect_sound(&core, &own)?;
-        trust = trust.or_else(|| core.packages().into_iter().find(|one| one.package() == Some(&record.package)).cloned());
+        trust =
+            trust.or_else(|| core.packages().into_iter().find(|one| one.package() == Some(&record.package)).cloned());
     }
     preview.describe_standing(&trust.unwrap_or_default());
     Ok(ledger)

@@ -99,7 +99,8 @@ impl Findings {
                     ),
                     None => format!("`{upgrade}` brings it under them"),
                 };
-                let message = format!("{package} was installed before sessions had marks, and works as it did. {advice}");
+                let message =
+                    format!("{package} was installed before sessions had marks, and works as it did. {advice}");
                 self.add("packages", Level::Warning, demiurge_packages::inert(&message));
             }
         }

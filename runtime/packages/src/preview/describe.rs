@@ -101,7 +101,8 @@ impl Preview {
         self.warnings.extend(exposure.warnings());
         self.describe_steering(&caller_tools);
         self.describe_sharing(&held);
-        if before.is_some_and(|old| old.approved && old.trust == TrustLevel::PredatesMarks && old.trust != record.trust) {
+        if before.is_some_and(|old| old.approved && old.trust == TrustLevel::PredatesMarks && old.trust != record.trust)
+        {
             self.notes.push("It was installed before sessions had marks. From now on they bind it.".into());
         }
     }

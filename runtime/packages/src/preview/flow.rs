@@ -28,10 +28,9 @@ impl Preview {
         sources.extend(tools.iter().any(|tool| tool.ends_with("__*")).then_some("what MCP servers hold"));
         sources.dedup();
         self.through_the_model.push(match sees_turns && !sources.is_empty() {
-            true => format!(
-                "The model may obey its words, and so hand it what the model can read: {}.",
-                sources.join(", ")
-            ),
+            true => {
+                format!("The model may obey its words, and so hand it what the model can read: {}.", sources.join(", "))
+            }
             false => "The model may obey its words, and so call your tools for it.".into(),
         });
     }

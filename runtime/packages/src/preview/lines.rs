@@ -99,7 +99,10 @@ impl Preview {
         });
         section("Secrets", secrets.collect());
         section("Through the model", self.through_the_model.iter().map(plain).collect());
-        section("Shared by all senders, unless the package keeps them apart", self.shared_by_senders.iter().map(plain).collect());
+        section(
+            "Shared by all senders, unless the package keeps them apart",
+            self.shared_by_senders.iter().map(plain).collect(),
+        );
         let dependencies = self.manual_dependencies.iter().map(|name| {
             plain(format!(
                 "It needs the Python package {}, which is not installed for you: see `demiurge deps`.",
