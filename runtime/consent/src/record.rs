@@ -16,6 +16,7 @@ pub enum Kind {
     Lib,
     Slot(Phase),
     Tool,
+    Command,
     Skill,
     Core,
     Mcp,
@@ -29,6 +30,7 @@ impl Kind {
             Self::Lib => "lib",
             Self::Slot(phase) => phase.as_str(),
             Self::Tool => "tool",
+            Self::Command => "command",
             Self::Skill => "skill",
             Self::Core => "core",
             Self::Mcp => "mcp",
@@ -38,7 +40,18 @@ impl Kind {
 
     pub fn all() -> impl Iterator<Item = Self> {
         let slots = Phase::ALL.iter().copied().map(Self::Slot);
-        [Self::Lib].into_iter().chain(slots).chain([Self::Tool, Self::Skill, Self::Core, Self::Mcp, Self::Schedule])
+        let rest = [Self::Tool, Self::Command, Self::Skill, Self::Core, Self::Mcp, Self::Schedule];
+        [Self::Lib].into_iter().chain(slots).chain(rest)
+    }
+
+    /// The name of its manifest, for a kind whose code the host calls.
+    pub fn manifest(self) -> Option<&'static str> {
+        match self {
+            Self::Slot(_) => Some("slot.yaml"),
+            Self::Tool => Some("tool.yaml"),
+            Self::Command => Some("command.yaml"),
+            _ => None,
+        }
     }
 
     pub fn phase(self) -> Option<Phase> {

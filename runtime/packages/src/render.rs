@@ -78,12 +78,7 @@ impl Renderer<'_> {
             let shape = if kind.is_file() { "one YAML file" } else { "a folder with files in it" };
             return Err(Fault::new(origin, format!("the source of a `{kind}` component must be {shape}")).into());
         }
-        let manifest = match kind {
-            Kind::Slot(_) => Some("slot.yaml"),
-            Kind::Tool => Some("tool.yaml"),
-            _ => None,
-        };
-        if let Some(name) = manifest {
+        if let Some(name) = kind.manifest() {
             rewrite(&mut one.files, name, &origin, |path, text| self.fill_grants(path, text))?;
         }
         if kind == Kind::Core {

@@ -1,9 +1,10 @@
 //! Where a component may go: directly inside the folder for its kind, under a name that hides nothing.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use demiurge_surface::consent::Kind;
-use demiurge_surface::{Core, ID_RULE, Toolset, is_valid_id};
+use demiurge_surface::{Component, Core, ID_RULE, Slash, Toolset, is_valid_id};
 
 use crate::error::{Result, refuse};
 use crate::recipe::{RecipeComponent, is_yaml};
@@ -47,6 +48,11 @@ pub(crate) fn of(component: &RecipeComponent, core: &Core) -> Result<String> {
     if kind == Kind::Tool && (Toolset::of(name).is_some() || name.contains("__")) {
         refuse!("the tool `{path}` would pass for a built-in or MCP tool; the recipe must give it another name");
     }
+    // The loader would leave out whichever came second, which could be the one that is there already.
+    let is_twin = |other: &&Arc<Component>| other.path != path && Slash::key(&other.id) == Slash::key(name);
+    if let Some(twin) = core.commands.iter().find(is_twin).filter(|_| kind == Kind::Command) {
+        refuse!("the command `{path}` would take the name of {}; move that away first", twin.path);
+    }
     Ok(format!("{}/{path}", core.id))
 }
 
@@ -57,6 +63,7 @@ pub(crate) fn root(kind: Kind, core: &Core) -> Option<String> {
         Kind::Slot(phase) => Some(roots.phase(phase)),
         Kind::Lib => Some(roots.lib.clone()),
         Kind::Tool => roots.tools.clone(),
+        Kind::Command => Some(roots.commands()),
         Kind::Skill => Some(roots.skills.clone()),
         Kind::Mcp => Some(roots.mcp.clone()),
         Kind::Schedule => Some(roots.schedules.clone()),
@@ -65,7 +72,7 @@ pub(crate) fn root(kind: Kind, core: &Core) -> Option<String> {
 }
 
 fn usual_root(kind: Kind) -> String {
-    let plural = matches!(kind, Kind::Tool | Kind::Skill | Kind::Schedule);
+    let plural = matches!(kind, Kind::Tool | Kind::Command | Kind::Skill | Kind::Schedule);
     format!("agent/{kind}{}", if plural { "s" } else { "" })
 }
 

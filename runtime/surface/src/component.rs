@@ -1,12 +1,12 @@
-//! A loaded slot or authored tool: its code, its manifest, and what it may do.
+//! A loaded slot, authored tool or command: its code, its manifest, and what it may do.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use demiurge_grants::{Capability, Denial, Grants, HistoryPolicy, Phase};
+use demiurge_grants::{Capability, Denial, Grants, HistoryPolicy, Lane, Phase};
 
-use crate::consent::{Authority, Origin};
-use crate::manifest::{FailurePolicy, JsonObject, SlotManifest, ToolManifest};
+use crate::consent::{Authority, Kind, Origin};
+use crate::manifest::{CommandManifest, FailurePolicy, SlotManifest, ToolManifest};
 use crate::{Limits, Trust};
 
 /// A folder of authored code that the host calls. Paths from the core's folder have forward slashes.
@@ -31,6 +31,7 @@ pub enum Role {
     Slot(Phase, SlotManifest),
     /// The manifest's `approval_policy` and labels are those that consent allows.
     Tool(ToolManifest),
+    Command(CommandManifest),
 }
 
 /// The function that the host calls.
@@ -72,57 +73,77 @@ fn is_word(character: char) -> bool {
 }
 
 impl Role {
-    pub(crate) fn manifest_name(phase: Option<Phase>) -> &'static str {
-        if phase.is_some() { "slot.yaml" } else { "tool.yaml" }
+    pub(crate) fn entrypoint(&self) -> &str {
+        match self {
+            Self::Slot(_, slot) => &slot.entrypoint,
+            Self::Tool(tool) => &tool.entrypoint,
+            Self::Command(command) => &command.entrypoint,
+        }
     }
 
     pub(crate) fn declared(&self) -> &[Capability] {
         match self {
             Self::Slot(_, slot) => &slot.capabilities,
             Self::Tool(tool) => &tool.capabilities,
+            Self::Command(command) => &command.capabilities,
         }
     }
 }
 
 impl Component {
-    /// A slot's phase. A tool has none.
-    pub fn phase(&self) -> Option<Phase> {
+    pub fn kind(&self) -> Kind {
         match self.role {
-            Role::Slot(phase, _) => Some(phase),
-            Role::Tool(_) => None,
+            Role::Slot(phase, _) => Kind::Slot(phase),
+            Role::Tool(_) => Kind::Tool,
+            Role::Command(_) => Kind::Command,
+        }
+    }
+
+    /// A slot's phase. A tool or a command has none.
+    pub fn phase(&self) -> Option<Phase> {
+        self.kind().phase()
+    }
+
+    /// The place in a turn from which it is called. Only a slot has a lane.
+    pub fn runs_as(&self, lane: Lane) -> demiurge_grants::Role {
+        match self.role {
+            Role::Slot(phase, _) => demiurge_grants::Role::Slot(phase, lane),
+            Role::Tool(_) => demiurge_grants::Role::Tool,
+            Role::Command(_) => demiurge_grants::Role::Command,
         }
     }
 
     pub fn as_slot(&self) -> Option<&SlotManifest> {
         match &self.role {
             Role::Slot(_, slot) => Some(slot),
-            Role::Tool(_) => None,
+            _ => None,
         }
     }
 
     pub fn as_tool(&self) -> Option<&ToolManifest> {
         match &self.role {
-            Role::Slot(..) => None,
             Role::Tool(tool) => Some(tool),
+            _ => None,
         }
     }
 
-    /// Its `slot.yaml` or `tool.yaml`, from the core's folder.
+    pub fn as_command(&self) -> Option<&CommandManifest> {
+        match &self.role {
+            Role::Command(command) => Some(command),
+            _ => None,
+        }
+    }
+
+    /// Its `slot.yaml`, `tool.yaml` or `command.yaml`, from the core's folder.
     pub fn manifest_path(&self) -> String {
-        format!("{}/{}", self.path, Role::manifest_name(self.phase()))
+        format!("{}/{}", self.path, self.kind().manifest().unwrap_or_default())
     }
 
     pub fn description(&self) -> &str {
         match &self.role {
             Role::Slot(_, slot) => &slot.description,
             Role::Tool(tool) => &tool.description,
-        }
-    }
-
-    pub fn input_schema(&self) -> &JsonObject {
-        match &self.role {
-            Role::Slot(_, slot) => &slot.input_schema,
-            Role::Tool(tool) => &tool.input_schema,
+            Role::Command(command) => &command.description,
         }
     }
 
@@ -153,6 +174,7 @@ impl Component {
         let own = match &self.role {
             Role::Slot(_, slot) => slot.timeout_seconds,
             Role::Tool(tool) => tool.timeout_seconds,
+            Role::Command(command) => command.timeout_seconds,
         };
         let allowed = own.map(|own| if self.is_packaged() { own.min(limits.package_timeout_seconds) } else { own });
         allowed.unwrap_or(limits.call_timeout_seconds).duration()
@@ -165,6 +187,10 @@ impl Component {
 
     /// What the history keeps of a delivery that names no policy.
     pub fn history_policy(&self) -> HistoryPolicy {
-        self.as_slot().map_or(HistoryPolicy::Persist, |slot| slot.history_policy)
+        match &self.role {
+            Role::Slot(_, slot) => slot.history_policy,
+            Role::Tool(_) => HistoryPolicy::Persist,
+            Role::Command(_) => HistoryPolicy::Transient,
+        }
     }
 }

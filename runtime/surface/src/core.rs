@@ -34,6 +34,8 @@ pub struct Core {
     pub slots: Vec<Arc<Component>>,
     /// The authored tools, by id.
     pub tools: Vec<Arc<Component>>,
+    /// The commands that have no fault, by id.
+    pub commands: Vec<Arc<Component>>,
     pub skills: Vec<Skill>,
     /// The schedules that have no fault.
     pub schedules: Vec<Schedule>,
@@ -66,6 +68,10 @@ impl Roots {
     /// The folder of a phase's slots.
     pub fn phase(&self, phase: Phase) -> String {
         names::join(&self.surface, phase.as_str())
+    }
+
+    pub fn commands(&self) -> String {
+        names::join(&self.surface, "commands")
     }
 
     pub fn pipelines(&self) -> String {
@@ -129,14 +135,14 @@ impl Core {
         lanes.into_iter().find(|(_, slots)| slots.iter().any(|one| one.id == slot.id)).map(|(lane, _)| lane)
     }
 
-    /// Every slot, and then every authored tool. No two have the same id.
+    /// Every slot, then every authored tool, and then every command. Only a command can have the id of another.
     pub fn components(&self) -> impl Iterator<Item = &Arc<Component>> {
-        self.slots.iter().chain(&self.tools)
+        self.slots.iter().chain(&self.tools).chain(&self.commands)
     }
 
     /// Changes every component, wherever the core holds it.
     pub(crate) fn change_components(&mut self, change: impl Fn(&mut Component)) {
-        for component in self.slots.iter_mut().chain(&mut self.tools) {
+        for component in self.slots.iter_mut().chain(&mut self.tools).chain(&mut self.commands) {
             change(Arc::make_mut(component));
         }
         for listed in self.pipelines.iter_mut().flat_map(|one| one.serial.iter_mut().chain(&mut one.parallel)) {

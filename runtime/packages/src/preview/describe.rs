@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use demiurge_grants::flow::Labels;
-use demiurge_grants::{Capability, Client, Grants, Name, Role};
-use demiurge_surface::consent::{Kind, PackageRecord, TrustLevel};
+use demiurge_grants::{Capability, Client, Grants, Lane, Name};
+use demiurge_surface::consent::{PackageRecord, TrustLevel};
 use demiurge_surface::manifest::Transport;
 use demiurge_surface::{ApprovalPolicy, Core, McpServer};
 
@@ -48,8 +48,8 @@ impl Preview {
                     let (capability, meaning) = (inert(&grant.to_string()), inert(&grant.describe()));
                     grants.push(GrantPreview { capability, meaning, standing, reaches });
                 }
-                let kind = component.phase().map_or(Kind::Tool, Kind::Slot);
-                exposure.conversation |= Role::of(component.phase()).has(Client::Turn);
+                let role = component.runs_as(Lane::Serial);
+                exposure.conversation |= role.has(Client::Turn);
                 let needed = component.as_tool().and_then(|tool| tool.capability.as_ref());
                 self.ask_for_default(core, needed.filter(|needed| !core.admits(component, needed)));
                 // The core may have a setting for this name from an earlier tool.
@@ -59,7 +59,9 @@ impl Preview {
                 let labels = component.authority.labels.clone().map(|labels| self.labels(&component.id, labels));
                 self.code.push(CodePreview {
                     path: shown(&component.path),
-                    kind,
+                    kind: component.kind(),
+                    always: role.row().words,
+                    open_to_all: component.as_command().is_some_and(|command| !command.operator_only),
                     grants,
                     auto_approval: policy == Some(ApprovalPolicy::Auto),
                     guarded: policy == Some(ApprovalPolicy::Guarded),

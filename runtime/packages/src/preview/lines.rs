@@ -1,6 +1,5 @@
 //! A preview in plain words. What matters most comes last, next to the question, where nothing can push it off screen.
 
-use demiurge_grants::Role;
 use demiurge_grants::flow::{Effect, Labels, ResultLabel};
 
 use super::{Action, CodePreview, Fate, GrantPreview, Preview, ServerPreview, Standing};
@@ -132,8 +131,8 @@ fn server_lines(server: &ServerPreview) -> Vec<Line> {
 }
 
 fn code_lines(code: &CodePreview) -> Vec<Line> {
-    let always = Role::of(code.kind.phase()).row().words;
-    let mut lines = vec![plain(format!("{} can", code.path)), line(4, Tone::Quiet, format!("- {always}"))];
+    let mut lines = vec![plain(format!("{} can", code.path)), line(4, Tone::Quiet, format!("- {}", code.always))];
+    lines.extend(code.open_to_all.then(|| line(4, Tone::Warning, "- be used by every sender, operator or not")));
     lines.extend(code.fails_the_turn.then(|| line(4, Tone::Plain, "- stop a turn by failing")));
     lines.extend(
         code.auto_approval.then(|| line(4, Tone::Warning, "- run with automatic approval: nobody is asked first")),

@@ -36,7 +36,7 @@ pub struct Preview {
     pub schedules: Vec<SchedulePreview>,
     pub cores: Vec<CorePreview>,
     pub servers: Vec<ServerPreview>,
-    /// The package's slots and tools.
+    /// The package's slots, tools and commands.
     pub code: Vec<CodePreview>,
     pub secrets: Vec<SecretPreview>,
     /// What it could get by steering the model, and what the marks on a session do about that.
@@ -76,6 +76,11 @@ pub enum Fate {
 pub struct CodePreview {
     pub path: String,
     pub kind: Kind,
+    /// What it can do with no grant. It completes "It can …".
+    #[serde(skip)]
+    pub always: &'static str,
+    /// Whether it is a command that senders who are not operators can use.
+    pub open_to_all: bool,
     pub grants: Vec<GrantPreview>,
     /// Whether it is a tool that runs without the user being asked.
     pub auto_approval: bool,

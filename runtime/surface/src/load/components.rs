@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use demiurge_grants::flow::{Effect, Labels};
-use demiurge_grants::{Capability, Phase};
+use demiurge_grants::{Capability, Name, Phase};
 
 use super::Loading;
-use crate::consent::{Authority, Origin, Request};
+use crate::consent::{Authority, Kind, Origin, Request};
 use crate::manifest::{ApprovalPolicy, SlotManifest, ToolManifest};
 use crate::yaml::{Document, MOST_FAULTS};
 use crate::{Component, Entrypoint, Fault, Role, Toolset, Trust, names};
@@ -15,33 +15,34 @@ use crate::{Component, Entrypoint, Fault, Role, Toolset, Trust, names};
 impl Loading<'_> {
     pub(super) fn read_components(&mut self) {
         let roots = &self.core.roots;
-        let phases = Phase::ALL.iter().map(|&phase| (Some(phase), roots.phase(phase)));
-        let folders: Vec<_> = phases.chain(roots.tools.clone().map(|tools| (None, tools))).collect();
+        let phases = Phase::ALL.iter().map(|&phase| (Kind::Slot(phase), roots.phase(phase)));
+        let folders: Vec<_> = phases.chain(roots.tools.clone().map(|tools| (Kind::Tool, tools))).collect();
         let mut taken = HashMap::new();
-        for (phase, folder) in folders {
+        for (kind, folder) in folders {
             for id in self.list(&folder) {
                 let path = names::join(&folder, &id);
-                if !self.has_manifest(&path, phase) {
+                if !self.has_manifest(&path, kind) {
                     continue;
                 }
                 if let Some(first) = taken.insert(id.clone(), path.clone()) {
                     let fault = Fault::new(self.core.root.join(&path), format!("the id `{id}` is taken by {first}"));
                     self.faults.push(fault.hint("rename one of the two folders"));
                 }
-                let component = self.read_component(phase, id, path).map(Arc::new);
-                if phase.is_some() { &mut self.core.slots } else { &mut self.core.tools }.extend(component);
+                let component = self.read_component(kind, id, path).map(Arc::new);
+                if kind.is_slot() { &mut self.core.slots } else { &mut self.core.tools }.extend(component);
             }
         }
         self.refuse_builtin_names();
     }
 
-    fn has_manifest(&mut self, path: &str, phase: Option<Phase>) -> bool {
-        let (folder, name) = (self.core.root.join(path), Role::manifest_name(phase));
+    pub(super) fn has_manifest(&mut self, path: &str, kind: Kind) -> bool {
+        let (folder, name) = (self.core.root.join(path), kind.manifest().unwrap_or_default());
         if folder.join(name).exists() {
             return true;
         }
         let names = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let near_misses = ["slot.yaml", "slot.yml", "slot.yaml.txt", "tool.yaml", "tool.yml", "tool.yaml.txt"];
+        let spellings = |stem| ["yaml", "yml", "yaml.txt"].map(|end| format!("{stem}.{end}"));
+        let near_misses = ["slot", "tool", "command"].map(spellings).concat();
         if let Some(found) =
             names.into_iter().find(|found| near_misses.iter().any(|miss| found.eq_ignore_ascii_case(miss)))
         {
@@ -51,15 +52,16 @@ impl Loading<'_> {
         false
     }
 
-    fn read_component(&mut self, phase: Option<Phase>, id: String, path: String) -> Option<Component> {
+    pub(super) fn read_component(&mut self, kind: Kind, id: String, path: String) -> Option<Component> {
         let folder = self.admit(&path);
         let folder = self.keep(folder)?;
-        let manifest = names::join(&path, Role::manifest_name(phase));
+        let manifest = names::join(&path, kind.manifest()?);
         let document = self.admit(&manifest).and_then(|file| Document::read(&file));
         let document = self.keep(document)?;
-        let mut role = match phase {
-            Some(phase) => Role::Slot(phase, document.salvage(&mut self.faults)?),
-            None => Role::Tool(document.salvage(&mut self.faults)?),
+        let mut role = match kind {
+            Kind::Slot(phase) => Role::Slot(phase, document.salvage(&mut self.faults)?),
+            Kind::Command => Role::Command(document.salvage(&mut self.faults)?),
+            _ => Role::Tool(document.salvage(&mut self.faults)?),
         };
         if let Role::Tool(tool) = &role {
             let policies = [
@@ -71,11 +73,8 @@ impl Loading<'_> {
                 .extend(policies.into_iter().filter_map(|(key, warning)| Some(document.fault(&[key], warning?))));
             self.check_recipients(&document, tool);
         }
-        let written = match &role {
-            Role::Slot(_, slot) => &slot.entrypoint,
-            Role::Tool(tool) => &tool.entrypoint,
-        };
-        let entrypoint = Entrypoint::parse(written, &path).map_err(|cause| document.fault(&["entrypoint"], cause));
+        let entrypoint =
+            Entrypoint::parse(role.entrypoint(), &path).map_err(|cause| document.fault(&["entrypoint"], cause));
         let entrypoint = self.keep(entrypoint)?;
         let real_file = self.follow(&entrypoint.file);
         let real_file = self.keep(real_file)?;
@@ -104,6 +103,14 @@ impl Loading<'_> {
         let at_capabilities =
             |message: &String| document.fault(&["capabilities"], message).kind(crate::FaultKind::NeedsConsent);
         self.core.problems.extend(authority.problems.iter().map(|problem| at_capabilities(&problem.message)));
+        let names_a_tool =
+            role.declared().iter().chain(authority.grants.iter()).any(|one| one.name().implies(Name::ToolObserve));
+        if matches!(kind, Kind::Slot(Phase::BeforeTool | Phase::AfterTool)) && !names_a_tool {
+            let fault = document.fault(&["capabilities"], "this hook names no tool, so it never runs");
+            self.core
+                .problems
+                .push(fault.hint("add `tool.observe:NAME` or `tool.rewrite:NAME`, with `*` for all tools"));
+        }
         self.warn_of_unused_fields(&document, &role);
         self.look_for_code(&document, &path, &entrypoint);
         Some(Component { id, path, folder, entrypoint, role, authority, trust: Trust::default() })
@@ -126,11 +133,17 @@ impl Loading<'_> {
 
     /// Fields that are accepted, so that existing cores load, but that nothing acts on.
     fn warn_of_unused_fields(&mut self, document: &Document, role: &Role) {
-        let Role::Slot(_, slot) = role else { return };
+        let Role::Slot(phase, slot) = role else { return };
         let usual = SlotManifest::default();
+        let keeps_nothing = matches!(phase, Phase::Bootstrap | Phase::BeforeTool | Phase::AfterTool);
         let fields = [
             ("input_schema", slot.input_schema != usual.input_schema, "a slot takes no arguments"),
             ("default_placement", slot.default_placement != usual.default_placement, "pass `role=` to `add_context`"),
+            (
+                "history_policy",
+                keeps_nothing && slot.history_policy != usual.history_policy,
+                "slots of this phase send nothing that the history keeps",
+            ),
         ];
         for (field, _, hint) in fields.into_iter().filter(|(_, is_set, _)| *is_set) {
             self.core.warnings.push(document.fault(&[field], format!("`{field}` has no effect")).hint(hint));

@@ -1,5 +1,6 @@
 //! Loads a core from an agents tree, and finds every fault in it at once.
 
+mod commands;
 mod components;
 mod declarations;
 mod packages;
@@ -133,6 +134,7 @@ impl<'a> Loader<'a> {
             soul: String::new(),
             slots: Vec::new(),
             tools: Vec::new(),
+            commands: Vec::new(),
             skills: Vec::new(),
             schedules: Vec::new(),
             mcp_servers: Vec::new(),
@@ -200,7 +202,9 @@ impl Loading<'_> {
             self.read_soul();
             self.read_components();
             self.read_pipelines();
+            self.read_commands();
             self.read_skills();
+            self.warn_of_hidden_skills();
             self.read_mcp_servers();
             if let Some(manifest) = manifest {
                 self.read_schedules();

@@ -3,6 +3,7 @@
 mod agent;
 mod approval;
 mod choice;
+mod command;
 mod component;
 mod mcp;
 pub(crate) mod model_options;
@@ -16,6 +17,7 @@ pub use agent::{
 };
 pub use approval::{Approval, ApprovalPolicy, Risk};
 pub use choice::{Choice, OutputPolicy, Words};
+pub use command::CommandManifest;
 pub use component::{FailurePolicy, SlotManifest, ToolManifest};
 pub use demiurge_files::JsonObject;
 pub use mcp::{McpManifest, ToolFilter, Transport};
