@@ -1,4 +1,4 @@
-//! The HTTP side of a provider: one request, and its refusal if it gets one.
+//! The HTTP side of a provider: one request, its refusal if it gets one, and trying again.
 
 use std::time::{Duration, SystemTime};
 
@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use url::Url;
 
 use crate::{
-    Error, Failure, Refusal,
+    Error, Failure, Progress, Refusal, Watch,
     events::{self, Event, Events},
     refusal,
 };
@@ -56,6 +56,32 @@ impl Connection {
         match timeout(patience, exchange).await.map_err(|_| Failure::TimedOut(patience))?? {
             Some(Event::Whole(value)) => Ok(value),
             _ => Err(Failure::Malformed("a stream".into())),
+        }
+    }
+
+    /// Makes attempts until one succeeds, or fails in a way that waiting does not mend, or `max_retries` is reached.
+    pub async fn retrying<T, F>(&self, watch: &Watch<'_>, attempt: impl Fn() -> F) -> Result<T, Error>
+    where
+        F: Future<Output = Result<T, Failure>>,
+    {
+        let mut attempts = 0;
+        loop {
+            attempts += 1;
+            let failure = match attempt().await {
+                Ok(answer) => return Ok(answer),
+                Err(failure) => self.cleaned(failure),
+            };
+            let wait = match failure {
+                Failure::Refused(Refusal { retry_after: Some(wait), .. }) => wait,
+                _ => backoff(attempts).min(self.timeout),
+            };
+            if !failure.is_transient() || attempts > self.max_retries || wait > self.timeout {
+                return Err(self.error(failure, attempts));
+            }
+            let (provider, reason) = (&self.provider, failure.to_string());
+            tracing::info!(provider, "retrying in {:.1} s: {reason}", wait.as_secs_f64());
+            watch(Progress::Retrying { wait, reason: &reason });
+            tokio::time::sleep(wait).await;
         }
     }
 
@@ -109,4 +135,9 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
             || Some(httpdate::parse_http_date(value).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
         seconds(value, 1.0).or_else(date)
     })
+}
+
+/// Doubles from a quarter of a second, with jitter so that conversations which failed together do not return together.
+fn backoff(attempts: u32) -> Duration {
+    Duration::from_millis(125 << attempts.min(8)).mul_f64(rand::random_range(1.0..1.25))
 }

@@ -24,6 +24,11 @@ pub enum Error {
          `demiurge setup model set --provider {provider} --model NAME`"
     )]
     MissingModel { provider: String },
+    #[error(
+        "provider `{provider}` has no embeddings; name one that has under `providers.embeddings` in config.yaml, \
+         as in `embeddings: {{provider: ollama, model: nomic-embed-text}}`"
+    )]
+    NoEmbeddings { provider: String },
     #[error("cannot use the fake script {}: {cause}", path.display())]
     Script { path: PathBuf, cause: String },
     #[error(transparent)]
@@ -41,6 +46,11 @@ impl Error {
             Self::Call { failure: Failure::Refused(refusal), .. } => Some(refusal),
             _ => None,
         }
+    }
+
+    /// Whether the model may have worked on the request, and so may charge for it.
+    pub fn may_have_cost(&self) -> bool {
+        matches!(self, Self::Call { failure, .. } if !matches!(failure, Failure::Refused(_) | Failure::Unreachable { .. }))
     }
 
     /// Whether the request was refused for its length, so that a shorter history might succeed.

@@ -8,7 +8,7 @@ use std::{
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Error, Message, Progress, Provider, Reply, Request, ToolCall, Watch};
+use crate::{EMBEDDING_BATCH, Embeddings, Error, Message, Progress, Provider, Reply, Request, ToolCall, Watch};
 
 #[derive(Debug, Default)]
 pub struct Fake {
@@ -46,6 +46,21 @@ impl Provider for Fake {
         }
         Ok(reply)
     }
+
+    async fn embed(&self, _model: &str, texts: &[String], _watch: &Watch<'_>) -> Result<Embeddings, Error> {
+        let vectors = texts.iter().take(EMBEDDING_BATCH).map(|text| word_counts(text)).collect();
+        Ok(Embeddings { vectors, input_tokens: None })
+    }
+}
+
+/// A vector of length 1 that is near those of texts with the same words.
+fn word_counts(text: &str) -> Vec<f64> {
+    let mut counts = vec![0.0_f64; 256];
+    for word in text.to_lowercase().split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
+        counts[usize::from(blake3::hash(word.as_bytes()).as_bytes()[0])] += 1.0;
+    }
+    let length = counts.iter().map(|count| count * count).sum::<f64>().sqrt().max(1.0);
+    counts.into_iter().map(|count| count / length).collect()
 }
 
 fn echo(request: Request<'_>) -> Reply {

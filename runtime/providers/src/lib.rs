@@ -5,6 +5,7 @@ mod anthropic;
 mod connection;
 mod context_window;
 mod conversation;
+mod embeddings;
 mod error;
 mod events;
 mod fake;
@@ -23,13 +24,17 @@ mod responses;
 mod schema;
 mod selection;
 pub mod setup;
+mod structured;
 mod think_tags;
 mod tool;
 
 use std::time::Duration;
 
+use serde_json::Value;
+
 pub use context_window::{ContextWindow, WindowSource};
 pub use conversation::{Finish, Image, Message, Reply, Request, ToolCall, Usage};
+pub use embeddings::{EMBEDDING_BATCH, Embeddings};
 pub use error::{Error, Failure};
 pub use fake::Fake;
 pub use presets::{PRESETS, Preset};
@@ -44,6 +49,15 @@ pub trait Provider: Send + Sync {
     /// Asks the model for its next message, retrying what is worth retrying. Dropping the future cancels the call
     /// and closes its connection.
     async fn complete(&self, request: Request<'_>, watch: &Watch<'_>) -> Result<Reply, Error>;
+
+    /// The same for an answer in JSON that fits `schema`. Not every server can enforce that, so check the answer.
+    async fn complete_json(&self, request: Request<'_>, _schema: &Value, watch: &Watch<'_>) -> Result<Reply, Error> {
+        self.complete(request, watch).await
+    }
+
+    /// Embeds as many of the leading `texts` as the server takes in one request: at least one, and at most
+    /// [`EMBEDDING_BATCH`]. A refusal for length is therefore about the first.
+    async fn embed(&self, model: &str, texts: &[String], watch: &Watch<'_>) -> Result<Embeddings, Error>;
 
     /// The names of the models that the server offers.
     async fn models(&self) -> Result<Vec<String>, Error> {

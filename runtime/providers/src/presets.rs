@@ -20,7 +20,21 @@ impl Preset {
     pub fn find(id: &str) -> Option<&'static Self> {
         PRESETS.iter().find(|preset| preset.id == id)
     }
+
+    /// The model for embeddings when nobody names one.
+    pub fn embedding_model(&self) -> Option<&'static str> {
+        EMBEDDING_MODELS.iter().find(|(id, _)| *id == self.id).map(|(_, model)| *model)
+    }
 }
+
+const EMBEDDING_MODELS: [(&str, &str); 6] = [
+    ("openai", "text-embedding-3-small"),
+    ("dashscope", "text-embedding-v4"),
+    ("openrouter", "openai/text-embedding-3-small"),
+    ("gemini", "gemini-embedding-001"),
+    ("mistral", "mistral-embed"),
+    ("ollama", "nomic-embed-text"),
+];
 
 const fn preset(
     (id, label): (&'static str, &'static str),

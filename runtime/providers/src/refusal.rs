@@ -7,7 +7,7 @@ use serde_json::Value;
 use crate::Failure;
 
 /// How providers and local servers say that a prompt is too long, in small letters.
-const OVERFLOW: [&str; 31] = [
+const OVERFLOW: [&str; 32] = [
     "context length",
     "context_length",
     "context size",
@@ -34,6 +34,7 @@ const OVERFLOW: [&str; 31] = [
     "reduce the length of the messages",
     "request too large",
     "request_too_large",
+    "too large to process",
     "while limit is",
     "`inputs` tokens + `max_new_tokens`",
     "exceed max message tokens",
@@ -86,6 +87,12 @@ impl Refusal {
     /// Whether the server objected to what the request holds, and not to its key, its address or its timing.
     pub fn is_about_content(&self) -> bool {
         matches!(self.status, 400 | 415 | 422 | 451) || self.status == 403 && self.mentions(&["flagged", "moderation"])
+    }
+
+    /// Whether the same request in another form might pass. Local servers answer 500 for what their model's template or
+    /// projector refuses, and OpenRouter 404.
+    pub(crate) fn may_be_form(&self) -> bool {
+        matches!(self.status, 400 | 404 | 415 | 422 | 500)
     }
 
     pub(crate) fn is_about_tool_count(&self) -> bool {

@@ -10,13 +10,15 @@ use serde_json::{Map, Value};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::{
-    ContextWindow, Error, Failure, Finish, Image, Message, Progress, Provider, Reasoning, Refusal, Reply, Request,
-    Usage, Watch,
+    ContextWindow, Embeddings, Error, Failure, Finish, Image, Message, Progress, Provider, Reasoning, Refusal, Reply,
+    Request, Usage, Watch,
     connection::Connection,
     context_window::{self, Windows},
+    embeddings::Embedder,
     error::KEEP_ALIVE_TIMEOUTS,
     protocol::{Draft, Prepared, Protocol, Stage},
     quirks::{Quirks, Replay, Workaround, is_about_images},
+    structured,
     think_tags::ThinkFilter,
 };
 
@@ -26,6 +28,8 @@ const TRAILER_WAIT: Duration = Duration::from_secs(5);
 const MOST_WORKAROUNDS: usize = 16;
 /// Past this many, the refused pictures are forgotten, and found again if they are still being sent.
 const MOST_REFUSED_IMAGES: usize = 1024;
+/// The same for the schemas whose answers a server takes only in a plainer way.
+const MOST_REFUSED_SCHEMAS: usize = 1024;
 
 pub(crate) struct Remote<P> {
     connection: Connection,
@@ -33,35 +37,32 @@ pub(crate) struct Remote<P> {
     protocol: P,
     /// By model, with what its refusals have taught this process.
     quirks: Mutex<HashMap<String, Arc<Quirks>>>,
+    /// By the hash of a model and a schema, how many ways of asking for such an answer were refused.
+    refused_ways: Mutex<HashMap<blake3::Hash, usize>>,
     windows: Windows,
+    embedder: Embedder,
 }
 
 #[async_trait::async_trait]
 impl<P: Protocol> Provider for Remote<P> {
     async fn complete(&self, request: Request<'_>, watch: &Watch<'_>) -> Result<Reply, Error> {
-        let Connection { provider, timeout, max_retries, .. } = &self.connection;
-        if let Some(warning) = self.protocol.unsent_options(request.options) {
-            watch(Progress::Warning(&warning));
+        self.warn_of_options(request, watch);
+        self.connection.retrying(watch, || self.attempt(request, watch)).await
+    }
+
+    async fn complete_json(&self, request: Request<'_>, schema: &Value, watch: &Watch<'_>) -> Result<Reply, Error> {
+        self.warn_of_options(request, watch);
+        let instruction = structured::instruction(schema);
+        let system = request.whole_system();
+        let request = Request { system: &system, turn_system: &instruction, ..request };
+        self.connection.retrying(watch, || self.attempt_json(request, schema, watch)).await
+    }
+
+    async fn embed(&self, model: &str, texts: &[String], watch: &Watch<'_>) -> Result<Embeddings, Error> {
+        if self.api_mode == ApiMode::AnthropicMessages {
+            return Err(Error::NoEmbeddings { provider: self.connection.provider.clone() });
         }
-        let mut attempts = 0;
-        loop {
-            attempts += 1;
-            let failure = match self.attempt(request, watch).await {
-                Ok(reply) => return Ok(reply),
-                Err(failure) => self.connection.cleaned(failure),
-            };
-            let wait = match failure {
-                Failure::Refused(Refusal { retry_after: Some(wait), .. }) => wait,
-                _ => backoff(attempts).min(*timeout),
-            };
-            if !failure.is_transient() || attempts > *max_retries || wait > *timeout {
-                return Err(self.connection.error(failure, attempts));
-            }
-            let reason = failure.to_string();
-            tracing::info!(provider, "retrying in {:.1} s: {reason}", wait.as_secs_f64());
-            watch(Progress::Retrying { wait, reason: &reason });
-            tokio::time::sleep(wait).await;
-        }
+        self.embedder.embed(&self.connection, model, texts, watch).await
     }
 
     async fn models(&self) -> Result<Vec<String>, Error> {
@@ -75,7 +76,47 @@ impl<P: Protocol> Provider for Remote<P> {
 
 impl<P: Protocol> Remote<P> {
     pub(crate) fn new(connection: Connection, api_mode: ApiMode, protocol: P) -> Self {
-        Self { connection, api_mode, protocol, quirks: Mutex::default(), windows: Windows::default() }
+        let (quirks, refused_ways, windows, embedder) = Default::default();
+        Self { connection, api_mode, protocol, quirks, refused_ways, windows, embedder }
+    }
+
+    fn warn_of_options(&self, request: Request<'_>, watch: &Watch<'_>) {
+        if let Some(warning) = self.protocol.unsent_options(request.options) {
+            watch(Progress::Warning(&warning));
+        }
+    }
+
+    /// Asks in the strictest way that the server takes. Servers word the refusal of a format or a schema in too many
+    /// ways to tell it from others, so any refusal of the request's content moves on to the next.
+    async fn attempt_json(&self, request: Request<'_>, schema: &Value, watch: &Watch<'_>) -> Result<Reply, Failure> {
+        let key = blake3::hash(format!("{}\n{schema}", request.model).as_bytes());
+        let ways = structured::ways(self.api_mode, schema, request.options);
+        let known = self.refused_ways.lock().get(&key).copied().unwrap_or(0);
+        let (mut way, mut is_lasting) = (known, true);
+        loop {
+            match self.attempt(Request { options: &ways[way], ..request }, watch).await {
+                Err(Failure::Refused(refusal))
+                    if way + 1 < ways.len() && refusal.may_be_form() && !refusal.is_overflow() =>
+                {
+                    // A 500 may as well be a passing fault.
+                    (way, is_lasting) = (way + 1, is_lasting && refusal.status != 500);
+                    let provider = &self.connection.provider;
+                    watch(Progress::Adapting(&format!(
+                        "provider `{provider}` {refusal}; it is asked for JSON in a plainer way"
+                    )));
+                }
+                outcome => {
+                    if way > known && is_lasting && outcome.is_ok() {
+                        let mut refused = self.refused_ways.lock();
+                        if refused.len() >= MOST_REFUSED_SCHEMAS {
+                            refused.clear();
+                        }
+                        refused.insert(key, way);
+                    }
+                    return outcome;
+                }
+            }
+        }
     }
 
     fn quirks(&self, model: &str) -> Arc<Quirks> {
@@ -94,9 +135,8 @@ impl<P: Protocol> Remote<P> {
                 Err(failure) => self.connection.cleaned(failure),
             };
             workarounds += 1;
-            // Local servers answer 500 for what their model's template or projector refuses, and OpenRouter 404.
             let refusal = match &failure {
-                Failure::Refused(refusal) if matches!(refusal.status, 400 | 404 | 415 | 422 | 500) => refusal,
+                Failure::Refused(refusal) if refusal.may_be_form() => refusal,
                 _ => return Err(failure),
             };
             if workarounds > MOST_WORKAROUNDS {
@@ -233,9 +273,4 @@ fn suspected_images<'a>(refusal: &Refusal, request: &Request<'a>, quirks: &Quirk
 /// A server without vision may only say that it expected a string.
 fn may_be_images(refusal: &Refusal) -> bool {
     is_about_images(refusal) || refusal.is_about_content() && !refusal.is_overflow() && !refusal.is_about_tool_count()
-}
-
-/// Doubles from a quarter of a second, with jitter so that conversations which failed together do not return together.
-fn backoff(attempts: u32) -> Duration {
-    Duration::from_millis(125 << attempts.min(8)).mul_f64(rand::random_range(1.0..1.25))
 }

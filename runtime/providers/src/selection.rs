@@ -1,9 +1,9 @@
 //! Which provider and model answer for a core: the command line's, else the core's, else the host's.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc};
+use std::{collections::HashMap, num::NonZeroUsize, path::PathBuf, sync::Arc};
 
 use demiurge_egress::{Egress, Secrets};
-use demiurge_surface::{config, manifest::ModelSettings};
+use demiurge_surface::{Core, config, manifest::ModelSettings};
 use parking_lot::Mutex;
 
 use crate::{ContextWindow, Error, FAKE, Fake, Preset, Profile, Provider, WindowSource, normalize_id};
@@ -29,6 +29,12 @@ pub struct Model {
 }
 
 impl Model {
+    /// The same provider's model of this name. A window that was set for this model is not that of another.
+    pub fn named(&self, name: &str) -> Self {
+        let name = name.trim();
+        Self { name: name.into(), set_window: self.set_window.filter(|_| name == self.name), ..self.clone() }
+    }
+
     /// The setting, or else what [`Provider::context_window`] finds. A setting larger than a window that the server
     /// truncates at keeps that server's warning.
     pub async fn context_window(&self, look_up: bool) -> ContextWindow {
@@ -55,22 +61,78 @@ impl Providers {
 
     /// The provider's id and the model's name for a core's settings, which already lie over the fallback's.
     pub fn choice(&self, settings: &ModelSettings) -> (String, Option<String>) {
-        let Overrides { provider, model, fake_script } = &self.overrides;
-        let scripted = fake_script.as_ref().map(|_| FAKE);
-        let ids = [provider.as_deref(), scripted, settings.provider.as_deref(), self.config.default.as_deref()];
-        let id = ids.into_iter().flatten().map(normalize_id).find(|id| !matches!(id.as_str(), "" | "auto"));
+        let id = first_id([self.forced_provider(), settings.provider.as_deref(), self.config.default.as_deref()]);
         let id = id.unwrap_or_else(|| FAKE.into());
-        let preset = Preset::find(&id).filter(|_| !self.config.custom.contains_key(&id));
-        let usual = if id == FAKE { Some(FAKE_MODEL) } else { preset.and_then(|preset| preset.model) };
-        let names = [model.as_deref(), settings.model_name.as_deref(), usual];
-        (id, names.into_iter().flatten().map(str::trim).find(|name| !name.is_empty()).map(str::to_owned))
+        let name = first_name([self.overrides.model.as_deref(), settings.model_name.as_deref(), self.usual_model(&id)]);
+        (id, name)
     }
 
     pub fn model(&self, settings: &ModelSettings) -> Result<Model, Error> {
         let (provider_id, name) = self.choice(settings);
+        self.connected(provider_id, name, settings.context_window)
+    }
+
+    /// The model of another core that a turn on `caller` starts. What the core names for itself holds even under
+    /// `--model`. What it leaves open is its caller's if it is a package's, or if the home has no setting either.
+    pub fn child_model(&self, core: &Core, caller: &Model) -> Result<Model, Error> {
+        let own = &core.manifest.model;
+        let (settings, default) =
+            if core.packaged.is_some() { (own, None) } else { (&core.model, self.config.default.as_deref()) };
+        let id = first_id([self.forced_provider(), settings.provider.as_deref(), default]);
+        let id = id.unwrap_or_else(|| caller.provider_id.clone());
+        // A model of the provider that the command line displaced would mean nothing to this one.
+        let is_displaced = first_id([own.provider.as_deref()]).is_some_and(|named| named != id);
+        let is_callers = id == caller.provider_id;
+        let name = first_name([
+            own.model_name.as_deref().filter(|_| !is_displaced),
+            self.overrides.model.as_deref().filter(|_| is_callers && core.packaged.is_none()),
+            settings.model_name.as_deref().filter(|_| !is_displaced),
+            is_callers.then_some(caller.name.as_str()),
+            self.usual_model(&id),
+        ]);
+        let mut model = self.connected(id, name, settings.context_window)?;
+        if is_callers && model.name == caller.name {
+            model.set_window = model.set_window.or(caller.set_window);
+        }
+        Ok(model)
+    }
+
+    /// The model that embeds for a turn on `turn`: the one `named`, else that of `providers.embeddings`, else the
+    /// preset's. Failing those it is the turn's own, since a server of one model, as llama.cpp is, ignores the name.
+    pub fn embedding_model(&self, turn: &Model, named: Option<&str>) -> Result<Model, Error> {
+        let config::Embeddings { provider, model } = &self.config.embeddings;
+        let id = first_id([provider.as_deref()]).unwrap_or_else(|| turn.provider_id.clone());
+        let preset = self.preset(&id);
+        let usual = preset.map_or(Some(turn.name.as_str()), Preset::embedding_model);
+        match first_name([named, model.as_deref(), usual]) {
+            None => Err(Error::NoEmbeddings { provider: id }),
+            Some(name) if id == turn.provider_id => Ok(turn.named(&name)),
+            name => self.connected(id, name, None),
+        }
+    }
+
+    fn forced_provider(&self) -> Option<&str> {
+        let scripted = self.overrides.fake_script.as_ref().map(|_| FAKE);
+        self.overrides.provider.as_deref().filter(|id| first_id([Some(*id)]).is_some()).or(scripted)
+    }
+
+    fn preset(&self, id: &str) -> Option<&'static Preset> {
+        Preset::find(id).filter(|_| !self.config.custom.contains_key(id))
+    }
+
+    fn usual_model(&self, id: &str) -> Option<&'static str> {
+        if id == FAKE { Some(FAKE_MODEL) } else { self.preset(id)?.model }
+    }
+
+    fn connected(
+        &self,
+        provider_id: String,
+        name: Option<String>,
+        window: Option<NonZeroUsize>,
+    ) -> Result<Model, Error> {
         let provider = self.provider(&provider_id)?;
         let name = name.ok_or_else(|| Error::MissingModel { provider: provider_id.clone() })?;
-        Ok(Model { provider, provider_id, name, set_window: settings.context_window.map(usize::from) })
+        Ok(Model { provider, provider_id, name, set_window: window.map(usize::from) })
     }
 
     pub fn provider(&self, id: &str) -> Result<Arc<dyn Provider>, Error> {
@@ -86,4 +148,12 @@ impl Providers {
         made.insert(id.to_owned(), provider.clone());
         Ok(provider)
     }
+}
+
+fn first_id<const N: usize>(ids: [Option<&str>; N]) -> Option<String> {
+    ids.into_iter().flatten().map(normalize_id).find(|id| !matches!(id.as_str(), "" | "auto"))
+}
+
+fn first_name<const N: usize>(names: [Option<&str>; N]) -> Option<String> {
+    names.into_iter().flatten().map(str::trim).find(|name| !name.is_empty()).map(str::to_owned)
 }

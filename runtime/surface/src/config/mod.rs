@@ -12,7 +12,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use limits::{Limits, Retention};
-pub use providers::{ApiMode, BUILTIN_PROVIDERS, BuiltinProvider, CustomProvider, Providers, is_reserved_provider};
+pub use providers::{
+    ApiMode, BUILTIN_PROVIDERS, BuiltinProvider, CustomProvider, Embeddings, Providers, is_reserved_provider,
+};
 pub use repositories::{Packages, Repository, RepositoryKind};
 
 use crate::units::trimmed;

@@ -43,6 +43,8 @@ pub struct Providers {
     pub builtin: IndexMap<String, BuiltinProvider>,
     /// Other endpoints, by an id of your choice.
     pub custom: IndexMap<String, CustomProvider>,
+    /// Where `ctx.model.embed` goes.
+    pub embeddings: Embeddings,
     /// How long a provider may stay silent before the request fails.
     pub timeout_seconds: Seconds,
     /// How many times a request that failed for a passing reason is tried again.
@@ -51,9 +53,20 @@ pub struct Providers {
 
 impl Default for Providers {
     fn default() -> Self {
-        let (builtin, custom) = Default::default();
-        Self { default: None, builtin, custom, timeout_seconds: Seconds::of(300), max_retries: 4 }
+        let (builtin, custom, embeddings) = Default::default();
+        Self { default: None, builtin, custom, embeddings, timeout_seconds: Seconds::of(300), max_retries: 4 }
     }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Embeddings {
+    /// Without it, the turn's provider.
+    #[serde(deserialize_with = "trimmed")]
+    pub provider: Option<String>,
+    /// The model for a call that names none.
+    #[serde(deserialize_with = "trimmed")]
+    pub model: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
