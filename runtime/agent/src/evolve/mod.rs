@@ -60,7 +60,12 @@ impl Runtime {
         let evolver = self.core(Some(EVOLVER))?;
         let own = evolver.manifest.model.over(&Default::default());
         let has_model = own.provider.is_some() || own.model_name.is_some();
-        let model = self.0.providers.model(if has_model { &evolver.model } else { &goal.core.model })?;
+        let providers = &self.0.providers;
+        let model = match providers.model(&goal.core.model) {
+            Ok(cores) if has_model => providers.child_model(&evolver, &cores),
+            Err(_) if has_model => providers.model(&evolver.model),
+            cores => cores,
+        }?;
 
         let (core, text) = (goal.core.id.clone(), goal.text);
         let run = self.revise(move |revisions| revisions.start_run(&core, &text)).await?;

@@ -166,12 +166,18 @@ impl Turn {
         };
         check_tools(&core, &self.runtime.0.cores.derived(&core).catalog, &wanted.tools)?;
         let quarantine = wanted.quarantine.map(Quarantine::new).transpose()?;
+        let model = match &self.children.model {
+            Some(named) => named.clone(),
+            None if core.id == self.core.id => self.model.clone(),
+            None => self.runtime.0.providers.child_model(&core, &self.model)?,
+        };
         let lineage = Lineage {
             depth: self.info.depth + 1,
             origin: self.origin.describe(caller, &self.core.id),
             root_session: self.root_session().into(),
             parent_session: self.info.session_id.clone(),
             parent_turn: self.info.turn_id.clone(),
+            model,
             input: chosen(&core, Phase::Input, &wanted.input_slots)?,
             output: chosen(&core, Phase::Output, &wanted.output_slots)?,
             use_bootstrap: wanted.use_bootstrap,

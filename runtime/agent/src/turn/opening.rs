@@ -70,7 +70,8 @@ impl Turn {
             }
         };
         let children = Children::new(request.model.clone());
-        let model = request.model.map_or_else(|| runtime.0.providers.model(&core.model), Ok)?;
+        let model = request.model.or_else(|| Some(lineage.as_ref()?.model.clone()));
+        let model = model.map_or_else(|| runtime.0.providers.model(&core.model), Ok)?;
         let workspace = match &request.workspace {
             Some(path) => runtime.home().workspace_at(path, "the caller")?,
             None => own_workspace(&runtime, &core, &*front)?,

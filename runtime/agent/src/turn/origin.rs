@@ -5,6 +5,7 @@ use std::sync::Arc;
 use demiurge_ctx::{Clock, Selection};
 use demiurge_grants::Lane;
 use demiurge_grants::flow::Effect;
+use demiurge_providers::Model;
 use demiurge_surface::{Component, Pipeline, consent};
 
 use super::guarded::Vouchers;
@@ -84,6 +85,7 @@ pub(super) struct Lineage {
     pub root_session: String,
     pub parent_session: String,
     pub parent_turn: String,
+    pub model: Model,
     pub input: Pipeline,
     pub output: Pipeline,
     pub use_bootstrap: bool,
