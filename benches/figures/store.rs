@@ -88,7 +88,8 @@ async fn turn(store: &Store, id: &str) {
         prompt: vec![Fragment { role: "user".into(), text: text.clone() }],
         printed: String::new(),
     };
-    let model = Activity::Model { step: 1, provider: "mock".into(), model: "m".into(), tokens, error: None };
+    let model =
+        Activity::Model { step: 1, caller: None, provider: "mock".into(), model: "m".into(), tokens, error: None };
     [slot("input"), model, slot("output")].into_iter().for_each(|event| turn.event(Instant::now(), event));
     turn.spend("2026-01-01".parse().unwrap(), "m", tokens);
     turn.push(Message::new(Role::User, &text));

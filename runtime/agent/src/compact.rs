@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use demiurge_providers::{Message, Model, Request};
-use demiurge_store::{Message as Stored, Summary, Usage};
+use demiurge_store::{Message as Stored, Session, Summary, Usage};
 use demiurge_surface::Core;
 use demiurge_tools::text::excerpt;
 
@@ -33,11 +33,11 @@ impl Runtime {
     /// Summarizes all but the latest turns, and returns how many messages that newly covers.
     pub(crate) async fn compact(&self, core: &Core, session: &str, focus: &str) -> Result<usize, Error> {
         let locked = self.store().lock_session(session).await?;
-        let Some(count) = locked.session().map(|session| session.messages) else { return Ok(0) };
+        let Some(stored) = locked.session() else { return Ok(0) };
         let model = self.0.providers.model(&core.model)?;
         let earlier = self.store().read(|view| view.summary(session))?;
         let mut summary = earlier.unwrap_or(Summary { text: String::new(), through: 0 });
-        let unsummarized = summary.through + 1..count + 1;
+        let unsummarized = summary.through + 1..stored.messages + 1;
         let messages = self.store().read(|view| view.tail(session, unsummarized, usize::MAX, |_| 0))?.messages;
         let mut turns: Vec<&[Stored]> = messages.chunk_by(|a, b| a.turn == b.turn).collect();
         turns.truncate(turns.len().saturating_sub(KEPT_TURNS));
@@ -48,7 +48,7 @@ impl Runtime {
         let (mut rest, mut covered) = (&turns[..], 0);
         while !rest.is_empty() {
             let (transcript, taken) = transcript(rest, room);
-            summary.text = match self.summarize(core, &model, session, &summary.text, &transcript, focus).await {
+            summary.text = match self.summarize(core, &model, stored, &summary.text, &transcript, focus).await {
                 Err(Error::Provider(error)) if error.is_context_too_long() && room > SMALLEST_PART_TOKENS => {
                     room = room.min(tokens(transcript.len())) / 2;
                     continue;
@@ -69,7 +69,7 @@ impl Runtime {
         &self,
         core: &Core,
         model: &Model,
-        session: &str,
+        session: &Session,
         notes: &str,
         transcript: &str,
         focus: &str,
@@ -90,8 +90,16 @@ impl Runtime {
         };
         let reply = model.provider.complete(request, &|_| ()).await?;
         let (day, tokens) = (self.today(), spent(&request, &reply));
-        let usage =
-            Usage { day, core: core.id.clone(), session: session.into(), model: model.name.clone(), calls: 1, tokens };
+        let usage = Usage {
+            day,
+            core: core.id.clone(),
+            session: session.id.clone(),
+            model: model.name.clone(),
+            component: Usage::OWN.into(),
+            sender: session.owner.clone(),
+            calls: 1,
+            tokens,
+        };
         self.store().write(move |tx| tx.add_usage(usage)).await?;
         match reply.text.trim() {
             "" => {

@@ -25,6 +25,11 @@ pub enum Error {
          wait until tomorrow, or raise limits.daily_tokens in config.yaml"
     )]
     Ceiling { spent: u64, ceiling: u64 },
+    #[error(
+        "the package `{package}` has too little left of its daily budget of {tokens} tokens for this request; \
+         wait until tomorrow, or set limits.package_budgets.{package} in config.yaml"
+    )]
+    Budget { package: String, tokens: u64 },
     #[error("the model, or its provider's content filter, declined to answer; put the message another way")]
     Declined,
     #[error("the child agent `{core}` failed: {cause}")]

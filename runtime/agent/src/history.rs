@@ -45,9 +45,10 @@ pub(crate) fn request_tokens(request: &Request<'_>) -> usize {
     tokens(request.system.len() + request.turn_system.len() + tools) + request.messages.iter().map(cost).sum::<usize>()
 }
 
-/// What the server reported, or else an estimate, so that a silent server cannot spend past the ceiling.
+/// What the server reported, or else an estimate, so that a server which reports nothing, or only zeros,
+/// cannot spend past a ceiling.
 pub(crate) fn spent(request: &Request<'_>, reply: &Reply) -> Tokens {
-    match reply.usage {
+    match reply.usage.filter(|usage| usage.input_tokens > 0 || usage.output_tokens > 0) {
         Some(usage) => Tokens {
             input: usage.input_tokens,
             output: usage.output_tokens,

@@ -11,6 +11,7 @@ mod report;
 mod request;
 
 mod approvals;
+mod budgets;
 mod catalog;
 mod cores;
 mod guarded;

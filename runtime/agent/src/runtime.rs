@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
 use crate::approvals::SessionApprovals;
+use crate::budgets::Budgets;
 use crate::catalog::Callable;
 use crate::cores::Cores;
 use crate::error::Error;
@@ -58,6 +59,7 @@ pub(crate) struct Shared {
     pub providers: Providers,
     pub cores: Cores,
     pub approvals: SessionApprovals,
+    pub budgets: Budgets,
     pub tasks: Tasks,
     pub mcp: demiurge_tools::mcp::Pool,
 }
@@ -95,6 +97,7 @@ impl Runtime {
                 Cores::new(home.clone(), Box::new(move |name| runtime_tool(name, &runtime)))
             },
             approvals: SessionApprovals::default(),
+            budgets: Budgets::default(),
             tasks: Tasks::new(store.clone()),
             mcp: demiurge_tools::mcp::Pool::new(home.clone(), config.clone(), egress.clone(), secrets.clone()),
             warned: Mutex::default(),

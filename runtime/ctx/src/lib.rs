@@ -1,6 +1,7 @@
 //! Runs one slot or tool: turns its grants into interfaces, mounts and variables, and serves its `ctx`.
 #![forbid(unsafe_code)]
 
+mod answer_schema;
 mod build;
 mod call;
 pub mod clients;
@@ -13,6 +14,7 @@ mod script;
 mod secrets;
 mod view;
 
+pub use answer_schema::{AnswerSchema, Misfit};
 pub use build::Build;
 pub use call::{Call, CommandReply, Outcome, Status, TurnInfo};
 pub use clients::agents::{ChildHandle, ChildRequest, ChildResult};

@@ -194,21 +194,30 @@ impl OpenTurn {
         self.save_if_finished(&mut draft);
     }
 
-    /// Counts one call to the model, on `day` in the runtime's time zone.
+    /// Counts one step's call to the model, on `day` in the runtime's time zone.
     pub fn spend(&self, day: Date, model: &str, tokens: Tokens) {
-        let Session { id, core, .. } = self.session();
         let mut draft = self.shared.draft.lock();
         draft.steps += 1;
         draft.tokens += tokens;
-        draft.unsaved.usage.push(Usage {
-            day,
-            core: core.clone(),
-            session: id.clone(),
-            model: model.into(),
-            calls: 1,
-            tokens,
-        });
+        draft.unsaved.usage.push(self.usage(day, Usage::OWN, model, tokens));
         self.save_if_finished(&mut draft);
+    }
+
+    /// Charges one request of a slot or tool to that component, within 50 ms or at the next save.
+    pub fn charge(&self, day: Date, component: &str, model: &str, tokens: Tokens) {
+        let mut draft = self.shared.draft.lock();
+        draft.unsaved.usage.push(self.usage(day, component, model, tokens));
+        self.save_soon(&mut draft);
+    }
+
+    /// Adds to the turn's own total, and charges nothing.
+    pub fn count(&self, tokens: Tokens) {
+        self.shared.draft.lock().tokens += tokens;
+    }
+
+    fn usage(&self, day: Date, component: &str, model: &str, tokens: Tokens) -> Usage {
+        let Turn { core, session, sender, .. } = self.turn().clone();
+        Usage { day, core, session, model: model.into(), component: component.into(), sender, calls: 1, tokens }
     }
 
     /// What the turn has spent so far.

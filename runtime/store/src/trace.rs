@@ -37,9 +37,11 @@ pub enum Activity {
         /// What it printed.
         printed: String,
     },
-    /// One step of the tool loop.
+    /// One step of the tool loop, or a request of the slot or tool `caller`, whose step is 0.
     Model {
         step: u32,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        caller: Option<String>,
         provider: String,
         model: String,
         tokens: Tokens,

@@ -1,16 +1,18 @@
-//! Tokens spent, by day, core, session and model.
+//! Tokens spent, by day, core, session, model, component and sender; and what packages have used of their budgets.
 
-use std::ops::AddAssign;
+use std::ops::{AddAssign, RangeInclusive};
 
 use jiff::civil::Date;
 use serde::{Deserialize, Serialize};
 
 use crate::{Order, Result, Table, Tx, View};
 
-/// By `(day, core, session, model)`.
+/// By `(day, core, session, model)` and then `(component, sender)`, which the keys of older records lack.
 const USAGE: Table<Usage> = Table::new("usage");
 /// By day, so that checking the ceiling reads one record.
 const DAYS: Table<Tokens> = Table::new("usage_days");
+/// By `(day, package)`: the tokens that count against its budget, with those reserved for requests under way.
+const BUDGETS: Table<u64> = Table::new("usage_packages");
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
@@ -45,12 +47,32 @@ pub struct Usage {
     pub core: String,
     pub session: String,
     pub model: String,
+    /// The slot or tool that asked, as a path in the core, or [`Usage::OWN`].
+    #[serde(default = "own")]
+    pub component: String,
+    /// The key of whoever it was for. It is empty in records from before senders were kept.
+    #[serde(default)]
+    pub sender: String,
     /// How many calls to the model this adds up.
     pub calls: u64,
     pub tokens: Tokens,
 }
 
+impl Usage {
+    /// The component of the calls that the runtime makes itself: a turn's steps, and summaries.
+    pub const OWN: &str = "model";
+}
+
+fn own() -> String {
+    Usage::OWN.into()
+}
+
 impl View<'_> {
+    /// What counts against the package's budget on that day.
+    pub fn package_tokens(&self, day: Date, package: &str) -> Result<u64> {
+        Ok(self.get(BUDGETS, (day.to_string(), package))?.unwrap_or(0))
+    }
+
     /// What every core spent on that day.
     pub fn tokens_on(&self, day: Date) -> Result<Tokens> {
         Ok(self.get(DAYS, day.to_string())?.unwrap_or_default())
@@ -71,11 +93,34 @@ impl Tx<'_> {
         let mut total = self.tokens_on(usage.day)?;
         total += usage.tokens;
         self.put(DAYS, &day, &total)?;
-        let key = (&day, &usage.core, &usage.session, &usage.model);
+        let key = ((&day, &usage.core, &usage.session, &usage.model), (&usage.component, &usage.sender));
         if let Some(before) = self.get(USAGE, key)? {
             usage.calls += before.calls;
             usage.tokens += before.tokens;
         }
         self.put(USAGE, key, &usage)
+    }
+
+    /// Charges the package the most of `wanted` that its `budget` has left, or nothing if that is too little.
+    pub fn reserve_tokens(
+        &mut self,
+        day: Date,
+        package: &str,
+        budget: u64,
+        wanted: RangeInclusive<u64>,
+    ) -> Result<Option<u64>> {
+        let before = self.package_tokens(day, package)?;
+        let taken = budget.saturating_sub(before).min(*wanted.end());
+        if taken < *wanted.start() {
+            return Ok(None);
+        }
+        self.put(BUDGETS, (day.to_string(), package), &(before + taken))?;
+        Ok(Some(taken))
+    }
+
+    /// Replaces a reservation by what its request used.
+    pub fn settle_tokens(&mut self, day: Date, package: &str, reserved: u64, used: u64) -> Result<()> {
+        let total = self.package_tokens(day, package)?.saturating_sub(reserved).saturating_add(used);
+        self.put(BUDGETS, (day.to_string(), package), &total)
     }
 }

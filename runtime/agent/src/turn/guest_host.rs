@@ -9,7 +9,6 @@ use demiurge_ctx::clients::effects::EffectsHost;
 use demiurge_ctx::clients::history::{HistoryHost, HistoryMessage, MessageRole};
 use demiurge_ctx::clients::http::HttpHost;
 use demiurge_ctx::clients::marks::{Marked, MarksHost};
-use demiurge_ctx::clients::model::{Completion, CompletionRequest, ModelHost};
 use demiurge_ctx::clients::output::OutputHost;
 use demiurge_ctx::clients::prompt::{PromptHost, Section};
 use demiurge_ctx::clients::state::StateHost;
@@ -218,17 +217,6 @@ impl EffectsHost for GuestHost {
 
     fn hooked(&self) -> Option<&ToolCall> {
         self.hooked.as_ref()
-    }
-}
-
-#[async_trait]
-impl ModelHost for GuestHost {
-    async fn complete(&self, _: CompletionRequest) -> Result<Completion, HostError> {
-        Err(HostError::Failed("this turn cannot call a model for a slot".into()))
-    }
-
-    async fn embed(&self, _: Vec<String>, _: Option<String>) -> Result<Vec<Vec<f64>>, HostError> {
-        Err(HostError::Failed("this turn cannot get embeddings for a slot".into()))
     }
 }
 

@@ -10,6 +10,7 @@ mod guest_host;
 mod links;
 mod marks;
 mod model;
+mod model_calls;
 mod opening;
 mod origin;
 mod pipelines;

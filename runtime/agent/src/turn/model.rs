@@ -1,9 +1,9 @@
 //! One step's call to the model: fitting the request, and asking again when it is refused or comes back empty.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use demiurge_providers::{Finish, Message, Progress, Refusal, Reply, Request};
+use demiurge_providers::{Finish, Message, Model, Progress, Refusal, Reply, Request};
 use demiurge_store::Activity;
 use tracing::Instrument;
 
@@ -151,6 +151,11 @@ impl Turn {
         }
     }
 
+    pub(super) fn warn_of_retry(&self, model: &Model, wait: Duration, reason: &str) {
+        let (provider, wait) = (&model.provider_id, wait.as_secs_f64());
+        self.warn(format!("provider `{provider}` {reason}; trying again in {wait:.1} s"));
+    }
+
     async fn complete(&self, request: Request<'_>, step: u32) -> Result<Reply, Error> {
         self.runtime.check_ceiling()?;
         let streams = self.runtime.config().ui.stream;
@@ -159,8 +164,7 @@ impl Turn {
             Progress::Text(_) => {}
             Progress::Retrying { wait, reason } => {
                 self.user.front.draft_reset();
-                let (provider, wait) = (&self.model.provider_id, wait.as_secs_f64());
-                self.warn(format!("provider `{provider}` {reason}; trying again in {wait:.1} s"));
+                self.warn_of_retry(&self.model, wait, reason);
             }
             Progress::Adapting(note) => {
                 self.user.front.draft_reset();
@@ -180,7 +184,7 @@ impl Turn {
         tracing::debug!(parent: &span, ok = outcome.is_ok(), tokens = tokens.total(), "the model call ended");
         let (provider, model) = (self.model.provider_id.clone(), self.model.name.clone());
         let error = outcome.as_ref().err().map(Error::to_string);
-        self.record.event(since, Activity::Model { step, provider, model, tokens, error });
+        self.record.event(since, Activity::Model { step, caller: None, provider, model, tokens, error });
         let reply = outcome?;
         self.record.spend(self.runtime.today(), &self.model.name, tokens);
         match reply.finish {

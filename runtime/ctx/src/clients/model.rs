@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::turn::{TokenUsage, TurnHost};
+use crate::answer_schema::AnswerSchema;
 use crate::error::HostError;
 use crate::guest::{Guest, brief, parse};
 use crate::script::{Script, double};
@@ -184,8 +185,6 @@ impl ModelHost for Script {
 
 /// A scripted answer that does not fit is an error for the slot, as a real one is.
 fn fitting(text: &str, schema: &Value) -> Result<Value, HostError> {
-    let validator = jsonschema::validator_for(schema)
-        .map_err(|error| HostError::Invalid(format!("the schema cannot be used: {error}")))?;
-    let data = serde_json::from_str::<Value>(text).ok().filter(|data| validator.is_valid(data));
-    data.ok_or_else(|| HostError::Failed("the model's answer does not fit the schema".into()))
+    let data = AnswerSchema::new(schema)?.read(text);
+    data.map_err(|misfit| HostError::Failed(format!("the model's answer does not fit the schema: {misfit}")))
 }

@@ -96,8 +96,11 @@ impl Canvas<'_> {
                 let error = error.as_deref().unwrap_or_default().trim_end();
                 detail(BAD, status, if self.full { error } else { error.lines().last().unwrap_or_default() });
             }
-            Activity::Model { step, provider, model, tokens, error } => {
-                let name = Text::from(model).dim(format!(" ({provider}), step {}", count((*step).into())));
+            Activity::Model { step, caller, provider, model, tokens, error } => {
+                let name = Text::from(model).dim(match caller {
+                    Some(caller) => format!(" ({provider}) by {}", short(caller)),
+                    None => format!(" ({provider}), step {}", count((*step).into())),
+                });
                 row("model", name, or_bad(error.is_some(), ACCENT));
                 match error {
                     Some(error) => detail(BAD, "failed", error),
