@@ -18,8 +18,6 @@ use crate::guest::{Guest, brief, parse};
 use crate::script::{Script, double};
 use crate::view::{Row, View, row};
 
-/// A call's clock stands still while a model answers, so this is what ends a loop of requests.
-const MOST_REQUESTS: usize = 1000;
 const MOST_TEXTS: usize = 2048;
 
 pub(super) fn rows<H: ModelHost + ?Sized>() -> Vec<Row> {
@@ -132,10 +130,11 @@ fn admit<'a>(guest: &Guest, texts: impl Iterator<Item = &'a String>) -> Answer<u
     if bytes > limit.bytes() {
         return Err(RefusalKind::Failed.because(format!("a model can be given at most {limit} (limits.call_context)")));
     }
-    if guest.model_requests.fetch_add(1, Ordering::Relaxed) >= MOST_REQUESTS {
-        return Err(
-            RefusalKind::Failed.because(format!("one call may make at most {MOST_REQUESTS} requests to models"))
-        );
+    // A call's clock stands still while a model answers, so this is what ends a loop of requests.
+    let most = guest.services.limits.call_model_requests;
+    if guest.model_requests.fetch_add(1, Ordering::Relaxed) >= most {
+        let why = format!("one call may make at most {most} requests to models (limits.call_model_requests)");
+        return Err(RefusalKind::Failed.because(why));
     }
     Ok(bytes)
 }
