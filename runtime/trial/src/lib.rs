@@ -7,6 +7,7 @@ mod incremental;
 mod narrow;
 mod pattern;
 mod record;
+mod repository;
 mod stage;
 mod suite;
 
@@ -20,6 +21,7 @@ pub use incremental::{IncrementalBuild, has_cases};
 pub use narrow::{GrantUse, Verdict};
 pub use pattern::Mismatch;
 pub use record::{Field, Record};
+pub use repository::{Source, Sources};
 pub use stage::{Reach, Stage};
 pub use suite::{CaseReport, Fix, SuiteReport};
 
@@ -29,6 +31,8 @@ pub enum Error {
     Faults(#[from] Faults),
     #[error("cannot prepare the scratch copy of the core: {0}")]
     Scratch(#[from] io::Error),
+    #[error(transparent)]
+    Package(#[from] demiurge_packages::Error),
     #[error("{0}")]
     Given(String),
 }

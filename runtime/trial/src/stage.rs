@@ -36,6 +36,8 @@ pub struct Stage {
     ledger: Ledger,
     core: Arc<Core>,
     scratch: TempDir,
+    /// Where `real_home` lies, if that is a scratch home too.
+    _installed: Option<TempDir>,
 }
 
 impl Stage {
@@ -49,7 +51,11 @@ impl Stage {
         // The real record of consent, so that a package has the same grants here as in a turn.
         let ledger = Ledger::load(real_home.root()).map_err(io::Error::other)?;
         let core = Arc::new(Loader::new(&home).with_ledger(&ledger).load(&real.id)?);
-        Ok(Self { runner: runner.clone(), home, real_home: real_home.clone(), ledger, core, scratch })
+        Ok(Self { runner: runner.clone(), home, real_home: real_home.clone(), ledger, core, scratch, _installed: None })
+    }
+
+    pub(crate) fn keeping(self, installed: TempDir) -> Self {
+        Self { _installed: Some(installed), ..self }
     }
 
     /// Runs `component` of the real core once, from a clean slate.
@@ -167,6 +173,7 @@ impl Stage {
                 fs::remove_dir_all(folder)?;
             }
         }
+        lend_dependencies(&self.real_home, &self.home)?;
         fs::create_dir(&folders.workspace)?;
         fs::create_dir(&folders.session)?;
         let texts = given.turn.files.iter().map(|(path, text)| (path, Ok(text.clone().into_bytes())));
@@ -249,6 +256,13 @@ impl Drop for Edits {
             let _ = before.as_ref().map_or_else(|| fs::remove_file(path), |bytes| fs::write(path, bytes));
         }
     }
+}
+
+/// Lets the code in `scratch` import what `demiurge deps` installed in `real`. A guest can only read that folder.
+pub(crate) fn lend_dependencies(real: &Home, scratch: &Home) -> io::Result<()> {
+    let Ok(installed) = real.runtime_dir().join("site-packages").canonicalize() else { return Ok(()) };
+    fs::create_dir_all(scratch.runtime_dir())?;
+    std::os::unix::fs::symlink(installed, scratch.runtime_dir().join("site-packages"))
 }
 
 /// Links are copied as what they lead to, so that nothing written to the copy can reach the original.

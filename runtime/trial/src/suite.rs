@@ -38,6 +38,11 @@ pub enum Fix {
 }
 
 impl SuiteReport {
+    /// The report of something whose cases could not be run.
+    pub fn of_faults(path: &str, faults: Vec<demiurge_surface::Fault>) -> Self {
+        Self { id: path.into(), path: path.into(), ok: false, faults, cases: Vec::new(), grants: Vec::new(), fix: None }
+    }
+
     pub fn can_narrow(&self) -> bool {
         self.grants.iter().any(|grant| matches!(grant.verdict, Verdict::Wider | Verdict::Unused))
     }

@@ -137,7 +137,7 @@ impl Watch<'_> {
         for component in due.iter().filter(|component| has_cases(component)) {
             progress.set(format!("Testing {}", component.path));
             let suite = self.builds.test(core, component).await?;
-            show_suite(self.ui, component, &suite);
+            show_suite(self.ui, Some(component), &suite);
             suites.push(suite);
         }
         let built = Text::new().good("Built ").plain(match &due[..] {

@@ -7,7 +7,8 @@ pub mod test;
 use std::path::Path;
 use std::sync::Arc;
 
-use demiurge_surface::{Component, Core, real_path};
+use demiurge_surface::{Component, Core, Home, real_path};
+use demiurge_trial::Sources;
 
 use crate::app::App;
 use crate::error::{CommandError, CommandResult};
@@ -42,8 +43,17 @@ fn find<'a>(core: &'a Core, name: &str) -> CommandResult<&'a Arc<Component>> {
         let id = name.trim_end_matches('/').rsplit('/').next().unwrap_or(name);
         let hint = match demiurge_grants::nearest(id, core.components().map(|component| component.id.as_str())) {
             Some(nearest) => format!("did you mean `{nearest}`?"),
+            None if Path::new(name).is_dir() => {
+                "a repository's folder must be listed in a recipe under packages/".to_owned()
+            }
             None => "`demiurge inspect` lists them".to_owned(),
         };
         CommandError::failed(format!("the core `{}` has no slot or tool `{name}`", core.id)).hint(hint)
     })
+}
+
+/// What a package repository's recipes install from the folder `name`, if it is such a folder and holds any of it.
+fn in_repository(home: &Home, name: &str) -> CommandResult<Option<Sources>> {
+    let sources = if name.is_empty() { None } else { Sources::at(home, name.as_ref())? };
+    Ok(sources.filter(|sources| !(sources.found.is_empty() && sources.faults.is_empty())))
 }

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use demiurge_ctx::clients::turn::GivenSender;
 use demiurge_ctx::{Scripted, Status};
 use demiurge_egress::Secrets;
-use demiurge_surface::Component;
-use demiurge_trial::{CASES_FILE, Cases, Given, Reach, Record, Stage};
+use demiurge_surface::{Component, Faults};
+use demiurge_trial::{CASES_FILE, Cases, Given, Reach, Record, Sources, Stage};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -20,7 +20,7 @@ use crate::ui::{Table, Text, Ui};
 /// session, state or file changes.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The id or the folder of a slot, tool or command
+    /// The id or the folder of a slot, tool or command, in the core or in a package repository
     slot: String,
     /// The user's message [default: hello], or what follows a command's name
     text: Option<String>,
@@ -68,9 +68,19 @@ struct Report<'a> {
 }
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
-    let home = app.existing_home()?;
-    let core = app.load_core(&home)?;
-    let component = super::find(&core, &args.slot)?;
+    let home = app.home()?;
+    let runner = app.runner(&home)?;
+    let (stage, component) = match super::in_repository(&home, &args.slot)? {
+        Some(Sources { found, .. }) if found.len() == 1 => found[0].stage(&runner, &home)?,
+        Some(Sources { found, faults }) if found.is_empty() => return Err(Faults(faults).into()),
+        Some(_) => return Err(CommandError::usage(format!("{} holds several slots or tools; name one", args.slot))),
+        None => {
+            let core = app.load_core(&app.existing_home()?)?;
+            let component = super::find(&core, &args.slot)?.clone();
+            (Stage::new(&runner, &home, &core)?, component)
+        }
+    };
+    let component = &*component;
     let mut given = args.case.as_deref().map_or(Ok(Given::default()), |name| given_of(component, name))?;
     given.turn.text = args.text.or(given.turn.text);
     given.turn.sender = args.sender.or(given.turn.sender);
@@ -88,11 +98,10 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     };
     reach.workspace.iter().flat_map(|workspace| &workspace.warning).for_each(|warning| app.ui.warn(warning));
 
-    let runner = app.runner(&home)?;
     app.warm(&runner).await?;
     let record = {
         let _progress = app.ui.progress(format!("Running {}", component.path));
-        Stage::new(&runner, &home, &core)?.run(component, &given, &reach).await?
+        stage.run(component, &given, &reach).await?
     };
     let report = Report { ok: record.status == Status::Ok, path: &component.path, record: &record };
     app.ui.report(&report, |ui| show(ui, &report, &given))?;

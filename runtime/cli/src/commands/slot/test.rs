@@ -1,9 +1,9 @@
 //! `demiurge slot test`.
 
-use std::sync::Arc;
+use std::path::Path;
 
-use demiurge_surface::Component;
-use demiurge_trial::{CASES_FILE, CaseReport, Fix, Record, Stage, SuiteReport, Verdict, has_cases};
+use demiurge_surface::{Component, real_path};
+use demiurge_trial::{CASES_FILE, CaseReport, Fix, Record, Source, Sources, Stage, SuiteReport, Verdict, has_cases};
 use serde::Serialize;
 
 use crate::app::App;
@@ -18,7 +18,8 @@ const WIDTH_IN_A_LOG: usize = 100;
 /// also sets the grants that the cases used beside those that the manifest declares.
 #[derive(clap::Args)]
 pub struct Args {
-    /// The ids or folders of slots and tools [default: all that have cases]
+    /// The ids or folders of slots, tools and commands, or folders of a package repository [default: all of the core's
+    /// that have cases]
     slots: Vec<String>,
     /// Run only the cases whose names contain this
     #[arg(long, value_name = "TEXT", conflicts_with = "fix")]
@@ -37,42 +38,77 @@ struct Report {
 }
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
-    let home = app.existing_home()?;
-    let core = app.load_core(&home)?;
-    let mut chosen: Vec<&Arc<Component>> =
-        args.slots.iter().map(|name| super::find(&core, name)).collect::<Result<_, _>>()?;
-    if chosen.is_empty() {
-        chosen = core.components().filter(|component| has_cases(component)).collect();
+    let home = app.home()?;
+    let (mut names, mut folders) = (Vec::new(), Vec::new());
+    for name in &args.slots {
+        match super::in_repository(&home, name)? {
+            Some(_) if args.fix => {
+                let error = CommandError::usage("--fix does not change a package repository");
+                return Err(error.hint("run without it, and narrow the manifest as the report says"));
+            }
+            Some(sources) if sources.faults.is_empty() && !sources.found.iter().any(Source::has_cases) => {
+                return Err(no_cases(name, &sources.found[0].folder));
+            }
+            Some(sources) => folders.push((name, sources)),
+            None => names.push(name),
+        }
     }
+    let core = (folders.is_empty() || !names.is_empty()).then(|| app.load_core(&app.existing_home()?)).transpose()?;
+    let chosen: Vec<_> = match &core {
+        Some(core) if names.is_empty() => core.components().filter(|component| has_cases(component)).collect(),
+        Some(core) => names.iter().map(|name| super::find(core, name)).collect::<Result<_, _>>()?,
+        None => Vec::new(),
+    };
     if let Some(bare) = chosen.iter().find(|component| !has_cases(component)) {
-        let example = "cases: [{name: runs, given: {text: hello}, expect: {status: ok}}]";
-        let hint = format!("write {}, starting from `{example}`", bare.folder.join(CASES_FILE).display());
-        return Err(CommandError::failed(format!("{} has no cases", bare.path)).hint(hint));
+        return Err(no_cases(&bare.path, &bare.folder));
     }
 
     let runner = app.runner(&home)?;
     app.warm(&runner).await?;
-    let stage = Stage::new(&runner, &home, &core)?;
     let mut suites = Vec::new();
-    for component in chosen {
-        let _progress = app.ui.progress(format!("Testing {}", component.path));
-        let suite = stage.test(component, args.case.as_deref(), args.fix).await?;
+    let mut keep = |component: Option<&Component>, suite: SuiteReport| {
         if !(suite.ok && suite.cases.is_empty()) {
             show_suite(&app.ui, component, &suite);
             suites.push(suite);
         }
+    };
+    if let Some(core) = &core {
+        let stage = Stage::new(&runner, &home, core)?;
+        for component in chosen {
+            let _progress = app.ui.progress(format!("Testing {}", component.path));
+            keep(Some(component), stage.test(component, args.case.as_deref(), args.fix).await?);
+        }
+    }
+    for (name, Sources { found, faults }) in folders {
+        for source in found.iter().filter(|source| source.has_cases()) {
+            let _progress = app.ui.progress(format!("Testing {}", source.path));
+            keep(None, source.test(&runner, &home, args.case.as_deref()).await?);
+        }
+        // A broken recipe is no concern of one who asked for a single folder that another recipe lists.
+        if !faults.is_empty() && found.iter().all(|source| source.folder != real_path(name.as_ref())) {
+            keep(None, SuiteReport::of_faults("packages", faults));
+        }
     }
     if suites.is_empty() {
-        return Err(match args.case {
-            Some(part) => CommandError::failed(format!("no case's name contains `{part}`")),
-            None => CommandError::failed(format!("the core `{}` has no cases", core.id))
-                .hint(format!("cases go in a {CASES_FILE} beside a slot; `demiurge slot new` writes a first one")),
+        return Err(match (args.case, core) {
+            (Some(part), _) => CommandError::failed(format!("no case's name contains `{part}`")),
+            (None, core) => {
+                let place = core.map_or_else(|| "the folder".into(), |core| format!("the core `{}`", core.id));
+                CommandError::failed(format!("{place} has no cases"))
+                    .hint(format!("cases go in a {CASES_FILE} beside a slot; `demiurge slot new` writes a first one"))
+            }
         });
     }
     let (passed, failed) = count(&suites);
     let report = Report { ok: failed == 0, passed, failed, components: suites };
     app.ui.report(&report, |ui| ui.lines([Text::new(), summary(&report.components)]))?;
     if report.ok { Ok(()) } else { Err(CommandError::reported()) }
+}
+
+fn no_cases(name: &str, folder: &Path) -> CommandError {
+    let example = "cases: [{name: runs, given: {text: hello}, expect: {status: ok}}]";
+    let hint = format!("write {}, starting from `{example}`", folder.join(CASES_FILE).display());
+    CommandError::failed(format!("{name} has no cases")).hint(hint)
 }
 
 /// A file of cases that cannot be read counts as one failure.
@@ -89,7 +125,8 @@ pub fn summary(suites: &[SuiteReport]) -> Text {
     }
 }
 
-pub fn show_suite(ui: &Ui, component: &Component, suite: &SuiteReport) {
+/// `component` is the core's own that was tested. There is none for a folder of a package repository.
+pub fn show_suite(ui: &Ui, component: Option<&Component>, suite: &SuiteReport) {
     ui.line(Text::new().bold(&suite.path));
     suite.faults.iter().for_each(|fault| ui.line(Text::new().bad("  ✗ ").plain(fault)));
     suite.cases.iter().for_each(|case| show_case(ui, case));
@@ -105,6 +142,7 @@ pub fn show_suite(ui: &Ui, component: &Component, suite: &SuiteReport) {
         table.row([Text::new().dim("  grant ").plain(&grant.declared), verdict]);
     }
     ui.table(&table);
+    let Some(component) = component else { return };
     let remark = match &suite.fix {
         Some(Fix::Narrowed { .. }) => Text::new().good("Narrowed ").plain(component.manifest_path()),
         Some(Fix::Left { reason }) => Text::new().warn("Not narrowed: ").plain(reason),
