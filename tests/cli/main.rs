@@ -5,6 +5,7 @@ mod chat;
 mod conventions;
 mod reference;
 mod run;
+mod slot_doubles;
 mod slot_run;
 mod slot_test;
 mod terminal;

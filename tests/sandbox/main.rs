@@ -3,6 +3,7 @@
 mod clients;
 mod faults;
 mod files;
+mod interfaces;
 mod misbehaving;
 mod network;
 mod python;

@@ -9,3 +9,5 @@ mod long_conversations;
 mod prompt;
 mod replies;
 mod sdks;
+mod senders;
+mod tool_results;
