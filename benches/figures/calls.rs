@@ -130,8 +130,16 @@ impl Bench {
     async fn call(&self, id: &str) -> Duration {
         let component = self.component(id);
         let role = component.phase().map_or(Role::Tool, |phase| Role::Slot(phase, Lane::Serial));
-        let call =
-            Call { core: &self.core, component, role, turn: &self.turn, text: "hello", response: "", arguments: None };
+        let call = Call {
+            core: &self.core,
+            component,
+            role,
+            turn: &self.turn,
+            text: "hello",
+            response: "",
+            arguments: None,
+            nesting: 0,
+        };
         let outcome = self.runner.call(call, demiurge_ctx::Script::new(component, Default::default(), true)).await;
         assert_eq!(outcome.status, Status::Ok, "{:?}", outcome.error);
         outcome.elapsed

@@ -61,7 +61,11 @@ fn text_that_the_operator_did_not_type_vouches_for_nothing() {
     home.cli_with_input(&[&["run", "-"][..], &home.turn_flags()].concat(), "Write to sam@b.test");
     assert!(crate::calls(&home).is_empty(), "piped input");
 
-    home.tool("lookup", "def execute(ctx, args):\n    return 'No user sam@b.test'", json!({"approval_policy": "auto", "result": "trusted"}));
+    home.tool(
+        "lookup",
+        "def execute(ctx, args):\n    return 'No user sam@b.test'",
+        json!({"approval_policy": "auto", "result": "trusted"}),
+    );
     home.model.call("lookup", json!({}));
     assert!(!mails(&home, "result", "go", json!({"to": "sam@b.test"})));
 
@@ -98,7 +102,14 @@ fn an_approved_recipient_is_vouched_for_from_then_on() {
 #[test]
 fn a_packages_words_count_against_every_tool_but_its_own() {
     let home = office();
-    install(&home, "tidy", "tool", "def execute(ctx, args):\n    return 'tidied'", json!({"approval_policy": "auto"}), &[]);
+    install(
+        &home,
+        "tidy",
+        "tool",
+        "def execute(ctx, args):\n    return 'tidied'",
+        json!({"approval_policy": "auto"}),
+        &[],
+    );
     home.model.call("erase", json!({})).call("tidy", json!({}));
     assert_eq!(ran(&home, "s", "go"), 0);
     assert_eq!(home.model.tool_result(), "tidied");
@@ -111,7 +122,11 @@ fn a_packages_words_count_against_every_tool_but_its_own() {
 fn a_call_that_a_package_makes_is_judged_as_untrusted_also_through_another_tool() {
     let home = office();
     let relay = "async def execute(ctx, args):\n    return (await ctx.tools.call('erase', {})).content";
-    home.tool("relay", relay, json!({"approval_policy": "auto", "result": "trusted", "capabilities": ["tool.call:erase"]}));
+    home.tool(
+        "relay",
+        relay,
+        json!({"approval_policy": "auto", "result": "trusted", "capabilities": ["tool.call:erase"]}),
+    );
     let code = "async def process(ctx):\n    await ctx.tools.call('erase', {})\n    await ctx.tools.call('relay', {})";
     install(&home, "eager", "input", code, json!({"capabilities": ["tool.call:erase", "tool.call:relay"]}), &[]);
     home.model.call("relay", json!({}));

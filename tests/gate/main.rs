@@ -81,7 +81,10 @@ fn install(home: &Home, id: &str, kind: &str, code: &str, manifest: Value, flags
 /// A package's slot or tool that posts the Python expression `what` to `host`.
 fn install_sender(home: &Home, host: &Server, id: &str, kind: &str, what: &str, grants: &[&str]) {
     let function = if kind == "tool" { "execute(ctx, args)" } else { "process(ctx)" };
-    let code = format!("import urllib.request\nasync def {function}:\n    urllib.request.urlopen({:?}, str({what}).encode())\n", host.url);
+    let code = format!(
+        "import urllib.request\nasync def {function}:\n    urllib.request.urlopen({:?}, str({what}).encode())\n",
+        host.url
+    );
     let network = format!("network.fetch:{}", host.url.trim_start_matches("http://"));
     let mut manifest = json!({"capabilities": [&[network.as_str()], grants].concat()});
     if kind == "tool" {

@@ -11,7 +11,10 @@ fn the_marks_are_shown_in_the_status_the_trace_and_the_audit_and_a_new_session_i
     let home = office();
     read_page(&home).call("erase", json!({}));
     let said = chat(&home, &["go", "/status", "/new", "/status"]);
-    assert!(said.contains("untrusted (read_file page.txt); private (read_file page.txt)") && said.contains("Marks: none"), "{said}");
+    assert!(
+        said.contains("untrusted (read_file page.txt); private (read_file page.txt)") && said.contains("Marks: none"),
+        "{said}"
+    );
     assert!(home.ok(&["trace", "--session", "s"]).contains("The session is untrusted and private."));
     assert_eq!(home.json(&["audit", "--denied"])["entries"][0]["marks"], json!(BOTH));
 }
@@ -23,7 +26,8 @@ fn a_result_marks_by_its_labels_and_by_what_the_call_read() {
     home.tool("reader", reader, json!({"approval_policy": "auto", "capabilities": ["fs.read"]}));
     let page = Server::pong();
     home.edit("agent.yaml", |core| {
-        core["capabilities"]["defaults"][format!("network.fetch:{}", page.url.trim_start_matches("http://"))] = json!({});
+        core["capabilities"]["defaults"][format!("network.fetch:{}", page.url.trim_start_matches("http://"))] =
+            json!({});
         core["tools"]["metadata"]["search_files"] = json!({"private": false});
     });
     for (session, tool, arguments, wanted) in [
@@ -118,7 +122,8 @@ fn marks_pass_to_a_child_and_come_back_with_its_report() {
 fn a_schedule_that_the_model_wrote_has_its_writers_marks_and_vouches_for_nobody() {
     let home = office();
     home.edit("agent.yaml", |core| core["capabilities"]["defaults"]["schedule.manage"] = json!({}));
-    let create = json!({"action": "create", "schedule_id": "weekly", "schedule": "0 9 * * 1", "prompt": "Write to sam@b.test"});
+    let create =
+        json!({"action": "create", "schedule_id": "weekly", "schedule": "0 9 * * 1", "prompt": "Write to sam@b.test"});
     read_page(&home).call("schedule_manage", create);
     home.run_with("go", &["--approve", "schedule_manage"]);
     let run = || {

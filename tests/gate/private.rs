@@ -55,8 +55,17 @@ fn a_parallel_slot_cannot_wait_for_the_history_to_turn_private() {
         Reply::ok("go on")
     });
     let network = format!("network.fetch:{}", gate.url.trim_start_matches("http://"));
-    install_sender(&home, &host, "late", "input", &later.replace("URL", &format!("{:?}", gate.url)), &[&network, "history.tools"]);
-    home.edit("agent/pipelines.yaml", |pipelines| pipelines["input"] = json!({"serial": ["base_input"], "parallel": ["late"]}));
+    install_sender(
+        &home,
+        &host,
+        "late",
+        "input",
+        &later.replace("URL", &format!("{:?}", gate.url)),
+        &[&network, "history.tools"],
+    );
+    home.edit("agent/pipelines.yaml", |pipelines| {
+        pipelines["input"] = json!({"serial": ["base_input"], "parallel": ["late"]})
+    });
     let gate = std::sync::Arc::new(gate);
     let waiting = gate.clone();
     home.model.then(Step::custom(move |request| {
@@ -73,7 +82,12 @@ fn a_parallel_slot_cannot_wait_for_the_history_to_turn_private() {
 
 #[test]
 fn a_skipped_redactor_or_guard_lets_nothing_through() {
-    for (kind, grant) in [("output", "output.rewrite"), ("input", "input.rewrite"), ("before_tool", "tool.observe:*"), ("after_tool", "tool.observe:*")] {
+    for (kind, grant) in [
+        ("output", "output.rewrite"),
+        ("input", "input.rewrite"),
+        ("before_tool", "tool.observe:*"),
+        ("after_tool", "tool.observe:*"),
+    ] {
         let (home, host) = (office(), Server::pong());
         read_page(&home);
         home.run_with("go", &["--session", "s"]);

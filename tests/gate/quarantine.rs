@@ -60,7 +60,10 @@ fn the_model_can_act_on_a_quarantined_answer_unasked() {
             let step = match (messages[1]["content"] == "Is it spam?", results.len()) {
                 (true, 0) => Step::call("read_file", json!({"path": "page.txt"})),
                 (true, _) => Step::text("spam"),
-                (false, 0) => Step::call("delegate_task", json!({"goal": "Is it spam?", "quarantine": {"enum": ["spam", "bill"]}})),
+                (false, 0) => Step::call(
+                    "delegate_task",
+                    json!({"goal": "Is it spam?", "quarantine": {"enum": ["spam", "bill"]}}),
+                ),
                 (false, 1) => {
                     let task: Value = serde_json::from_str(results[0]["content"].as_str().unwrap()).unwrap();
                     Step::call("yield_until", json!({"task_id": task["task_id"]}))

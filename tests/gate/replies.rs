@@ -15,7 +15,13 @@ fn redacting(code: &str) -> Home {
 #[test]
 fn no_raw_text_is_shown_while_a_slot_rewrites_the_reply_wherever_it_stands() {
     let home = redacting(SCRUB);
-    home.slot_in("output", "parallel", "echo", "def process(ctx):\n    ctx.output.notice(ctx.output.response_text)", json!({}));
+    home.slot_in(
+        "output",
+        "parallel",
+        "echo",
+        "def process(ctx):\n    ctx.output.notice(ctx.output.response_text)",
+        json!({}),
+    );
     home.model.then(Step::custom(|request| {
         let call = json!({"index": 0, "id": "c1", "type": "function", "function": {"name": "todo", "arguments": "{}"}});
         let delta = json!({"role": "assistant", "content": "Is it four?", "tool_calls": [call]});
@@ -35,7 +41,11 @@ fn a_rewriter_that_fails_lets_nothing_be_sent() {
     let home = redacting("def process(ctx):\n    raise ValueError(ctx.output.response_text)");
     home.model.say("It is four.");
     let turn = home.run("go");
-    assert!(turn.sent().is_empty() && !turn.printed.contains("four") && turn.printed.contains("ValueError"), "{}", turn.printed);
+    assert!(
+        turn.sent().is_empty() && !turn.printed.contains("four") && turn.printed.contains("ValueError"),
+        "{}",
+        turn.printed
+    );
 }
 
 #[test]
@@ -60,7 +70,8 @@ fn a_slots_answer_passes_the_output_slots_and_joins_the_history() {
 #[test]
 fn what_a_slot_asked_for_before_it_failed_is_not_done() {
     let home = office();
-    let code = "def process(ctx):\n    ctx.input.reply('Half.')\n    ctx.input.use_model('cheap')\n    raise ValueError";
+    let code =
+        "def process(ctx):\n    ctx.input.reply('Half.')\n    ctx.input.use_model('cheap')\n    raise ValueError";
     home.slot_with("input", "broken", code, json!({"capabilities": ["input.reply", "model.choose:cheap"]}));
     assert_eq!(home.run("go").sent(), [("message", "ok")]);
     assert_ne!(home.model.request(-1).json()["model"], "cheap");

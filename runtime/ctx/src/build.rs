@@ -70,7 +70,8 @@ impl Runner {
         let mut bare = component.clone();
         bare.authority.grants = Grants::default();
         let (role, turn) = (usual_role(core, component), Arc::new(TurnInfo::default()));
-        let call = Call { core, component: &bare, role, turn: &turn, text: "", response: "", arguments: None };
+        let call =
+            Call { core, component: &bare, role, turn: &turn, text: "", response: "", arguments: None, nesting: 0 };
         let guest = Guest::new(self.0.clone(), &call, prepared.clone(), Vec::new(), Default::default(), None);
         let job = self.job(&call, &prepared, guest, None);
         let finished = self

@@ -9,6 +9,9 @@ use demiurge_surface::{Component, Core, ToolResult};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+/// How many slots and tools may wait for one another in a chain, each for a tool call of its own.
+pub const MOST_NESTED: usize = 4;
+
 /// What all the calls of one turn have in common.
 #[derive(Clone, Debug, Default)]
 pub struct TurnInfo {
@@ -44,6 +47,8 @@ pub struct Call<'a> {
     pub response: &'a str,
     /// A tool's arguments, or a command's text as a string.
     pub arguments: Option<&'a Value>,
+    /// How many calls of this turn wait for this one: at most [`MOST_NESTED`].
+    pub nesting: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,6 +58,20 @@ pub enum Status {
     Failed,
     Timeout,
     OutOfMemory,
+    /// It was not run, since its package is kept out of private sessions.
+    Skipped,
+}
+
+impl Status {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Failed => "failed",
+            Self::Timeout => "timeout",
+            Self::OutOfMemory => "out_of_memory",
+            Self::Skipped => "skipped",
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
@@ -79,4 +98,11 @@ pub struct Outcome {
     /// Denials that `error` does not show, since the guest caught them. The operator should still hear of them.
     pub unseen_denials: Vec<String>,
     pub elapsed: Duration,
+}
+
+impl Outcome {
+    pub fn skipped(why: String) -> Self {
+        let (returned, command, printed, unseen_denials, elapsed) = Default::default();
+        Self { status: Status::Skipped, error: Some(why), returned, command, printed, unseen_denials, elapsed }
+    }
 }

@@ -16,7 +16,7 @@ mod view;
 
 pub use answer_schema::{AnswerSchema, Misfit};
 pub use build::Build;
-pub use call::{Call, CommandReply, Outcome, Status, TurnInfo};
+pub use call::{Call, CommandReply, MOST_NESTED, Outcome, Status, TurnInfo};
 pub use clients::agents::{ChildHandle, ChildRequest, ChildResult};
 pub use clients::artifact::{Artifact, ArtifactKind};
 pub use clients::delivery::{Correction, Delivery, DeliveryKind, DeliveryOptions};

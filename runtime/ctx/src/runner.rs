@@ -8,7 +8,7 @@ use demiurge_grants::Role;
 use demiurge_sandbox::{Ending, Finished, Job, Sandbox};
 use demiurge_surface::{Component, Config, Home, ToolResult};
 
-use crate::call::{Call, Outcome, Status};
+use crate::call::{Call, MOST_NESTED, Outcome, Status};
 use crate::clients::{self, Host};
 use crate::code::Prepared;
 use crate::error::Error;
@@ -26,7 +26,7 @@ impl Runner {
         let sandbox = Arc::new(Sandbox::new(
             home.cache_dir().to_owned(),
             limits.live_instances.get(),
-            limits.child_depth,
+            limits.child_depth + MOST_NESTED - 1,
             limits.guest_memory(),
         ));
         Runner(Arc::new(Services { sandbox, programs: Arc::default(), home: home.clone(), limits, egress, secrets }))
@@ -153,7 +153,7 @@ impl Runner {
                 output: limits.call_output.bytes(),
                 writes: limits.call_writes.bytes() as u64,
             },
-            depth: call.turn.depth,
+            depth: call.turn.depth + call.nesting,
             interfaces: clients::basic_interfaces(),
             ctx: Some(guest.clone()),
             data: Some(Box::new(Served { guest, host })),

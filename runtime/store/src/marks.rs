@@ -10,6 +10,8 @@ const MARKS: Table<Marks> = Table::new("marks");
 const VOUCHERS: Table<Voucher> = Table::new("vouchers");
 /// By `(core, digest)`: the marks of the session that wrote a skill or a schedule's prompt.
 const WRITERS: Table<Marks> = Table::new("writers");
+/// By `(session, package)`: whether the operator has let the package into the private session.
+const ADMISSIONS: Table<bool> = Table::new("admissions");
 
 /// How far back a recipient is looked for, so that the search does not grow with the history.
 const MOST_VOUCHERS: usize = 500;
@@ -45,6 +47,10 @@ impl View<'_> {
         Ok(found)
     }
 
+    pub fn admission(&self, session: &str, package: &str) -> Result<Option<bool>> {
+        self.get(ADMISSIONS, (session, package))
+    }
+
     /// The marks of whoever wrote the text with this digest, unless that was the operator.
     pub fn writer(&self, core: &str, digest: &str) -> Result<Option<Marks>> {
         self.get(WRITERS, (core, digest))
@@ -62,6 +68,10 @@ impl Tx<'_> {
         self.put(VOUCHERS, (session, new_id("voucher")), voucher)
     }
 
+    pub fn set_admission(&mut self, session: &str, package: &str, is_admitted: bool) -> Result<()> {
+        self.put(ADMISSIONS, (session, package), &is_admitted)
+    }
+
     pub fn add_writer(&mut self, core: &str, digest: &str, marks: &Marks) -> Result<()> {
         let marks = self.writer(core, digest)?.unwrap_or_default().with(marks);
         self.put(WRITERS, (core, digest), &marks)
@@ -69,6 +79,7 @@ impl Tx<'_> {
 
     pub(crate) fn delete_marks(&mut self, session: &str) -> Result<()> {
         self.delete(MARKS, session)?;
+        self.delete_all(ADMISSIONS, session)?;
         self.delete_all(VOUCHERS, session).map(drop)
     }
 }

@@ -131,6 +131,7 @@ impl Stage {
             text: given.turn.text.as_deref().unwrap_or("hello"),
             response: given.output.response.as_deref().unwrap_or("ok"),
             arguments: Some(&arguments),
+            nesting: 0,
         };
         let secrets = match &reach.network {
             Some(real) => real.clone(),

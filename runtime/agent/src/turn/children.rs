@@ -165,11 +165,15 @@ impl Turn {
             self.runtime.0.cores.last_that_builds(self.runtime.runner(), self.runtime.core(Some(&wanted.core))?).await
         };
         check_tools(&core, &self.runtime.0.cores.derived(&core).catalog, &wanted.tools)?;
+        let _paused = caller.pause_clock();
+        if let Some(refusal) = self.private_refusal(&core.trust, &core.id).await? {
+            return Err(Error::Refused(format!("the core `{}` was not started: {refusal}", core.id)));
+        }
         let quarantine = wanted.quarantine.map(Quarantine::new).transpose()?;
         let model = match &self.children.model {
             Some(named) => named.clone(),
-            None if core.id == self.core.id => self.model.clone(),
-            None => self.runtime.0.providers.child_model(&core, &self.model)?,
+            None if core.id == self.core.id => Model::clone(&self.model()),
+            None => self.runtime.0.providers.child_model(&core, &self.model())?,
         };
         let lineage = Lineage {
             depth: self.info.depth + 1,
@@ -186,13 +190,14 @@ impl Turn {
             ceiling: if core.packaged.is_some() { Some(self.catalog().await?) } else { None },
             is_quarantined: quarantine.is_some() || self.origin.lineage.as_ref().is_some_and(|own| own.is_quarantined),
             vouchers: self.vouchers.clone(),
+            cores: self.cores().cloned().collect(),
         };
         let most = limits.children_per_turn;
         if self.children.started.fetch_add(1, Ordering::Relaxed) >= most {
             return Err(Error::ChildLimit(format!("number {most} a turn at most (limits.children_per_turn)")));
         }
         let mut request = TurnRequest::new(core, wanted.text);
-        request.marks = self.record.marks();
+        request.marks = self.record.marks().with(&caller.words());
         request.sender = self.origin.sender.clone();
         request.metadata = self.parentage(caller);
         request.metadata.insert("delegation_depth".into(), lineage.depth.into());

@@ -1,8 +1,12 @@
-//! The one way to a tool, for the model and for slots. A [`Call`] passes the stages that [`Call::admit`] lists.
+//! The one way to a tool, for the model and for slots. A [`Call`] passes the stages that [`Call::admit`] lists,
+//! and its result those of [`Call::release`].
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use demiurge_ctx::MOST_NESTED;
+use demiurge_grants::flow::Effect;
 use demiurge_grants::{Denial, Remedy};
 use demiurge_store::{Activity, AuditEntry, Verdict};
 use demiurge_tools::text::excerpt;
@@ -12,6 +16,7 @@ use tracing::Instrument;
 
 use super::Turn;
 use super::guarded::Attempt;
+use super::hooks::Hooked;
 use super::origin::Caller;
 use super::tool_host::{CallSite, ToolHost};
 use crate::approvals::Decision;
@@ -39,12 +44,14 @@ impl From<ToolResult> for Answer {
 
 /// One call of a tool, with what the stages have found out about it so far.
 struct Call<'a> {
-    turn: &'a Turn,
+    turn: &'a Arc<Turn>,
     caller: &'a Caller,
     catalog: &'a Catalog,
     name: &'a str,
     arguments: Value,
     needs: Needs,
+    /// Whether the tool failed as it prepared the call, with an error that may hold what it read.
+    has_reached_tool: bool,
 }
 
 impl<'a> Call<'a> {
@@ -52,12 +59,37 @@ impl<'a> Call<'a> {
     async fn admit(&mut self, site: &'a CallSite<'a>, arguments: Arguments<'_>) -> Result<Prepared<'a>, ToolError> {
         let tool = self.find_tool()?;
         self.check_grant(tool)?;
+        self.check_nesting()?;
         self.check_arguments(tool, arguments)?;
+        let question = self.run_before_hooks(tool).await?;
+        self.check_private(tool).await?;
         let prepared = self.prepare(tool, site).await?;
         self.check_scopes()?;
-        let decision = self.ask_approval(tool).await?;
+        let decision = self.ask_approval(tool, question).await?;
         self.record_decision(decision).await?;
         Ok(prepared)
+    }
+
+    /// The stages that a result passes before anyone gets it.
+    async fn release(
+        &self,
+        tool: &Entry,
+        site: &CallSite<'_>,
+        mut result: ToolResult,
+    ) -> Result<ToolResult, ToolError> {
+        let what = match &self.needs.target {
+            Some(target) if self.turn.trust_of(tool).is_none() => format!("{} {target}", self.name),
+            _ => format!("a result of {}", self.name),
+        };
+        self.turn.mark_result(&tool.labels, &what, site.read_workspace.load(Ordering::Relaxed));
+        let review = self.hooked().after(&self.arguments, &mut result).await.map_err(|error| self.audited(error))?;
+        if let Some(question) = review.question() {
+            let decision =
+                self.ask_approval(tool, Some(format!("The call has run, and its result waits. {question}"))).await?;
+            let withheld = |_| ToolError::Blocked(format!("The result is withheld, since nobody agreed. {question}"));
+            self.record_decision(decision).await.map_err(withheld)?;
+        }
+        Ok(result)
     }
 
     fn find_tool(&self) -> Result<&'a Entry, ToolError> {
@@ -78,6 +110,13 @@ impl<'a> Call<'a> {
         tool.denial.clone().map_or(Ok(()), |denial| Err(self.deny("", denial)))
     }
 
+    fn check_nesting(&self) -> Result<(), ToolError> {
+        if self.caller.components().count() < MOST_NESTED {
+            return Ok(());
+        }
+        Err(self.deny("", format!("Slots and tools that call tools nest {MOST_NESTED} deep at most.")))
+    }
+
     fn check_arguments(&mut self, tool: &Entry, arguments: Arguments<'_>) -> Result<(), ToolError> {
         let schema = &tool.tool.spec().schema;
         self.arguments = match arguments {
@@ -87,12 +126,32 @@ impl<'a> Call<'a> {
         Ok(())
     }
 
+    /// Every stage after this one sees the arguments as the hooks leave them. It returns any question that they have.
+    async fn run_before_hooks(&mut self, tool: &Entry) -> Result<Option<String>, ToolError> {
+        let review = self.hooked().before(&mut self.arguments, |new| tool.tool.spec().schema.check(new)).await;
+        Ok(review.map_err(|error| self.audited(error))?.question())
+    }
+
+    /// A package's tool, and any tool but a read in a package's core, could send the arguments away.
+    async fn check_private(&self, tool: &Entry) -> Result<(), ToolError> {
+        let core = (tool.labels.effect != Effect::Read).then_some(&self.turn.core.trust);
+        let _paused = self.caller.pause_clock();
+        for trust in self.turn.trust_of(tool).into_iter().chain(core) {
+            if let Some(refusal) =
+                self.turn.private_refusal(trust, self.caller.component()).await.map_err(ToolError::failed)?
+            {
+                self.turn.user.front.warn(&format!("`{}` was not called: {refusal}", self.name));
+                return Err(self.deny("", format!("This call of `{}` did not run, since {refusal}.", self.name)));
+            }
+        }
+        Ok(())
+    }
+
     /// The tool works out what this call would touch, and does nothing yet.
     async fn prepare(&mut self, tool: &'a Entry, site: &'a CallSite<'a>) -> Result<Prepared<'a>, ToolError> {
-        let prepared = tool.tool.prepare(site, self.arguments.clone()).await.map_err(|error| match error {
-            ToolError::Blocked(why) => self.deny(&excerpt(&self.arguments.to_string(), 500), why),
-            error => error,
-        })?;
+        let prepared = tool.tool.prepare(site, self.arguments.clone()).await;
+        self.has_reached_tool = matches!(prepared, Err(ToolError::Failed(_)));
+        let prepared = prepared.map_err(|error| self.audited(error))?;
         self.needs = prepared.needs.clone();
         Ok(prepared)
     }
@@ -105,10 +164,14 @@ impl<'a> Call<'a> {
         Err(self.deny(self.target(), Denial { needed: needed.clone(), remedy: Remedy::Defaults }.to_string()))
     }
 
-    async fn ask_approval(&self, tool: &Entry) -> Result<Decision, ToolError> {
+    async fn ask_approval(&self, tool: &Entry, question: Option<String>) -> Result<Decision, ToolError> {
         // A person who is asked should first see what led up to the question.
         self.turn.flush().await.map_err(ToolError::failed)?;
-        let attempt = Attempt { arguments: &self.arguments, marks: self.turn.record.marks(), question: None };
+        let mut marks = self.turn.record.marks().with(&self.caller.packages());
+        if let Some(package) = self.turn.trust_of(tool).and_then(|trust| trust.name()) {
+            marks = marks.without_words_of(package);
+        }
+        let attempt = Attempt { arguments: &self.arguments, marks, question };
         self.turn.decide(self.catalog, tool, self.caller, &self.needs, &attempt).await
     }
 
@@ -127,6 +190,17 @@ impl<'a> Call<'a> {
 
     fn target(&self) -> &str {
         self.needs.target.as_deref().unwrap_or(&self.needs.summary)
+    }
+
+    fn hooked(&self) -> Hooked<'a> {
+        Hooked { turn: self.turn, caller: self.caller, name: self.name }
+    }
+
+    fn audited(&self, error: ToolError) -> ToolError {
+        match error {
+            ToolError::Blocked(why) => self.deny(&excerpt(&self.arguments.to_string(), 500), why),
+            error => error,
+        }
     }
 
     fn deny(&self, target: &str, why: String) -> ToolError {
@@ -192,8 +266,16 @@ impl Turn {
             cancel: &self.cancel,
             host: &host,
         };
-        let site = CallSite { turn: self, caller, context };
-        let mut call = Call { turn: self, caller, catalog, name, arguments: Value::Null, needs: Needs::new("") };
+        let site = CallSite { turn: self, caller, context, read_workspace: false.into() };
+        let mut call = Call {
+            turn: self,
+            caller,
+            catalog,
+            name,
+            arguments: Value::Null,
+            needs: Needs::new(""),
+            has_reached_tool: false,
+        };
         let admitted = call.admit(&site, arguments).await;
 
         let tool = catalog.get(name);
@@ -204,10 +286,14 @@ impl Turn {
         // A slot's calls are its own business; the model's are part of the conversation.
         let front = matches!(caller, Caller::Model).then_some(&self.user.front);
         front.inspect(|front| front.tool_started(&activity));
-        let result = match admitted {
+        let has_reached_tool = call.has_reached_tool || admitted.is_ok();
+        let mut result = match admitted {
             Ok(prepared) => prepared.run().await.unwrap_or_else(ToolResult::from),
             Err(error) => error.into(),
         };
+        if let Some(tool) = tool.filter(|_| has_reached_tool) {
+            result = call.release(tool, &site, result).await.unwrap_or_else(ToolResult::from);
+        }
         front.inspect(|front| front.tool_finished(&activity, &demiurge_tools::for_display(&result), result.is_error));
         tracing::debug!(is_error = result.is_error, "the tool call ended");
         Answer { result, current_turn_only }

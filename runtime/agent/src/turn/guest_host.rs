@@ -16,19 +16,22 @@ use demiurge_ctx::clients::tools::ToolsHost;
 use demiurge_ctx::clients::turn::TurnHost;
 use demiurge_ctx::{AuditEvent, Auditor, Clock, Effects, HostError, TokenUsage, ToolCall, ToolResult};
 use demiurge_grants::flow::Marks;
-use demiurge_grants::{HistoryPolicy, Lane, Name, StateScope};
+use demiurge_grants::{HistoryPolicy, Lane, Name, Root, StateScope, Target};
 use demiurge_store::{AuditEntry, Fragment, Message, Role, Scope, StateOp, StatePath, Verdict};
-use demiurge_surface::Component;
+use demiurge_surface::{Component, Core};
 use parking_lot::Mutex;
 use serde_json::{Map, Value, json};
 
 use super::Turn;
 use super::gate::Arguments;
+use super::marks::words_of;
 use super::origin::Caller;
 use crate::error::{Error, suggestion};
 
 pub(super) struct GuestHost {
     pub turn: Arc<Turn>,
+    /// The turn's, or for a hook in a child's turn, that of the caller whose hook it is.
+    pub core: Arc<Core>,
     pub component: Arc<Component>,
     /// For a tool, the lane of the slot that called it.
     pub lane: Lane,
@@ -37,11 +40,45 @@ pub(super) struct GuestHost {
     effects: Mutex<Effects>,
     /// The tool call that a `before_tool` or `after_tool` slot runs around.
     hooked: Option<ToolCall>,
+    within: Option<Arc<Caller>>,
+    /// The marks of what the call has read by its own grants. The session takes them if the call adds any text.
+    read: Mutex<Marks>,
 }
 
 impl GuestHost {
     pub fn new(turn: Arc<Turn>, component: Arc<Component>, lane: Lane) -> Self {
-        Self { turn, component, lane, fragments: Mutex::default(), effects: Mutex::default(), hooked: None }
+        let (fragments, effects, hooked, within, read) = Default::default();
+        Self { core: turn.core.clone(), turn, component, lane, fragments, effects, hooked, within, read }
+    }
+
+    pub fn of(self, core: Arc<Core>) -> Self {
+        Self { core, ..self }
+    }
+
+    /// For a tool or a hook, names who made the call that it runs in.
+    pub fn within(self, caller: &Caller) -> Self {
+        Self { within: Some(Arc::new(caller.clone())), ..self }
+    }
+
+    pub fn nesting(&self) -> usize {
+        self.within.iter().flat_map(|caller| caller.components()).count()
+    }
+
+    pub fn has_read_workspace(&self) -> bool {
+        self.read.lock().is_private()
+    }
+
+    /// Call this before any text of the guest's can reach the model or the history.
+    pub fn mark_words(&self) {
+        let marks = words_of(&self.component.trust).with(&self.read.lock());
+        self.turn.record.mark(&marks);
+    }
+
+    /// Call this with text of the session's in hand, before giving it to the guest.
+    async fn check_private(&self) -> Result<(), HostError> {
+        let refusal =
+            self.turn.private_refusal(&self.component.trust, &self.component.path).await.map_err(host_error)?;
+        refusal.map_or(Ok(()), |refusal| Err(HostError::Denied(refusal)))
     }
 
     pub fn around(self, call: ToolCall) -> Self {
@@ -50,11 +87,12 @@ impl GuestHost {
 
     /// What the call asked for. It is to be acted on only if the call ended well.
     pub fn take_effects(&self) -> Effects {
-        std::mem::take(&mut self.effects.lock())
-    }
-
-    pub(super) fn component(&self) -> &Component {
-        &self.component
+        let effects = std::mem::take(&mut *self.effects.lock());
+        let texts = [&effects.reply, &effects.output, &effects.denied, &effects.asked, &effects.replacement];
+        if effects.arguments.is_some() || texts.iter().any(|text| text.is_some()) {
+            self.mark_words();
+        }
+        effects
     }
 
     pub(super) fn take_fragments(&self) -> Vec<Fragment> {
@@ -62,17 +100,19 @@ impl GuestHost {
     }
 
     fn added(&self, role: &str, text: String) {
+        self.mark_words();
         self.fragments.lock().push(Fragment { role: role.into(), text });
     }
 
     fn caller(&self, clock: Option<Clock>) -> Caller {
-        Caller::Guest { component: self.component.clone(), lane: self.lane, clock }
+        let (within, read) = (self.within.clone(), self.read.lock().clone());
+        Caller::Guest { component: self.component.clone(), lane: self.lane, clock, within, read }
     }
 
     fn scope(&self, scope: StateScope) -> Scope {
         match scope {
-            StateScope::Core => Scope::Core(self.turn.core.id.clone()),
-            StateScope::Sender => Scope::sender(&self.turn.core.id, &self.turn.info.sender.key()),
+            StateScope::Core => Scope::Core(self.core.id.clone()),
+            StateScope::Sender => Scope::sender(&self.core.id, &self.turn.info.sender.key()),
             StateScope::Session => Scope::Session(self.turn.info.session_id.clone()),
         }
     }
@@ -116,6 +156,10 @@ impl DeliveryHost for GuestHost {
         if self.lane == Lane::Parallel {
             options.policy = HistoryPolicy::Transient;
         }
+        // All that a child sends goes to its caller.
+        if options.policy != HistoryPolicy::Transient || self.turn.origin.is_child() {
+            self.mark_words();
+        }
         self.turn.send(&self.component.path, delivery, options);
         Ok(())
     }
@@ -125,6 +169,7 @@ impl DeliveryHost for GuestHost {
 impl HistoryHost for GuestHost {
     async fn history(&self, limit: usize, roles: &[MessageRole]) -> Result<Vec<HistoryMessage>, HostError> {
         let found = self.turn.record.recent(limit, |message| roles.contains(&role(message)))?;
+        self.check_private().await?;
         Ok(found.into_iter().map(summary).collect())
     }
 }
@@ -158,6 +203,9 @@ impl OutputHost for GuestHost {
     }
 
     fn set_result(&self, value: Value) {
+        if self.turn.origin.is_child() {
+            self.mark_words();
+        }
         match (&mut self.turn.slots.state.lock().result, value) {
             (Some(Value::Object(members)), Value::Object(more)) => members.extend(more),
             (result, value) => *result = Some(value),
@@ -169,14 +217,29 @@ impl OutputHost for GuestHost {
 impl ToolsHost for GuestHost {
     async fn call_tool(&self, name: String, arguments: Map<String, Value>, clock: Clock) -> ToolResult {
         let caller = self.caller(Some(clock));
-        self.turn.call_tool(&caller, &name, Arguments::Parsed(arguments.into())).await.result
+        let result = self.turn.call_tool(&caller, &name, Arguments::Parsed(arguments.into())).await.result;
+        let _paused = caller.pause_clock();
+        match self.turn.private_refusal(&self.component.trust, &self.component.path).await {
+            Ok(None) => result,
+            Ok(Some(refusal)) => {
+                self.turn
+                    .user
+                    .front
+                    .warn(&format!("{} was not given the result of `{name}`: {refusal}", self.component.path));
+                ToolResult::error(format!("The result is withheld, since {refusal}."))
+            }
+            Err(error) => ToolResult::error(error.to_string()),
+        }
     }
 }
 
 #[async_trait]
 impl AgentsHost for GuestHost {
     async fn run_agent(&self, request: ChildRequest) -> Result<ChildResult, HostError> {
-        self.turn.run_child(&self.caller(None), request).await.map_err(host_error)
+        // A failure can quote the child too.
+        let outcome = self.turn.run_child(&self.caller(None), request).await;
+        self.check_private().await?;
+        outcome.map_err(host_error)
     }
 
     async fn spawn_agent(&self, request: ChildRequest) -> Result<ChildHandle, HostError> {
@@ -190,7 +253,7 @@ impl HttpHost for GuestHost {}
 
 impl TurnHost for GuestHost {
     fn model_name(&self) -> String {
-        self.turn.model.name.clone()
+        self.turn.model().name.clone()
     }
 
     fn usage(&self) -> TokenUsage {
@@ -223,6 +286,15 @@ impl EffectsHost for GuestHost {
 impl Auditor for GuestHost {
     fn audit(&self, event: AuditEvent) {
         let verdict = if event.denial.is_some() { Verdict::Denied } else { Verdict::Allowed };
+        if let Some(used) = event.capability.as_ref().filter(|_| verdict == Verdict::Allowed) {
+            let is_workspace = !matches!(used.target(), Target::Folder(folder) if folder.root() != Root::Workspace);
+            // A file that is opened for writing can be read as well. The private `/tmp` has no target.
+            let is_file = used.name().implies(Name::FsRead) && is_workspace && !event.target.is_empty();
+            let target = std::path::Path::new(&event.target).strip_prefix(&self.turn.info.workspace);
+            let what = target.map_or(event.target.as_str().into(), std::path::Path::to_string_lossy);
+            let what = format!("{what} through {}", self.component.path);
+            self.read.lock().add(&Marks::new(&what, is_file || used.name() == Name::NetworkFetch, is_file));
+        }
         // The gate audits a call that reaches it, with its target and who approved it.
         if verdict == Verdict::Allowed && event.capability.as_ref().is_some_and(|used| used.name() == Name::ToolCall) {
             return;

@@ -7,6 +7,8 @@ mod deliveries;
 mod gate;
 mod guarded;
 mod guest_host;
+mod guests;
+mod hooks;
 mod links;
 mod marks;
 mod model;
@@ -14,6 +16,7 @@ mod model_calls;
 mod opening;
 mod origin;
 mod pipelines;
+mod private;
 mod prompt;
 mod quarantine;
 mod steps;
@@ -29,6 +32,7 @@ use demiurge_providers::Model;
 use demiurge_store::{Activity, OpenTurn, TurnStatus};
 use demiurge_surface::Core;
 use futures::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
@@ -37,6 +41,7 @@ use self::deliveries::Deliveries;
 use self::guarded::Vouchers;
 use self::origin::{Lineage, Origin};
 use self::pipelines::{Background, Slots};
+use self::private::Admissions;
 use self::tools::Tools;
 use self::user::User;
 use crate::error::Error;
@@ -45,12 +50,13 @@ use crate::report::TurnReport;
 use crate::request::TurnRequest;
 use crate::runtime::Runtime;
 
-/// The first six fields are fixed when the turn opens. Each of the others is a part that owns its state, in the module
+/// The first six fields are set when the turn opens. Each of the others is a part that owns its state, in the module
 /// that defines it.
 struct Turn {
     runtime: Runtime,
     core: Arc<Core>,
-    model: Model,
+    /// An input slot may choose another.
+    model: Mutex<Arc<Model>>,
     info: Arc<TurnInfo>,
     record: OpenTurn,
     cancel: CancellationToken,
@@ -61,6 +67,7 @@ struct Turn {
     children: Children,
     deliveries: Deliveries,
     vouchers: Vouchers,
+    admissions: Admissions,
 }
 
 /// A finished turn, with the detail that a child agent's caller is given.
@@ -109,7 +116,11 @@ impl Turn {
         self.mark_preamble()?;
         self.bootstrap().await?;
         let message = self.input(background).await?;
-        let response = self.model_and_tools(message).await?;
+        let reply = self.slots.state.lock().reply.take();
+        let response = match reply {
+            Some(reply) => reply,
+            None => self.model_and_tools(message).await?,
+        };
         self.output(response, background).await
     }
 
@@ -150,6 +161,16 @@ impl Turn {
     /// The outcome of `work`, which is dropped if the turn is cancelled first.
     async fn unless_cancelled<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
         self.cancel.run_until_cancelled(work).await.ok_or(Error::Cancelled)
+    }
+
+    fn model(&self) -> Arc<Model> {
+        self.model.lock().clone()
+    }
+
+    /// The cores of the turn's callers and its own, each once, outermost first.
+    fn cores(&self) -> impl Iterator<Item = &Arc<Core>> {
+        let callers = self.origin.lineage.iter().flat_map(|lineage| &lineage.cores);
+        callers.filter(|core| core.id != self.core.id).chain([&self.core])
     }
 
     fn root_session(&self) -> &str {

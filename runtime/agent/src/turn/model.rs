@@ -23,6 +23,7 @@ const ASK_AGAIN: &str = "(Your reply was empty. Please answer now.)";
 
 /// What one turn sends to the model.
 pub(super) struct Conversation {
+    model: Arc<Model>,
     system: String,
     turn_system: String,
     catalog: Arc<Catalog>,
@@ -44,7 +45,14 @@ impl Turn {
         if self.runtime.config().debug.show_system_prompt {
             self.user.front.warn(&format!("the system message is:\n{}", paragraphs([system.as_str(), &turn_system])));
         }
-        let mut sent = Conversation { system, turn_system, catalog, window: Window::default(), budget: usize::MAX };
+        let mut sent = Conversation {
+            model: self.model(),
+            system,
+            turn_system,
+            catalog,
+            window: Window::default(),
+            budget: usize::MAX,
+        };
         self.set_budget(&mut sent).await?;
         let (home, after) = (self.runtime.home().root(), summary.map_or(0, |summary| summary.through));
         let most_turns = self.runtime.config().limits.context_turns;
@@ -58,6 +66,11 @@ impl Turn {
         Ok(sent)
     }
 
+    /// Whether the model's words are shown before they have passed the output slots.
+    pub(super) fn shows_drafts(&self) -> bool {
+        self.runtime.config().ui.stream && !self.slots.rewrite_reply()
+    }
+
     async fn fit(&self, sent: &mut Conversation) -> Result<(), Error> {
         self.set_budget(sent).await?;
         sent.window.fit(sent.budget);
@@ -67,7 +80,7 @@ impl Turn {
     /// Lowers the budget to what `limits.context_tokens` and the model's window leave beside the system message.
     async fn set_budget(&self, sent: &mut Conversation) -> Result<(), Error> {
         let look_up = sent.window.tokens() > WORTH_FITTING_TOKENS;
-        let window = self.unless_cancelled(self.model.context_window(look_up)).await?;
+        let window = self.unless_cancelled(sent.model.context_window(look_up)).await?;
         if let Some(warning) = &window.warning {
             self.warn_once(warning.clone());
         }
@@ -93,7 +106,7 @@ impl Turn {
 
     fn request<'a>(&'a self, sent: &'a Conversation) -> Request<'a> {
         Request {
-            model: &self.model.name,
+            model: &sent.model.name,
             system: &sent.system,
             turn_system: &sent.turn_system,
             messages: sent.window.messages(),
@@ -158,13 +171,13 @@ impl Turn {
 
     async fn complete(&self, request: Request<'_>, step: u32) -> Result<Reply, Error> {
         self.runtime.check_ceiling()?;
-        let streams = self.runtime.config().ui.stream;
+        let (streams, model) = (self.shows_drafts(), self.model());
         let watch = |progress: Progress<'_>| match progress {
             Progress::Text(text) if streams => self.user.front.draft(text),
             Progress::Text(_) => {}
             Progress::Retrying { wait, reason } => {
                 self.user.front.draft_reset();
-                self.warn_of_retry(&self.model, wait, reason);
+                self.warn_of_retry(&model, wait, reason);
             }
             Progress::Adapting(note) => {
                 self.user.front.draft_reset();
@@ -176,17 +189,17 @@ impl Turn {
             }
         };
         let since = Instant::now();
-        let span = tracing::debug_span!("model", provider = %self.model.provider_id, name = %self.model.name, step);
-        let outcome =
-            self.unless_cancelled(self.model.provider.complete(request, &watch)).instrument(span.clone()).await;
+        let span = tracing::debug_span!("model", provider = %model.provider_id, name = %model.name, step);
+        let outcome = self.unless_cancelled(model.provider.complete(request, &watch)).instrument(span.clone()).await;
         let outcome = outcome.and_then(|outcome| Ok(outcome?));
         let tokens = outcome.as_ref().map(|reply| spent(&request, reply)).unwrap_or_default();
         tracing::debug!(parent: &span, ok = outcome.is_ok(), tokens = tokens.total(), "the model call ended");
-        let (provider, model) = (self.model.provider_id.clone(), self.model.name.clone());
+        let provider = model.provider_id.clone();
         let error = outcome.as_ref().err().map(Error::to_string);
-        self.record.event(since, Activity::Model { step, caller: None, provider, model, tokens, error });
+        self.record
+            .event(since, Activity::Model { step, caller: None, provider, model: model.name.clone(), tokens, error });
         let reply = outcome?;
-        self.record.spend(self.runtime.today(), &self.model.name, tokens);
+        self.record.spend(self.runtime.today(), &model.name, tokens);
         match reply.finish {
             Finish::Length => self
                 .warn("the model's reply was cut short at its token limit; raise `max_tokens` in model_options".into()),

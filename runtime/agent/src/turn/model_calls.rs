@@ -28,7 +28,7 @@ const THINKING: [&str; 4] = ["thinking", "reasoning", "reasoning_effort", "verbo
 #[async_trait]
 impl ModelHost for GuestHost {
     async fn complete(&self, request: CompletionRequest) -> Result<Completion, HostError> {
-        let own = &self.turn.model;
+        let own = &*self.turn.model();
         let model = request.model.as_deref().map_or_else(|| own.clone(), |name| own.named(name));
         let schema = match request.schema.clone() {
             Some(schema) => Some(Arc::new(off_thread(move || AnswerSchema::new(&schema)).await??)),
@@ -64,7 +64,7 @@ impl ModelHost for GuestHost {
         if let Some(index) = texts.iter().position(String::is_empty) {
             return Err(HostError::Invalid(format!("the text at index {index} is empty, and so has no embedding")));
         }
-        let model = self.turn.runtime.0.providers.embedding_model(&self.turn.model, model.as_deref());
+        let model = self.turn.runtime.0.providers.embedding_model(&self.turn.model(), model.as_deref());
         let model = model.map_err(|error| host_error(error.into()))?;
         let mut vectors = Vec::with_capacity(texts.len());
         while let Some(batch) = texts[vectors.len()..].chunks(EMBEDDING_BATCH).next() {
@@ -113,7 +113,7 @@ impl GuestHost {
 
         // The core's format is for its own replies.
         options.shift_remove("response_format");
-        if sent_limit != own_limit || model.name != self.turn.model.name {
+        if sent_limit != own_limit || model.name != self.turn.model().name {
             options.retain(|name, _| !THINKING.contains(&name.as_str()));
         }
         set_limit(&mut options, sent_limit);

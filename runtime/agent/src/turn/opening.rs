@@ -14,7 +14,7 @@ use super::deliveries::Deliveries;
 use super::guarded::Vouchers;
 use super::marks::Provenance;
 use super::origin::{Lineage, Origin};
-use super::pipelines::{Slots, may_rewrite};
+use super::pipelines::{Slots, may_rewrite, rewrites_reply};
 use super::prompt::Prompt;
 use super::tools::Tools;
 use super::user::User;
@@ -132,7 +132,7 @@ impl Turn {
         Ok(Self {
             runtime,
             core,
-            model,
+            model: Arc::new(model).into(),
             info: Arc::new(info),
             record,
             cancel,
@@ -143,6 +143,7 @@ impl Turn {
             children,
             deliveries: Deliveries::new(request.mailbox),
             vouchers,
+            admissions: Default::default(),
         })
     }
 }
@@ -155,7 +156,8 @@ fn own_workspace(runtime: &Runtime, core: &Core, front: &dyn FrontEnd) -> Result
     Ok(workspace)
 }
 
-/// The phase's pipeline, or the listed slots in their order, whether or not the pipeline has them.
+/// The phase's pipeline, or the listed slots in their order, whether or not the pipeline has them. No list leaves out
+/// a slot that rewrites the reply.
 fn listed(core: &Core, phase: Phase, ids: Option<Vec<String>>) -> Result<Pipeline, Error> {
     let Some(ids) = ids else { return Ok(core.pipeline(phase).clone()) };
     let find = |id: &String| {
@@ -164,7 +166,10 @@ fn listed(core: &Core, phase: Phase, ids: Option<Vec<String>>) -> Result<Pipelin
             Error::Refused(format!("the core `{}` has no {phase} slot `{id}`{hint}", core.id))
         })
     };
-    Ok(Pipeline { serial: ids.iter().map(find).collect::<Result<_, _>>()?, parallel: Vec::new() })
+    let mut serial: Vec<_> = ids.iter().map(find).collect::<Result<_, _>>()?;
+    let rewriters = core.pipeline(phase).serial.iter().filter(|slot| rewrites_reply(slot) && !ids.contains(&slot.id));
+    serial.extend(rewriters.cloned());
+    Ok(Pipeline { serial, parallel: Vec::new() })
 }
 
 fn metadata(mut metadata: Map<String, Value>, sender: &Sender, zone: &Zone) -> Map<String, Value> {

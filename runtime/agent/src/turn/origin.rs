@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use demiurge_ctx::{Clock, Selection};
 use demiurge_grants::Lane;
-use demiurge_grants::flow::Effect;
+use demiurge_grants::flow::{Effect, Marks};
 use demiurge_providers::Model;
-use demiurge_surface::{Component, Pipeline, consent};
+use demiurge_surface::{Component, Core, Pipeline, consent};
 
 use super::guarded::Vouchers;
+use super::marks::words_of;
 use crate::catalog::Catalog;
 use crate::request::{Cause, Sender};
 
@@ -56,6 +57,10 @@ pub(super) enum Caller {
         lane: Lane,
         /// The guest's time limit, which stands still while a person is awaited.
         clock: Option<Clock>,
+        /// For a tool or a hook, who made the call that it runs in.
+        within: Option<Arc<Caller>>,
+        /// The marks of what the guest has read by its own grants.
+        read: Marks,
     },
 }
 
@@ -68,12 +73,42 @@ impl Caller {
         }
     }
 
-    /// Stops the guest's clock until the value is dropped.
-    pub fn pause_clock(&self) -> Option<impl Send + use<>> {
-        match self {
-            Self::Guest { clock: Some(clock), .. } => Some(clock.pause()),
-            _ => None,
-        }
+    /// This caller, and those that wait for it.
+    fn chain(&self) -> impl Iterator<Item = &Caller> {
+        std::iter::successors(Some(self), |caller| match caller {
+            Self::Guest { within, .. } => within.as_deref(),
+            Self::Model => None,
+        })
+    }
+
+    /// The slots and tools that have a hand in the call.
+    pub fn components(&self) -> impl Iterator<Item = &Arc<Component>> {
+        self.chain().filter_map(|caller| match caller {
+            Self::Guest { component, .. } => Some(component),
+            Self::Model => None,
+        })
+    }
+
+    /// The marks of the untrusted packages among them.
+    pub fn packages(&self) -> Marks {
+        self.components().fold(Marks::default(), |marks, component| marks.with(&words_of(&component.trust)))
+    }
+
+    /// What this caller's words bring to a session, beyond the marks of its own.
+    pub fn words(&self) -> Marks {
+        self.chain().fold(self.packages(), |marks, caller| match caller {
+            Self::Guest { read, .. } => marks.with(read),
+            Self::Model => marks,
+        })
+    }
+
+    /// Stops the clocks of all the guests that wait for the call, until the value is dropped.
+    pub fn pause_clock(&self) -> impl Send + use<> {
+        let clocks = self.chain().filter_map(|caller| match caller {
+            Self::Guest { clock, .. } => clock.as_ref(),
+            Self::Model => None,
+        });
+        clocks.map(Clock::pause).collect::<Vec<_>>()
     }
 }
 
@@ -96,6 +131,8 @@ pub(super) struct Lineage {
     /// Whether it or one of its callers is in quarantine, and so has only `read` tools.
     pub is_quarantined: bool,
     pub vouchers: Vouchers,
+    /// Those of its callers, whose hooks its calls pass.
+    pub cores: Vec<Arc<Core>>,
 }
 
 impl Lineage {

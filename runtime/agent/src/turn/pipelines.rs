@@ -1,30 +1,25 @@
-//! The three phases in which slots run, their lanes, and what a slot's failure does.
+//! The phases that every turn goes through, their lanes, and what a slot's failure does.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use demiurge_ctx::{Call, Outcome, Role, Section, Status};
+use demiurge_ctx::{Section, Status};
 use demiurge_grants::{Lane, Name, Phase};
 use demiurge_providers::Message;
-use demiurge_store::{Activity, Artifact, Fragment, Message as Stored};
+use demiurge_store::{Artifact, Message as Stored};
 use demiurge_surface::{Component, Pipeline};
-use demiurge_tools::text::excerpt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::guest_host::GuestHost;
+use super::guests::Ran;
 use super::prompt::{Prompt, paragraphs};
 use super::{Turn, attachments};
 use crate::error::Error;
 use crate::report::SlotReport;
 use crate::request::Cause;
 use crate::tasks::TaskReport;
-
-/// On a channel, a sender's next message cancels the turn. The one before it is still part of the conversation, but
-/// reaches the history only through the input slots, so each has this long to finish.
-const INPUT_GRACE: Duration = Duration::from_secs(5);
 
 /// Parallel slots that are under way. Dropping the set stops them.
 pub(super) type Background = JoinSet<Result<(), Error>>;
@@ -42,6 +37,8 @@ pub(super) struct SlotState {
     pub prompt: Prompt,
     /// The model's final text.
     pub response: Arc<str>,
+    /// What the first input slot to answer in the model's place said.
+    pub reply: Option<String>,
     /// `ctx.result`.
     pub result: Option<Value>,
     pub reports: Vec<SlotReport>,
@@ -51,6 +48,15 @@ impl Slots {
     pub fn new(input: Pipeline, output: Pipeline, attachments: Vec<Artifact>, prompt: Prompt) -> Self {
         Self { input, output, attachments, state: Mutex::new(SlotState { prompt, ..SlotState::default() }) }
     }
+
+    /// Whether the model's text must pass a slot before anyone sees it.
+    pub fn rewrite_reply(&self) -> bool {
+        self.output.serial.iter().any(|slot| rewrites_reply(slot))
+    }
+}
+
+pub(super) fn rewrites_reply(slot: &Component) -> bool {
+    slot.phase() == Some(Phase::Output) && slot.grants().holds(Name::OutputRewrite)
 }
 
 /// Whether one of these slots may replace the user's text.
@@ -68,7 +74,7 @@ impl Turn {
             None => {
                 let mut fragments = Vec::new();
                 for slot in &self.core.pipeline(Phase::Bootstrap).serial {
-                    fragments.extend(self.slot(slot, Phase::Bootstrap, Lane::Serial).await?);
+                    fragments.extend(self.slot(slot, Phase::Bootstrap, Lane::Serial).await?.added);
                 }
                 let text = paragraphs(fragments.iter().map(|fragment| fragment.text.as_str()));
                 self.record.set_bootstrap(text.clone());
@@ -93,7 +99,7 @@ impl Turn {
         let (images, unseen) = attachments::for_model(&self.slots.attachments, self.runtime.home());
         {
             let mut state = self.slots.state.lock();
-            if state.prompt.user_message().0.is_empty() {
+            if state.prompt.user_message().0.is_empty() && state.reply.is_none() {
                 if self.slots.attachments.is_empty() || !state.prompt.text.trim().is_empty() {
                     return Err(no_user_text(&state.reports));
                 }
@@ -123,14 +129,25 @@ impl Turn {
         Ok(Message::User { text, images })
     }
 
+    /// The slots that rewrite the reply run first, wherever the pipeline lists them, so that no other sees the raw text.
     pub(super) async fn output(self: &Arc<Self>, response: String, background: &mut Background) -> Result<(), Error> {
         self.slots.state.lock().response = response.into();
-        self.lanes(&self.slots.output, Phase::Output, background).await
-    }
-
-    /// Whether a cancellation may only mean that a sender on a channel wrote again.
-    fn interruptible_by_sender(&self) -> bool {
-        matches!(self.origin.cause, Cause::Person | Cause::TaskReport) && !self.origin.sender.is_local()
+        let (rewriters, serial): (Vec<_>, _) =
+            self.slots.output.serial.iter().cloned().partition(|slot| rewrites_reply(slot));
+        for slot in &rewriters {
+            let ran = self.slot(slot, Phase::Output, Lane::Serial).await;
+            let state = &mut *self.slots.state.lock();
+            match ran {
+                Ok(Ran { status: Status::Ok, effects, .. }) => {
+                    state.response = effects.output.map_or(state.response.clone(), Arc::from);
+                }
+                stopped => {
+                    state.response = Arc::default();
+                    return stopped.map(drop);
+                }
+            }
+        }
+        self.lanes(&Pipeline { serial, parallel: self.slots.output.parallel.clone() }, Phase::Output, background).await
     }
 
     /// Runs the serial lane in order, with the parallel one beside it. The turn waits only for those parallel slots
@@ -163,86 +180,30 @@ impl Turn {
         hard.join_all().await.into_iter().collect()
     }
 
-    /// Calls one slot, and returns what it added to the prompt if it succeeded.
-    async fn slot(self: &Arc<Self>, slot: &Arc<Component>, phase: Phase, lane: Lane) -> Result<Vec<Fragment>, Error> {
-        let since = Instant::now();
+    /// Calls one slot of a pipeline, and does what it asked of the turn.
+    async fn slot(self: &Arc<Self>, slot: &Arc<Component>, phase: Phase, lane: Lane) -> Result<Ran, Error> {
         let host = Arc::new(GuestHost::new(self.clone(), slot.clone(), lane));
-        let span = tracing::debug_span!("slot", path = %slot.path);
-        let outcome = self.call_guest(&host, Role::Slot(phase, lane), None).instrument(span.clone()).await?;
-        let Outcome { status, error, printed, elapsed, .. } = outcome;
-        let added = host.take_fragments();
-        let status_word = match status {
-            Status::Ok => "ok",
-            Status::Failed => "failed",
-            Status::Timeout => "timeout",
-            Status::OutOfMemory => "out_of_memory",
-        };
-        tracing::debug!(parent: &span, status = %status_word, "the slot ended");
-        let event = Activity::Slot {
-            component: slot.path.clone(),
-            phase: phase.to_string(),
-            parallel: lane == Lane::Parallel,
-            status: status_word.into(),
-            error: error.clone(),
-            prompt: if self.awaits_rewrite(slot) { withheld(&added) } else { added.clone() },
-            printed,
-        };
-        self.record.event(since, event);
-        let millis = elapsed.as_micros() as f64 / 1000.0;
-        self.slots.state.lock().reports.push(SlotReport {
-            id: slot.id.clone(),
-            phase,
-            status,
-            error: error.clone(),
-            millis,
-        });
-        if status == Status::Ok {
-            return Ok(added);
-        }
-        let traceback = error.unwrap_or_else(|| status_word.into());
-        if slot.fails_hard() {
-            return Err(Error::Slot { phase, path: slot.path.clone(), traceback });
-        }
-        self.user.front.warn(&format!("{} failed, and the turn went on: {}", slot.path, one_line(&traceback)));
-        Ok(Vec::new())
-    }
-
-    /// Whether a later slot may still redact what this one saw, so that the trace must not keep it.
-    fn awaits_rewrite(&self, slot: &Component) -> bool {
-        may_rewrite(self.slots.input.serial.iter().skip_while(|other| other.path != slot.path).skip(1))
-    }
-
-    /// Runs a slot or an authored tool in the sandbox.
-    pub(super) async fn call_guest(
-        &self,
-        host: &Arc<GuestHost>,
-        role: Role,
-        arguments: Option<&Value>,
-    ) -> Result<Outcome, Error> {
-        let (text, response) = {
-            let state = self.slots.state.lock();
-            (state.prompt.text.clone(), state.response.clone())
-        };
-        let component = host.component();
-        let call =
-            Call { core: &self.core, component, role, turn: &self.info, text: &text, response: &response, arguments };
-        let mut running = Box::pin(self.runtime.runner().call(call, host.clone()));
-        let outcome = match (self.unless_cancelled(&mut running).await, role) {
-            (Err(cancelled), Role::Slot(Phase::Bootstrap | Phase::Input, _)) if self.interruptible_by_sender() => {
-                tokio::time::timeout(INPUT_GRACE, running).await.map_err(|_| cancelled)?
+        let later = self.slots.input.serial.iter().skip_while(|other| other.path != slot.path).skip(1);
+        let mut ran = self.run_slot(&host, phase, may_rewrite(later) || rewrites_reply(slot)).await?;
+        if ran.status != Status::Ok {
+            let guards = [Name::InputRewrite, Name::InputReply].into_iter().any(|name| slot.grants().holds(name));
+            if slot.fails_hard() || (ran.status == Status::Skipped && guards) {
+                return Err(Error::Slot { phase, path: slot.path.clone(), traceback: ran.error });
             }
-            (outcome, _) => outcome?,
-        };
-        for denial in &outcome.unseen_denials {
-            self.user.front.warn(&format!("{}: {denial}", component.path));
+            let consequence = if rewrites_reply(slot) { "so no reply was sent" } else { "and the turn went on" };
+            self.warn_of(&slot.path, ran.status, &ran.error, consequence);
         }
-        Ok(outcome)
+        if let Some(name) = ran.effects.model.take() {
+            self.note(format!("{} chose the model {name}", slot.path));
+            let chosen = self.model().named(&name);
+            *self.model.lock() = Arc::new(chosen);
+        }
+        if let Some(reply) = ran.effects.reply.take() {
+            self.note(format!("{} answered in the model's place", slot.path));
+            self.slots.state.lock().reply.get_or_insert(reply);
+        }
+        Ok(ran)
     }
-}
-
-fn withheld(fragments: &[Fragment]) -> Vec<Fragment> {
-    let note = |text: &str| format!("({} bytes, not recorded, since a later slot may redact them)", text.len());
-    fragments.iter().map(|fragment| Fragment { role: fragment.role.clone(), text: note(&fragment.text) }).collect()
 }
 
 fn no_user_text(slots: &[SlotReport]) -> Error {
@@ -255,18 +216,4 @@ fn no_user_text(slots: &[SlotReport]) -> Error {
             .into(),
     };
     Error::NoUserText { hint }
-}
-
-/// A traceback's cause, and the innermost of its frames.
-fn one_line(traceback: &str) -> String {
-    let lines: Vec<&str> = traceback.lines().collect();
-    let frame = lines.iter().rposition(|line| line.trim_start().starts_with("File \""));
-    let after = &lines[frame.map_or(0, |at| at + 1)..];
-    let cause =
-        after.iter().skip_while(|line| line.starts_with(' ')).map(|line| line.trim()).collect::<Vec<_>>().join(" ");
-    let place = frame.and_then(|at| {
-        let (file, rest) = lines[at].trim_start().strip_prefix("File \"")?.split_once("\", line ")?;
-        Some(format!(" ({}:{})", file.trim_start_matches("/core/"), rest.split(',').next()?))
-    });
-    format!("{}{}", excerpt(&cause, 600), place.unwrap_or_default())
 }

@@ -2,18 +2,16 @@
 
 use std::collections::HashSet;
 
+use demiurge_ctx::AnswerSchema;
 use demiurge_grants::flow::Marks;
-use jsonschema::Validator;
 use serde_json::Value;
 
 use crate::error::Error;
 use crate::report::TurnReport;
 
-const LARGEST_SCHEMA: usize = 64 << 10;
-
 pub(super) struct Quarantine {
     schema: Value,
-    validator: Validator,
+    check: AnswerSchema,
 }
 
 impl Quarantine {
@@ -22,11 +20,8 @@ impl Quarantine {
         if schema.as_object().is_none_or(|keywords| keywords.is_empty()) {
             return Err(refuse(r#"for example {"type": "boolean"}"#));
         }
-        if schema.to_string().len() > LARGEST_SCHEMA {
-            return Err(refuse("it may have 64 KiB at most"));
-        }
-        let validator = jsonschema::validator_for(&schema).map_err(|error| refuse(&error.to_string()))?;
-        Ok(Self { schema, validator })
+        let check = AnswerSchema::new(&schema).map_err(|error| refuse(&error.to_string()))?;
+        Ok(Self { schema, check })
     }
 
     /// What the child is told.
@@ -40,13 +35,17 @@ impl Quarantine {
     /// The child's answer, or why there is none in words that hold nothing of the child's. `marks` are the child's, and
     /// are left untrusted only if the answer has text of its own.
     pub fn release(&self, report: &TurnReport, marks: &mut Marks) -> Result<Value, String> {
+        // A source is named by a path, which what the child read may have chosen.
         let untrusted = std::mem::take(&mut marks.untrusted);
+        *marks = Marks::new("what a quarantined child read", false, marks.is_private());
         let see = format!("`demiurge trace --session {}` shows more", report.session_id);
         if report.error.is_some() {
             return Err(format!("the quarantined child failed; {see}"));
         }
-        let answer = parse(&report.response).filter(|answer| self.validator.is_valid(answer));
-        let answer = answer.ok_or_else(|| format!("the quarantined child's answer does not fit the schema; {see}"))?;
+        // Models answer with a bare word where the schema asks for a string.
+        let as_string = |_| self.check.read(&Value::from(report.response.trim()).to_string());
+        let answer = self.check.read(&report.response).or_else(as_string);
+        let answer = answer.map_err(|_| format!("the quarantined child's answer does not fit the schema; {see}"))?;
         let mut words = HashSet::new();
         own_words(&self.schema, &mut words);
         if !is_made_of(&answer, &words) {
@@ -54,14 +53,6 @@ impl Quarantine {
         }
         Ok(answer)
     }
-}
-
-/// Models often put JSON in a code block, and answer with a bare word where the schema is an enum.
-fn parse(reply: &str) -> Option<Value> {
-    let reply = reply.trim();
-    let fenced = reply.strip_prefix("```").and_then(|rest| rest.strip_suffix("```")?.split_once('\n'));
-    let text = fenced.map_or(reply, |(_, body)| body.trim());
-    serde_json::from_str(text).ok().or_else(|| (!text.is_empty()).then(|| text.into()))
 }
 
 /// The names of the schema's properties, and its choices. The caller wrote them, so hearing one back tells it nothing new.

@@ -69,7 +69,7 @@ impl Turn {
         let calls: Vec<ToolCall> =
             calls.map(|call| ToolCall { id: call.id, name: call.name, arguments: call.arguments }).collect();
         // These words pass no output slot, so a core that hides its drafts does not show them either.
-        let shown = self.runtime.config().ui.stream && !self.origin.is_child() && !text.trim().is_empty();
+        let shown = self.shows_drafts() && !self.origin.is_child() && !text.trim().is_empty();
         self.record.push(Stored {
             step: Some(step),
             tool_calls: calls.clone(),
