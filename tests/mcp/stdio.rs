@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use demiurge_harness::{CANARY, Home, Value, json, repository, tree};
+use demiurge_harness::{CANARY, Home, Server, Value, json, repository, tree};
 
 use crate::*;
 
@@ -57,6 +57,21 @@ fn a_server_reads_the_workspace_and_not_the_runtime_home() {
     let [inside, outside] = results(&home, files.map(|file| ("box__read", json!({"text": file}))));
     assert_eq!(inside, "visible");
     assert_has(&outside, "Permission denied");
+}
+
+#[test]
+fn a_server_reaches_only_the_listed_hosts_and_is_audited_under_the_turn_that_called_it() {
+    let (home, listed, other) = (home_with(&["fetch"], json!({})), Server::pong(), Server::pong());
+    home.config(|config| config["confinement"]["network"] = json!([listed.address]));
+    if !home.cli(&["doctor"]).printed().contains("reach only") {
+        return demiurge_harness::skip("this system gives programs no network of their own");
+    }
+    let [reached, denied] = results(&home, [&listed, &other].map(|server| ("box__fetch", json!({"text": server.url}))));
+    assert_eq!((reached.as_str(), other.count()), ("pong", 0));
+    assert_has(&denied, "403");
+    let entry = &home.json(&["audit", "--denied"])["entries"][0];
+    assert_eq!((&entry["component"], &entry["target"]), (&json!("agent/mcp/box.yaml"), &json!(other.address)));
+    assert!(entry["turn"].is_string());
 }
 
 #[test]

@@ -1,5 +1,7 @@
 //! The built-in tools, called by a scripted model through the binary.
 
+#[cfg(target_os = "linux")]
+mod confinement;
 mod conversation;
 mod files;
 mod skills;

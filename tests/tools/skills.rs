@@ -155,7 +155,7 @@ fn a_skills_script_runs_once_approved_and_the_rest_of_the_home_stays_closed() {
     let read = results(&home, &["--approve", "terminal"], closed.map(|file| shell(&format!("cat {file}"))));
     let others = results(&home, &["--approve", "terminal"], ["echo x >word.txt", "touch new", "ls .."].map(shell));
     for told in read.into_iter().chain(others) {
-        assert_has(&told, "Permission denied");
+        assert!(told.contains("Permission denied") || told.contains("Read-only file system"), "{told}");
     }
 }
 

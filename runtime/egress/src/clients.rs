@@ -16,12 +16,13 @@ use url::{Host, Url};
 
 use crate::{
     Access, Denied, Error, SetupError, cause,
+    dial::Way,
     exchange::{MOST_REDIRECTS, web_address},
     policy::{self, Reach},
     tls,
 };
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(30);
 const IDLE_CONNECTIONS_PER_HOST: usize = 64;
 
 /// The way out to the network. Making one costs nothing, and clones share their connections.
@@ -41,7 +42,7 @@ struct Shared {
     private: Lazy<Client>,
 }
 
-enum Route {
+pub(crate) enum Route {
     Direct(Reach),
     Proxied,
 }
@@ -115,7 +116,7 @@ impl Egress {
         Ok(pool.get_or_init(|| build(self.builder(true)?.dns_resolver(reach))).clone()?)
     }
 
-    async fn route(&self, url: &Url, target: &HostPattern, access: Access<'_>) -> Result<Route, Denied> {
+    pub(crate) async fn route(&self, url: &Url, target: &HostPattern, access: Access<'_>) -> Result<Route, Denied> {
         let reach = policy::admit(url, target, access, &self.0.private_hosts)?;
         if policy::is_loopback(target) || !self.0.proxies.as_ref().is_some_and(|proxies| proxies.take(url)) {
             return Ok(Route::Direct(reach));
@@ -128,6 +129,16 @@ impl Egress {
             checked?;
         }
         Ok(Route::Proxied)
+    }
+
+    /// The operator's proxy, for a URL that is routed through it.
+    pub(crate) fn proxy_for(&self, url: &Url) -> Result<Way, SetupError> {
+        let proxies = self.0.proxies.as_ref().ok_or_else(unusable_proxy)?;
+        let address = if url.scheme() == "https" { &proxies.https } else { &proxies.http };
+        let matcher = Matcher::builder().all(address.clone().unwrap_or_default()).build();
+        let found = matcher.intercept(&http::Uri::from_static("http://any")).ok_or_else(unusable_proxy)?;
+        let proxy = web_address(Url::parse(&found.uri().to_string())).map_err(|_| unusable_proxy())?.0;
+        Ok(Way::Proxied { proxy, authorization: found.basic_auth().cloned() })
     }
 
     fn builder(&self, http2: bool) -> Result<ClientBuilder, SetupError> {
@@ -148,18 +159,19 @@ impl Egress {
         let speaks_http = |address: &&String| {
             address.split_once("://").is_none_or(|(scheme, _)| matches!(&*scheme.to_lowercase(), "http" | "https"))
         };
-        // The address is not quoted, as it may hold a password.
-        let unusable = || {
-            SetupError("the proxy (`network.proxy`, or HTTPS_PROXY and its kin) is not an http or https address".into())
-        };
         for (address, secure) in [(http, false), (https, true)] {
             let Some(address) = address else { continue };
-            let address = Some(address).filter(speaks_http).ok_or_else(unusable)?;
+            let address = Some(address).filter(speaks_http).ok_or_else(unusable_proxy)?;
             let proxy = if secure { Proxy::https(address) } else { Proxy::http(address) };
-            builder = builder.proxy(proxy.map_err(|_| unusable())?.no_proxy(NoProxy::from_string(bypassed)));
+            builder = builder.proxy(proxy.map_err(|_| unusable_proxy())?.no_proxy(NoProxy::from_string(bypassed)));
         }
         Ok(builder)
     }
+}
+
+/// The address is not quoted, as it may hold a password.
+fn unusable_proxy() -> SetupError {
+    SetupError("the proxy (`network.proxy`, or HTTPS_PROXY and its kin) is not an http or https address".into())
 }
 
 fn build(builder: ClientBuilder) -> Result<Client, SetupError> {

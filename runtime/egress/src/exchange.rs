@@ -16,7 +16,7 @@ use crate::{
 
 pub(crate) const MOST_REDIRECTS: usize = 10;
 /// More than servers take. It also bounds how far swapping placeholders for long secrets can grow a request.
-const HEAD_BYTES: usize = 64 << 10;
+pub(crate) const HEAD_BYTES: usize = 64 << 10;
 
 /// The client writes these itself. A caller's `Host` could take a secret to another site at the same address, and its
 /// `Accept-Encoding` could bring an echo of one back in a form that cannot be scrubbed.

@@ -8,7 +8,7 @@ use url::{Host, Url};
 
 use crate::{AddressClass, Denied, classify};
 
-const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
+pub(crate) const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAddr::V6(Ipv6Addr::LOCALHOST)];
 
 /// What a caller may reach. Link-local addresses are out of reach for all.
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +74,7 @@ pub(crate) fn is_loopback(target: &HostPattern) -> bool {
     }
 }
 
-fn address_of(host: &Host) -> Option<IpAddr> {
+pub(crate) fn address_of(host: &Host) -> Option<IpAddr> {
     match host {
         Host::Domain(_) => None,
         Host::Ipv4(address) => Some((*address).into()),

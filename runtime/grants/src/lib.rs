@@ -1,6 +1,7 @@
 //! Capabilities and phases, what each allows, and the small types of a turn that every crate shares. Nothing here does I/O.
 #![forbid(unsafe_code)]
 
+mod address;
 mod capability;
 mod denial;
 mod describe;
@@ -13,6 +14,7 @@ mod tables;
 mod turn;
 pub mod vouch;
 
+pub use address::{AddressClass, classify};
 pub use capability::{Capability, CapabilityError, Pattern, Target};
 pub use denial::{Denial, Remedy};
 pub use folder::{DATA_FOLDERS, Folder, Root};

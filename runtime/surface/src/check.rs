@@ -43,6 +43,9 @@ impl Home {
                 ignored(&["confinement", list, &folder], &format!("{folder} does not exist"));
             }
         }
+        if config.confinement.deny_tcp && config.confinement.network.as_ref().is_some_and(|hosts| !hosts.is_empty()) {
+            ignored(&["confinement", "network"], "`deny_tcp` closes these hosts too; remove it to reach them alone");
+        }
         warnings
     }
 

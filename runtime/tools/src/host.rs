@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio_util::sync::CancellationToken;
 
 use crate::ToolError;
+use crate::native::Auditor;
 
 /// The turn, as a tool sees it. Tasks are those of the turn's session: any other id is unknown. The session takes the
 /// marks of each task that a tool is given.
@@ -46,6 +47,9 @@ pub trait TurnHost: Send + Sync {
 
     /// The value of one of the host's secrets. Tools ask only after the gate has checked `secret.bind:NAME`.
     fn secret(&self, name: &str) -> Option<String>;
+
+    /// Audits under this turn what a program does after the gate has let it start.
+    fn auditor(&self) -> Auditor;
 }
 
 /// One visible tool, with the core's overrides applied.

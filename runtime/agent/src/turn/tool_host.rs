@@ -9,6 +9,7 @@ use demiurge_grants::flow::Marks;
 use demiurge_grants::{Capability, Denial, Lane, Name, Remedy};
 use demiurge_store::{AuditEntry, Role, Task, Verdict, Voucher};
 use demiurge_surface::{Component, Core, Schedule};
+use demiurge_tools::native::Auditor;
 use demiurge_tools::text::bounded;
 use demiurge_tools::{CatalogEntry, Delegation, NewTask, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost};
 use parking_lot::Mutex;
@@ -151,6 +152,20 @@ impl TurnHost for ToolHost<'_> {
     fn secret(&self, name: &str) -> Option<String> {
         let found = self.turn.runtime.secrets().get(name).inspect_err(|error| self.turn.warn(error.to_string()));
         Some(found.ok()??.expose_secret().to_owned())
+    }
+
+    fn auditor(&self) -> Auditor {
+        // A background command outlives its turn, and must not keep all of it in memory.
+        let (turn, store) = (Arc::downgrade(self.turn), self.turn.runtime.store().clone());
+        let demiurge_store::Turn { id, session, core, sender, .. } = self.turn.record.turn().clone();
+        Arc::new(move |mut entry: AuditEntry| {
+            if let Some(turn) = turn.upgrade() {
+                return turn.record.audit(entry);
+            }
+            (entry.turn, entry.session) = (Some(id.clone()), Some(session.clone()));
+            (entry.core, entry.sender) = (core.clone(), sender.clone());
+            store.defer(move |tx| tx.audit(entry));
+        })
     }
 }
 

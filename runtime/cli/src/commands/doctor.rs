@@ -48,7 +48,18 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
         let core = home.load_core(app.core_flag().unwrap_or(&config.runtime.default_core));
         core.iter().for_each(|core| findings.turn(&home, &config, core));
         match Confinement::gap(&config) {
-            None => findings.add("confinement", Level::Ok, "Landlock confines commands and MCP servers"),
+            None => {
+                let reach = match config.confinement.hosts().as_deref() {
+                    None if config.confinement.deny_tcp => "have no TCP".to_owned(),
+                    None => "reach any host; `confinement.network` in config.yaml holds them to a list".to_owned(),
+                    Some([]) => "reach no host".to_owned(),
+                    Some(hosts) => {
+                        format!("reach only {}", Vec::from_iter(hosts.iter().map(ToString::to_string)).join(", "))
+                    }
+                };
+                let message = format_args!("Landlock confines commands and MCP servers, which {reach}");
+                findings.add("confinement", Level::Ok, message);
+            }
             Some(gap) => findings.add("confinement", Level::Warning, gap),
         }
     }

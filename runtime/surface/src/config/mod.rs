@@ -1,5 +1,6 @@
 //! `config.yaml`: the host's own settings, which no core or package can change.
 
+mod confinement;
 mod limits;
 mod machine;
 mod providers;
@@ -11,6 +12,7 @@ use demiurge_grants::HostPattern;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use confinement::Confinement;
 pub use limits::{Limits, Retention};
 pub use providers::{
     ApiMode, BUILTIN_PROVIDERS, BuiltinProvider, CustomProvider, Embeddings, Providers, is_reserved_provider,
@@ -191,32 +193,4 @@ pub struct DependenciesConfig {
     /// The Python package index that `demiurge deps` installs from.
     #[serde(deserialize_with = "trimmed")]
     pub index_url: Option<String>,
-}
-
-/// What the `terminal` tool and stdio MCP servers may reach, beyond the system's folders and the workspace.
-#[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Confinement {
-    /// More folders that they may read and run programs from. Each is absolute, or starts with `~`.
-    pub read: Vec<PathBuf>,
-    /// More folders that they may also write.
-    pub write: Vec<PathBuf>,
-    /// Stops them from making or accepting TCP connections.
-    pub deny_tcp: bool,
-}
-
-impl Confinement {
-    fn settle(&mut self, document: &Document, faults: &mut Vec<Fault>) {
-        for (list, folders) in [("read", &mut self.read), ("write", &mut self.write)] {
-            for folder in folders {
-                let written = folder.display().to_string();
-                *folder = home::expand_tilde(folder);
-                if !folder.is_absolute() {
-                    let fault =
-                        document.fault(&["confinement", list, &written], format!("`{written}` is a relative path"));
-                    faults.push(fault.hint("start it with `/` or `~/`"));
-                }
-            }
-        }
-    }
 }

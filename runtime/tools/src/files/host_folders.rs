@@ -16,6 +16,11 @@ impl HostFolders {
         Self { home: home.root().to_owned(), cache: home.cache_dir().to_owned() }
     }
 
+    #[cfg(target_os = "linux")]
+    pub(crate) fn roots(&self) -> [&Path; 2] {
+        [&self.home, &self.cache]
+    }
+
     /// Whether `path` is the host's. The default workspace and the candidates of evolve runs are not.
     pub(crate) fn holds(&self, path: &Path) -> bool {
         let Ok(inner) = path.strip_prefix(&self.home) else { return path.starts_with(&self.cache) };

@@ -24,6 +24,7 @@ use tokio::time::timeout;
 use super::Host;
 use super::transport::{self, Program};
 use super::variables::Variables;
+use crate::native::{Auditor, Traffic};
 use crate::text;
 
 const CLOSING_TIME: Duration = Duration::from_secs(2);
@@ -33,6 +34,8 @@ const MOST_PAGES: usize = 64;
 pub(super) struct Connection {
     service: RunningService<RoleClient, Client>,
     program: Option<Mutex<Program>>,
+    /// Of a `stdio` server.
+    pub traffic: Option<Arc<Traffic>>,
     pub variables: Arc<Variables>,
     broken: AtomicBool,
 }
@@ -90,11 +93,19 @@ impl Drop for Pending {
 }
 
 impl Connection {
-    pub(super) async fn open(host: &Host, declared: &McpServer, workspace: &Path, cache: &Path) -> Result<Self, Fault> {
+    pub(super) async fn open(
+        host: &Host,
+        declared: &McpServer,
+        workspace: &Path,
+        cache: &Path,
+        auditor: Auditor,
+    ) -> Result<Self, Fault> {
         let (manifest, patience) = (&declared.manifest, declared.manifest.connect_timeout_seconds.duration());
+        let mut traffic = None;
         let (greeted, program, variables) = match manifest.transport {
             Transport::Stdio => {
-                let (program, pipes, variables) = Program::start(host, &declared.id, manifest, workspace, cache)?;
+                let (program, pipes, variables) = Program::start(host, declared, workspace, cache, auditor)?;
+                traffic = Some(program.traffic.clone());
                 (
                     timeout(patience, serve_client(Client::default(), pipes).boxed()).await,
                     Some(Mutex::new(program)),
@@ -107,7 +118,9 @@ impl Connection {
             }
         };
         let cause = match greeted {
-            Ok(Ok(service)) => return Ok(Self { service, program, variables, broken: AtomicBool::new(false) }),
+            Ok(Ok(service)) => {
+                return Ok(Self { service, program, traffic, variables, broken: AtomicBool::new(false) });
+            }
             Ok(Err(ClientInitializeError::ConnectionClosed(_))) => Cause::Closed,
             Ok(Err(ClientInitializeError::TransportError { error, .. })) => Cause::of_transport(&error),
             Ok(Err(error)) => Cause::Other(format!("it did not complete MCP's handshake: {error}")),

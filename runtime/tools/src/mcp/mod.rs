@@ -1,5 +1,6 @@
 //! MCP servers as tools. A [`Pool`] keeps each core's servers between turns; the agent decides which may be connected.
 
+mod callers;
 mod connection;
 mod content;
 pub mod import;
@@ -15,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use demiurge_egress::{Egress, Secrets};
+use demiurge_store::Store;
 use demiurge_surface::{Config, Core, Home};
 use parking_lot::Mutex;
 pub use server::{Offer, Server};
@@ -35,11 +37,12 @@ struct Host {
     config: Config,
     egress: Egress,
     secrets: Secrets,
+    store: Store,
 }
 
 impl Pool {
-    pub fn new(home: Home, config: Config, egress: Egress, secrets: Secrets) -> Self {
-        Self { host: Arc::new(Host { home, config, egress, secrets }), servers: Mutex::default() }
+    pub fn new(home: Home, config: Config, egress: Egress, secrets: Secrets, store: Store) -> Self {
+        Self { host: Arc::new(Host { home, config, egress, secrets, store }), servers: Mutex::default() }
     }
 
     /// The core's enabled servers, connected or not. One whose declaration was edited or removed is let go, and ends

@@ -14,10 +14,11 @@ use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use url::Url;
 
+use super::callers::Callers;
 use super::connection::{Connection, Fault};
 use super::listing::Listing;
 use super::{Host, McpTool};
-use crate::native::Confinement;
+use crate::native::{Auditor, Confinement};
 use crate::{Needs, Preview, ToolError};
 
 /// A server that hangs as it starts would otherwise hold up every turn for its whole timeout.
@@ -35,6 +36,7 @@ pub struct Server {
     state: Mutex<State>,
     /// Held through a call, unless the server takes several at once.
     calling: Mutex<()>,
+    callers: Arc<Callers>,
 }
 
 /// What a server has listed.
@@ -58,7 +60,8 @@ impl Server {
         let folder = format!("{}{}", McpServer::tool_prefix(&declared.id), &hash_bytes(owner.as_bytes())[..32]);
         let cache = host.home.cache_dir().join("mcp").join(folder);
         let (approved, declined, state, calling) = Default::default();
-        Arc::new(Self { host, declared, workspace: workspace.to_owned(), cache, approved, declined, state, calling })
+        let (workspace, callers) = (workspace.to_owned(), Callers::new(core, host.store.clone()));
+        Arc::new(Self { host, declared, workspace, cache, approved, declined, state, calling, callers })
     }
 
     pub fn declared(&self) -> &McpServer {
@@ -82,7 +85,7 @@ impl Server {
                 let line = shlex::try_join(words).unwrap_or_default();
                 let mut needs = Needs::new(format!("Start the MCP server {id}")).showing(Preview::Command(line));
                 needs.warnings.push("It is an MCP server, and keeps running between turns.".into());
-                needs.warnings.extend(Confinement::gap(&self.host.config).map(String::from));
+                needs.warnings.extend(Confinement::gap(&self.host.config));
                 needs
             }
             Transport::StreamableHttp => Needs::new(format!("Connect to the MCP server {id} at {}", self.origin())),
@@ -162,11 +165,13 @@ impl Server {
         Ok(Listing::new(&self.declared, &entries, &connection.variables)?)
     }
 
-    pub(super) async fn call(&self, tool: &str, arguments: JsonObject) -> Result<Value, ToolError> {
+    pub(super) async fn call(&self, tool: &str, arguments: JsonObject, caller: Auditor) -> Result<Value, ToolError> {
         let manifest = &self.declared.manifest;
         let _alone = if manifest.supports_parallel_tool_calls { None } else { Some(self.calling.lock().await) };
+        let _calling = self.callers.enter(caller);
         let connection =
             self.connected(&mut *self.state.lock().await).await.map_err(|fault| self.failed(&fault.text))?;
+        connection.traffic.iter().for_each(|traffic| traffic.start_over());
         let outcome = connection.call(tool, arguments, manifest.timeout_seconds.duration()).await;
         // A call is never repeated unasked, as it may have had its effect.
         self.state.lock().await.connection.take_if(|open| !open.is_sound());
@@ -178,7 +183,8 @@ impl Server {
         if let Some(open) = &state.connection {
             return Ok(open.clone());
         }
-        let opened = Connection::open(&self.host, &self.declared, &self.workspace, &self.cache).await?;
+        let opened =
+            Connection::open(&self.host, &self.declared, &self.workspace, &self.cache, self.callers.auditor()).await?;
         Ok(state.connection.insert(Arc::new(opened)).clone())
     }
 

@@ -38,7 +38,7 @@ impl Tool for McpTool {
         }
         let Value::Object(arguments) = args else { return Err(ToolError::invalid("The arguments must be an object.")) };
         Ok(Prepared::new(needs, async move {
-            let called = cx.cancel.run_until_cancelled(self.server.call(tool, arguments)).await;
+            let called = cx.cancel.run_until_cancelled(self.server.call(tool, arguments, cx.host.auditor())).await;
             Ok(converted(server, tool, &called.ok_or(ToolError::Cancelled)??))
         }))
     }

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use demiurge_egress::Access;
 use demiurge_grants::{Capability, Grants, HostPattern};
+use demiurge_surface::McpServer;
 use demiurge_surface::manifest::{McpManifest, Template};
 use parking_lot::Mutex;
 use reqwest::header::{HeaderName, HeaderValue};
@@ -20,7 +21,7 @@ use url::Url;
 
 use super::Host;
 use super::variables::Variables;
-use crate::native::{Confinement, Process};
+use crate::native::{Auditor, Confinement, Process, Traffic, met_a_closed_file};
 use crate::text;
 
 const LINE_BYTES: usize = 4096;
@@ -37,6 +38,7 @@ const CACHES: [(&str, &str); 4] = [
 /// A running `stdio` server.
 pub(super) struct Program {
     pub process: Process,
+    pub traffic: Arc<Traffic>,
     /// The last lines that it wrote and that were not messages, on either output.
     remarks: Remarks,
     logging: tokio::task::JoinHandle<()>,
@@ -48,13 +50,14 @@ type Pipes = (Box<dyn AsyncRead + Send + Unpin>, ChildStdin);
 impl Program {
     pub(super) fn start(
         host: &Host,
-        id: &str,
-        manifest: &McpManifest,
+        declared: &McpServer,
         workspace: &Path,
         cache: &Path,
+        auditor: Auditor,
     ) -> Result<(Self, Pipes, Arc<Variables>), String> {
+        let McpServer { id, manifest, path, .. } = declared;
         let mut confinement =
-            Confinement::new(&host.home, &host.config, workspace).map_err(|error| error.to_string())?;
+            Confinement::new(&host.home, &host.config, &host.egress, workspace).map_err(|error| error.to_string())?;
         let program = manifest.command.as_deref().unwrap_or_default();
         let mut command = confinement.command(demiurge_surface::expand_tilde(Path::new(program)));
         command.stdin(Stdio::piped());
@@ -83,7 +86,10 @@ impl Program {
             command.arg(variables.expand(&argument, &env, &host.secrets)?);
         }
         command.envs(env);
-        let mut process = confinement.spawn(command).map_err(|error| match error.kind() {
+        let variables = Arc::new(variables);
+        let hidden = variables.clone();
+        let traffic = Traffic::new(path, auditor, move |text| hidden.hide(text));
+        let mut process = confinement.spawn(command, traffic.clone()).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => format!("the program `{program}` was not found"),
             _ => with_advice(format!("the program `{program}` cannot be run: {error}")),
         })?;
@@ -92,10 +98,10 @@ impl Program {
         else {
             return Err("its pipes could not be opened".into());
         };
-        let (remarks, variables) = (Remarks::default(), Arc::new(variables));
+        let remarks = Remarks::default();
         let logging = tokio::spawn(log(id.to_owned(), errors, remarks.clone(), variables.clone()));
         let output = InspectReader::new(output, stray_lines(remarks.clone(), variables.clone()));
-        Ok((Self { process, remarks, logging }, (Box::new(output), input), variables))
+        Ok((Self { process, traffic, remarks, logging }, (Box::new(output), input), variables))
     }
 
     /// Adds to a fault what the program last wrote, and how it ended if it has.
@@ -111,16 +117,20 @@ impl Program {
             }
         }
         let remarks = Vec::from(self.remarks.lock().clone());
-        with_advice(if remarks.is_empty() {
+        let explained = with_advice(if remarks.is_empty() {
             explained
         } else {
             format!("{explained}, having written: {}", remarks.join(" | "))
-        })
+        });
+        match self.traffic.denials() {
+            Some(denials) => format!("{explained}. {}", denials.trim_end_matches('.')),
+            None => explained,
+        }
     }
 }
 
 fn with_advice(fault: String) -> String {
-    if fault.contains("Permission denied") || fault.contains("EACCES") {
+    if met_a_closed_file(&fault) {
         format!(
             "{fault}. It is confined: list the folders that it needs under `confinement.read` or `confinement.write` in config.yaml"
         )

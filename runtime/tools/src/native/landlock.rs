@@ -1,6 +1,7 @@
 //! The Landlock rules of a confined program.
 
 use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use landlock::{
@@ -41,17 +42,23 @@ const SYSTEM: &[&str] = &[
 /// Not `/dev/tty`, through which a program could write to the person's terminal.
 const DEVICES: &[&str] = &["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom"];
 
-pub(super) fn gap(deny_tcp: bool) -> Option<&'static str> {
-    let strict = || Ruleset::default().set_compatibility(CompatLevel::HardRequirement);
-    if strict().handle_access(AccessFs::from_all(ABI::V1)).is_err() {
+pub(super) fn gap() -> Option<&'static str> {
+    if !governs(AccessFs::from_all(ABI::V1)) {
         Some("Programs are not confined, as this kernel has no Landlock: they can read and change all that you can.")
-    } else if strict().handle_access(AccessFs::Truncate).is_err() {
+    } else if !governs(AccessFs::Truncate.into()) {
         Some("Programs are only partly confined: before Linux 6.2, Landlock lets them empty any of your files.")
-    } else if deny_tcp && strict().handle_access(AccessNet::ConnectTcp).is_err() {
-        Some("Programs can use the network despite `confinement.deny_tcp`, which needs Linux 6.7.")
     } else {
         None
     }
+}
+
+/// Whether the kernel can keep a program from the Unix sockets of others, and still let it have its own.
+pub(super) fn governs_unix_sockets() -> bool {
+    governs(AccessFs::ResolveUnix.into())
+}
+
+fn governs(rights: BitFlags<AccessFs>) -> bool {
+    Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(rights).is_ok()
 }
 
 /// Makes `command` enter the rules between fork and exec, so that no thread of the host ever shares its domain.
@@ -90,10 +97,15 @@ fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, Ru
     }
     let host = &confinement.host;
     let readable = SYSTEM.iter().map(Path::new).chain(confinement.settings.read.iter().map(PathBuf::as_path));
-    let writable =
-        [&confinement.workspace, scratch].into_iter().chain(confinement.settings.write.iter().map(PathBuf::as_path));
+    let writable = confinement.writable(scratch);
     // A device node made in the workspace would open the disk itself to a program run by root.
-    let write = everything & !(AccessFs::MakeBlock | AccessFs::MakeChar);
+    let mut write = everything & !(AccessFs::MakeBlock | AccessFs::MakeChar);
+    // Another's Unix socket is a way round the proxy, so only one that the operator lists by its own path stays open.
+    if confinement.settings.network.is_some() {
+        write.remove(AccessFs::ResolveUnix);
+    }
+    let is_socket = |path: &&PathBuf| path.metadata().is_ok_and(|found| found.file_type().is_socket());
+    let sockets = confinement.settings.write.iter().filter(is_socket).flat_map(|path| around(host, path));
     // A rule for each file, since one for the folder would also open an `.env` in it. A link may have replaced a file
     // since the core was loaded, and its rule would open whatever it leads to.
     let is_file = |path: &&PathBuf| path.symlink_metadata().is_ok_and(|found| found.is_file());
@@ -104,6 +116,7 @@ fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, Ru
         .add_rules(path_beneath_rules(&confinement.skill_folders, AccessFs::ReadDir))?
         .add_rules(path_beneath_rules(readable.flat_map(|path| around(host, path)), AccessFs::from_read(RIGHTS)))?
         .add_rules(path_beneath_rules(writable.flat_map(|path| around(host, path)), write))?
+        .add_rules(path_beneath_rules(sockets, AccessFs::ResolveUnix))?
         .add_rules(path_beneath_rules(&confinement.cache, write))?
         .add_rules(path_beneath_rules(DEVICES, everything))
 }

@@ -1,19 +1,31 @@
 //! Programs that run outside wasm: the `terminal` tool's commands and stdio MCP servers.
 //!
-//! Each gets a clean environment, a scratch folder, its own process group and, on Linux, Landlock.
+//! Each gets a clean environment, a scratch folder, its own process group and, on Linux, Landlock and namespaces.
 
 #[cfg(target_os = "linux")]
 mod landlock;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(target_os = "linux")]
+mod namespaces;
 mod process;
+#[cfg(target_os = "linux")]
+mod proxy;
+#[cfg(target_os = "linux")]
+mod sockets;
+mod traffic;
 
 use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 
+use demiurge_egress::Egress;
 use demiurge_surface::{Config, Core, Home};
 pub use process::Process;
 use tokio::process::Command;
+pub use traffic::{Auditor, Traffic};
 
 use crate::files::HostFolders;
 
@@ -31,6 +43,7 @@ pub struct Confinement {
     cache: Option<PathBuf>,
     host: HostFolders,
     settings: demiurge_surface::config::Confinement,
+    egress: Egress,
     /// The only things in the runtime home that a program may read.
     skill_files: Vec<PathBuf>,
     skill_folders: Vec<PathBuf>,
@@ -38,7 +51,7 @@ pub struct Confinement {
 
 impl Confinement {
     /// Fails if the workspace overlaps the runtime home or the cache, which no program may reach.
-    pub fn new(home: &Home, config: &Config, workspace: &Path) -> io::Result<Self> {
+    pub fn new(home: &Home, config: &Config, egress: &Egress, workspace: &Path) -> io::Result<Self> {
         let host = HostFolders::of(home);
         let workspace = workspace.canonicalize()?;
         if host.holds(&workspace) || host.lies_in(&workspace) {
@@ -53,6 +66,7 @@ impl Confinement {
             cache: None,
             host,
             settings: config.confinement.clone(),
+            egress: egress.clone(),
             skill_files: Vec::new(),
             skill_folders: Vec::new(),
         })
@@ -68,11 +82,19 @@ impl Confinement {
     }
 
     /// What this system leaves unenforced, in words for an approval prompt or `doctor`.
-    pub fn gap(config: &Config) -> Option<&'static str> {
+    pub fn gap(config: &Config) -> Option<String> {
         #[cfg(target_os = "linux")]
-        return landlock::gap(config.confinement.deny_tcp);
+        return Some(linux::gaps(&config.confinement).join(" ")).filter(|gaps| !gaps.is_empty());
         #[cfg(not(target_os = "linux"))]
-        return Some("Programs are not confined on this system: they can read and change all that you can.");
+        return Some(match config.confinement.network {
+            Some(_) => "No program can run: `confinement.network` is set, and only Linux can enforce it.".into(),
+            None => "Programs are not confined on this system: they can read and change all that you can.".into(),
+        });
+    }
+
+    /// Whether programs are held to the hosts of `confinement.network`.
+    pub(crate) fn limits_hosts(&self) -> bool {
+        self.settings.network.is_some()
     }
 
     /// Also lets programs write `folder`, and nothing else of the host's cache.
@@ -91,7 +113,8 @@ impl Confinement {
     }
 
     /// Starts `command`, confined. Unless the caller set them, `HOME` and `TMPDIR` name a new scratch folder.
-    pub fn spawn(&self, mut command: Command) -> io::Result<Process> {
+    /// `traffic` hears of the hosts that it asks its proxy for.
+    pub fn spawn(&self, mut command: Command, traffic: Arc<Traffic>) -> io::Result<Process> {
         let scratch = tempfile::Builder::new().prefix("demiurge-scratch-").tempdir()?;
         for name in ["HOME", "TMPDIR"] {
             if !command.as_std().get_envs().any(|(set, _)| set == name) {
@@ -99,8 +122,15 @@ impl Confinement {
             }
         }
         #[cfg(target_os = "linux")]
-        landlock::apply(self, scratch.path(), &mut command)?;
-        Process::start(command, scratch)
+        return linux::spawn(self, command, scratch, traffic);
+        #[cfg(not(target_os = "linux"))]
+        return if self.limits_hosts() { Err(no_way_to_hold_the_network()) } else { Process::start(command, scratch) };
+    }
+
+    /// The folders that a program may write, as far as they are not the host's.
+    #[cfg(target_os = "linux")]
+    fn writable<'a>(&'a self, scratch: &'a Path) -> impl Iterator<Item = &'a Path> {
+        [&self.workspace, scratch].into_iter().chain(self.settings.write.iter().map(PathBuf::as_path))
     }
 
     /// The host's `PATH` without its relative entries, which would resolve in the workspace.
@@ -113,4 +143,13 @@ impl Confinement {
         folders.sort_by_key(|folder| !landlock::opens(self, folder));
         std::env::join_paths(folders).unwrap_or_default()
     }
+}
+
+fn no_way_to_hold_the_network() -> io::Error {
+    io::Error::other("this system cannot hold a program to `confinement.network`; `demiurge doctor` says why")
+}
+
+/// Whether a program's words suggest that it failed on a file that is closed to it.
+pub(crate) fn met_a_closed_file(output: &str) -> bool {
+    ["Permission denied", "EACCES", "Read-only file system", "EROFS"].iter().any(|sign| output.contains(sign))
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
+use tokio_util::task::AbortOnDropHandle;
 
 /// How long a program has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
@@ -23,6 +24,8 @@ pub struct Process {
     /// Leads the group. As it is not reaped before the drop, the group's id cannot pass to another.
     _keeper: Child,
     _scratch: TempDir,
+    /// Its proxy, which a program that left the group loses too.
+    proxy: Option<AbortOnDropHandle<()>>,
 }
 
 impl Process {
@@ -39,7 +42,12 @@ impl Process {
         let group = keeper.id().and_then(|id| Pid::from_raw(i32::try_from(id).ok()?));
         let group = group.ok_or_else(|| io::Error::other("the process group could not be started"))?;
         let child = command.process_group(group.as_raw_nonzero().get()).kill_on_drop(true).spawn()?;
-        Ok(Self { child, group, _keeper: keeper, _scratch: scratch })
+        Ok(Self { child, group, _keeper: keeper, _scratch: scratch, proxy: None })
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(super) fn keep(&mut self, proxy: AbortOnDropHandle<()>) {
+        self.proxy = Some(proxy);
     }
 
     /// Asks the group to end, gives the program a moment to do so, and kills what is left.

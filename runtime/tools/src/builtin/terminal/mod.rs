@@ -107,7 +107,7 @@ impl Tool for Terminal {
         if !cwd.path.is_dir() {
             return Err(ToolError::Invalid(format!("cwd: {} is not a folder.", cwd.name)));
         }
-        let mut confinement = Confinement::new(cx.home, cx.config, cx.workspace)
+        let mut confinement = Confinement::new(cx.home, cx.config, cx.egress, cx.workspace)
             .map_err(|error| ToolError::Blocked(error.to_string()))?;
 
         let is_open = |path: &str| {
@@ -136,9 +136,10 @@ impl Tool for Terminal {
                 });
             }
         }
-        needs.warnings.extend(Confinement::gap(cx.config).map(str::to_owned));
+        needs.warnings.extend(Confinement::gap(cx.config));
         command.current_dir(&cwd.path).envs(cx.timezone.map(|zone| ("TZ", zone))).envs(&args.env);
-        let launch = Launch { confinement, command, timeout: args.timeout(), secrets: Vec::new() };
+        let auditor = cx.host.auditor();
+        let launch = Launch { confinement, command, auditor, timeout: args.timeout(), secrets: Vec::new() };
         Ok(Prepared::new(needs, start(cx, args, cwd, launch)))
     }
 }

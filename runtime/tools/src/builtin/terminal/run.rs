@@ -8,16 +8,21 @@ use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
 use super::output::Tail;
-use crate::native::Confinement;
+use crate::native::{Auditor, Confinement, Traffic, met_a_closed_file};
 use crate::{TaskOutcome, TaskStatus, ToolError, ToolResult};
 
 /// How long to read on once the group is dead. Only a process that left the group can keep the pipes open.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
+/// What programs say when they find no network, as one that ignores its proxy does.
+const NO_NETWORK: [&str; 5] =
+    ["Network is unreachable", "Could not resolve host", "name resolution", "ENETUNREACH", "EAI_AGAIN"];
+
 /// A command that has been approved.
 pub(super) struct Launch {
     pub confinement: Confinement,
     pub command: Command,
+    pub auditor: Auditor,
     pub timeout: Option<Duration>,
     /// The variables whose values must not appear in the output.
     pub secrets: Vec<(String, String)>,
@@ -27,6 +32,8 @@ pub(super) struct Finished {
     end: End,
     stdout: String,
     stderr: String,
+    /// Why it may have missed a host.
+    network_note: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -39,7 +46,8 @@ enum End {
 impl Launch {
     pub(super) async fn run(self, cancel: &CancellationToken) -> Result<Finished, ToolError> {
         let failed = |error| ToolError::Failed(format!("The command could not be run: {error}."));
-        let mut process = self.confinement.spawn(self.command).map_err(failed)?;
+        let traffic = Traffic::new("terminal", self.auditor, hider(self.secrets.clone()));
+        let mut process = self.confinement.spawn(self.command, traffic.clone()).map_err(failed)?;
         let pipes = (process.child.stdout.take(), process.child.stderr.take());
         let (mut stdout, mut stderr) = (Tail::new(&self.secrets), Tail::new(&self.secrets));
         let timeout = self.timeout.unwrap_or(Duration::MAX);
@@ -64,7 +72,13 @@ impl Launch {
             }
         };
         let (end, ()) = tokio::join!(supervise, read);
-        Ok(Finished { end: end.map_err(failed)?, stdout: stdout.text(), stderr: stderr.text() })
+        let (end, stdout, stderr) = (end.map_err(failed)?, stdout.text(), stderr.text());
+        let went_round = self.confinement.limits_hosts() && NO_NETWORK.iter().any(|sign| stderr.contains(sign));
+        let network_note = traffic.denials().or_else(|| {
+            went_round
+                .then(|| "Commands reach only the hosts of confinement.network, and only through $HTTPS_PROXY.".into())
+        });
+        Ok(Finished { end, stdout, stderr, network_note })
     }
 
     pub(super) async fn run_as_task(self, cancel: CancellationToken) -> TaskOutcome {
@@ -79,6 +93,16 @@ impl Launch {
             }
             Err(error) => TaskOutcome { status: TaskStatus::Failed, summary: error.to_string() },
         }
+    }
+}
+
+/// A host's name arrives in lower case.
+fn hider(secrets: Vec<(String, String)>) -> impl Fn(&str) -> String {
+    move |text| {
+        let hide = |text: String, (name, value): &(String, String)| {
+            text.replace(&value.to_lowercase(), &format!("<redacted:{name}>"))
+        };
+        secrets.iter().fold(text.to_owned(), hide)
     }
 }
 
@@ -99,10 +123,11 @@ impl Finished {
                 report += &format!("\n{name}:\n{}", text.trim_end_matches('\n'));
             }
         }
-        if self.end != End::Exited(0) && self.stderr.contains("Permission denied") {
+        if self.end != End::Exited(0) && met_a_closed_file(&self.stderr) {
             report += "\n[Commands are confined to the workspace, $TMPDIR, and reading the system's folders and the skills' files. \
                 The operator can open others with confinement.read or confinement.write in config.yaml.]";
         }
+        report.extend(self.network_note.iter().map(|note| format!("\n[{note}]")));
         report
     }
 
