@@ -18,6 +18,8 @@ pub enum Error {
     Provider(#[from] demiurge_providers::Error),
     #[error("the {phase} slot {path} failed, and its failure_policy is hard\n{traceback}")]
     Slot { phase: Phase, path: String, traceback: String },
+    #[error("/{name} failed\n{traceback}")]
+    Command { name: String, traceback: String },
     #[error("no input slot added user text, so there is nothing to send to the model; {hint}")]
     NoUserText { hint: String },
     #[error(

@@ -31,7 +31,7 @@ mod commands;
 mod evolve;
 
 pub use builder::Builder;
-pub use commands::{COMMANDS, Command, CommandReply, Conversation};
+pub use commands::{COMMANDS, Command, CommandReply, Conversation, CoreCommand, help_topic};
 pub use demiurge_ctx::{Artifact, ArtifactKind, Correction, Delivery, DeliveryKind, Status as SlotStatus};
 pub use demiurge_surface::Home;
 pub use demiurge_tools::Preview;

@@ -73,6 +73,8 @@ pub trait Mailbox: Send + Sync {
 pub struct TurnRequest {
     pub core: Arc<Core>,
     pub text: String,
+    /// Whether the text is `/NAME …`, for one of the core's commands or skills. Only a sender's own words can be.
+    pub is_command: bool,
     /// Whether the sender wrote the text themselves, so that it vouches for recipients if they are an operator.
     pub is_typed: bool,
     /// What the text brings to the session, beyond what the turn can tell from the sender, the context and the files.
@@ -110,6 +112,7 @@ impl TurnRequest {
         Self {
             core,
             text: text.into(),
+            is_command: false,
             is_typed: true,
             marks: Marks::default(),
             speaker: String::new(),

@@ -1,10 +1,11 @@
-//! The starting files of a new slot or tool, and writing them without overwriting anything.
+//! The starting files of a new slot, tool or command, and writing them without overwriting anything.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use demiurge_grants::Phase;
-use demiurge_surface::{Core, Fault, ID_RULE, is_valid_id};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use demiurge_surface::consent::Kind;
+use demiurge_surface::{Core, Fault, ID_RULE, Slash, is_valid_id};
 use include_dir::{Dir, include_dir};
 use serde_json::json;
 
@@ -17,11 +18,17 @@ pub type Starter = (&'static str, &'static str);
 
 static TEMPLATES: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../builtin/scaffold");
 
-/// The code, the manifest and the first test of a slot of `phase`, or with no phase of a tool.
-pub fn starters(phase: Option<Phase>) -> Vec<Starter> {
-    let (folder, manifest) = phase.map_or(("tool", "tool.yaml"), |phase| (phase.as_str(), "slot.yaml"));
+/// The code, the manifest and the first test of a slot, a tool or a command.
+pub fn starters(kind: Kind) -> Vec<Starter> {
+    let (folder, manifest) = (kind.as_str(), kind.manifest().unwrap_or_default());
     let starter = |name: &'static str| Some((name, TEMPLATES.get_file(format!("{folder}/{name}"))?.contents_utf8()?));
     ["module.py", manifest, "cases.yaml"].into_iter().filter_map(starter).collect()
+}
+
+/// Parses the name of a phase, `tool` or `command`, for clap.
+pub fn kinds() -> impl TypedValueParser<Value = Kind> {
+    let names = Kind::all().filter(|kind| kind.manifest().is_some()).map(Kind::as_str);
+    PossibleValuesParser::new(names).try_map(|name| serde_json::from_value::<Kind>(name.into()))
 }
 
 /// Parses the id of something new, for clap.
@@ -29,9 +36,13 @@ pub fn new_id(text: &str) -> Result<String, &'static str> {
     is_valid_id(text).then(|| text.to_owned()).ok_or(ID_RULE)
 }
 
-/// Providers refuse a tool whose name has a dot.
-pub fn check_tool_name(name: &str) -> CommandResult {
-    if name.contains('.') {
+/// Checks what a kind asks of a name, beyond what any id must be.
+pub fn check_name(kind: Kind, name: &str) -> CommandResult {
+    if let Some(cause) = Slash::refusal(name).filter(|_| kind == Kind::Command) {
+        return Err(CommandError::usage(cause).hint("choose another name"));
+    }
+    // Providers refuse a tool whose name has a dot.
+    if kind == Kind::Tool && name.contains('.') {
         return Err(
             CommandError::usage(format!("`{name}` cannot name a tool")).hint("use letters, digits, `_` and `-`")
         );
@@ -39,9 +50,13 @@ pub fn check_tool_name(name: &str) -> CommandResult {
     Ok(())
 }
 
-/// Slots and tools share one set of ids.
-pub fn check_free(core: &Core, id: &str) -> CommandResult {
-    match core.components().find(|component| component.id.eq_ignore_ascii_case(id)) {
+/// Slots and tools share one set of ids, and commands have another.
+pub fn check_free(core: &Core, kind: Kind, id: &str) -> CommandResult {
+    let taken = match kind {
+        Kind::Command => core.commands.iter().find(|command| Slash::key(&command.id) == Slash::key(id)),
+        _ => core.slots.iter().chain(&core.tools).find(|component| component.id.eq_ignore_ascii_case(id)),
+    };
+    match taken {
         Some(taken) => {
             Err(CommandError::failed(format!("the id `{id}` is taken by {}", taken.path)).hint("choose another"))
         }
@@ -97,9 +112,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn every_phase_has_its_templates() {
-        for phase in Phase::ALL.iter().copied().map(Some).chain([None]) {
-            assert_eq!(starters(phase).len(), 3, "{phase:?} lacks a file in builtin/scaffold");
+    fn every_kind_of_code_has_its_templates() {
+        for kind in Kind::all().filter(|kind| kind.manifest().is_some()) {
+            assert_eq!(starters(kind).len(), 3, "{kind} lacks a file in builtin/scaffold");
         }
     }
 }

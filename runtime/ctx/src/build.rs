@@ -28,9 +28,9 @@ pub struct Build {
 }
 
 impl Runner {
-    /// Compiles every slot, tool and library, then confirms in instances without grants that each entrypoint exists.
+    /// Compiles every slot, tool, command and library, then confirms in instances without grants that each entrypoint exists.
     pub async fn build(&self, core: &Arc<Core>) -> Result<Build, Error> {
-        self.build_only(core, &[core.slots.as_slice(), &core.tools].concat()).await
+        self.build_only(core, &core.components().cloned().collect::<Vec<_>>()).await
     }
 
     /// As [`Runner::build`], for these components and the libraries.
@@ -125,9 +125,7 @@ impl Build {
 }
 
 fn usual_role(core: &Core, component: &Component) -> Role {
-    let Some(phase) = component.phase() else { return Role::Tool };
-    let is_parallel = core.pipeline(phase).parallel.iter().any(|slot| slot.path == component.path);
-    Role::Slot(phase, if is_parallel { Lane::Parallel } else { Lane::Serial })
+    component.runs_as(core.lane(component).unwrap_or(Lane::Serial))
 }
 
 fn last_frame(report: &str) -> Option<(&str, usize)> {

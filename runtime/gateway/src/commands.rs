@@ -1,6 +1,7 @@
 //! Telling a command from a message, and the list of the commands that only a channel has.
 
-use demiurge_agent::{Approval, COMMANDS};
+use demiurge_agent::{Approval, COMMANDS, CoreCommand};
+use demiurge_surface::Core;
 use demiurge_surface::config::BusyMode;
 
 use crate::context;
@@ -75,10 +76,12 @@ pub enum Input {
     Unusable(String),
 }
 
-/// Every command's name and summary, for a service that shows a menu.
-pub fn menu() -> impl Iterator<Item = (&'static str, &'static str)> {
+/// Every command's name and summary, for a service that shows a menu. Skills come last, since a menu may be cut short.
+pub fn menu(core: Option<&Core>) -> impl Iterator<Item = (String, String)> {
     let shared = COMMANDS.iter().map(|command| (command.name, command.summary));
-    shared.chain(OWN.iter().map(|(name, _, summary)| (*name, *summary)))
+    let builtin = shared.chain(OWN.iter().map(|(name, _, summary)| (*name, *summary)));
+    let own = core.map(CoreCommand::all).unwrap_or_default().into_iter().map(|command| (command.name, command.summary));
+    builtin.map(|(name, summary)| (name.to_owned(), summary.to_owned())).chain(own)
 }
 
 /// What a channel adds to the shared answer to `/help`. `prefix` is what it tells people to type before a command.

@@ -36,6 +36,9 @@ impl Dispatch for Conversations {
             Input::YesOrNo(approval) if self.approvals.is_waiting_for(&received.party()) => {
                 self.decide(&received, approval, None);
             }
+            Input::Message if self.hub().is_cores_command(&received.message.text) => {
+                self.enqueue(received, arrival, false)
+            }
             Input::Message | Input::YesOrNo(_) => self.enqueue(received, arrival, true),
             Input::QualifiedYesOrNo => {
                 // On a live channel, the turn is interrupted or its sender is told that the message is queued.

@@ -182,7 +182,9 @@ impl Exchange {
                 cancel: self.cancel.clone(),
             };
             if let Some(mut reply) = hub.runtime.command(&conversation, text).await {
-                if text.split_whitespace().next() == Some("/help") {
+                let lists_all = |args| demiurge_agent::help_topic(&core, args, sender.operator).is_none();
+                if text.split_whitespace().next() == Some("/help") && text.strip_prefix("/help").is_some_and(lists_all)
+                {
                     reply.text +=
                         &commands::more_help(self.replies.outbox.channels.features(&sender.channel).command_prefix);
                 }
@@ -199,6 +201,7 @@ impl Exchange {
         let mut request = TurnRequest::new(core, text);
         request.cause = if is_task_report { Cause::TaskReport } else { Cause::Person };
         (request.is_typed, request.speaker, request.context) = (is_typed, speaker, context);
+        request.is_command = is_typed && !is_task_report && hub.is_cores_command(&request.text);
         if !is_typed {
             request.marks = Marks::untrusted("quoted or forwarded text");
         }

@@ -38,6 +38,12 @@ pub struct Waiter {
 }
 
 impl Hub {
+    /// Whether `text` invokes one of the core's own commands, or one of its skills.
+    pub fn is_cores_command(&self, text: &str) -> bool {
+        text.starts_with(['/', '!'])
+            && self.runtime.core(Some(&self.core)).is_ok_and(|core| core.slash_in(text).is_some())
+    }
+
     pub fn new(runtime: Runtime, core: &str, descriptors: usize) -> Arc<Self> {
         Arc::new(Self {
             capacity: Capacity::new(&runtime.config().limits, descriptors),

@@ -62,6 +62,16 @@ impl Inbox {
         Self { hub: hub.clone(), dispatch, channel: channel.into() }
     }
 
+    /// The name and summary of every command, as the core now has them.
+    pub fn menu(&self) -> Vec<(String, String)> {
+        commands::menu(self.hub.runtime.core(Some(&self.hub.core)).ok().as_deref()).collect()
+    }
+
+    /// Whether a slash command that the service knows by this name, such as `/weather`, is one of the core's.
+    pub fn is_cores_command(&self, name: &str) -> bool {
+        self.hub.is_cores_command(name)
+    }
+
     /// Stores the messages and the cursor in one commit, starts on them, and counts those that were not repeats.
     pub async fn accept(&self, messages: Vec<Incoming>, cursor: Option<Cursor>) -> Result<usize, AcceptError> {
         if messages.is_empty() && cursor.is_none() {

@@ -155,6 +155,12 @@ impl<'a> Comparison<'a> {
                 );
             }
         }
+        let is_open = |component: &Component| component.as_command().is_some_and(|command| !command.operator_only);
+        let was_open = old.is_some_and(is_open);
+        if is_open(new) != was_open {
+            let who = if was_open { "only operators" } else { "every sender" };
+            self.add("channels", !was_open, format!("The command {name} can be used by {who}."));
+        }
         if new.grants().is_empty() && !new.is_packaged() {
             return;
         }

@@ -95,7 +95,9 @@ fn is_settings(path: &str) -> bool {
     // Copies such as `agent.yaml.bak` hold the same secrets.
     let is_yaml = name.contains(".yaml") || name.contains(".yml");
     let of_a_skill = path.split('/').skip(2).any(|folder| Skill::LINKED_FOLDERS.contains(&folder));
-    is_yaml && !of_a_skill && !matches!(name.as_str(), "slot.yaml" | "tool.yaml" | "pipelines.yaml" | "cases.yaml")
+    is_yaml
+        && !of_a_skill
+        && !matches!(name.as_str(), "slot.yaml" | "tool.yaml" | "command.yaml" | "pipelines.yaml" | "cases.yaml")
 }
 
 struct Secret {

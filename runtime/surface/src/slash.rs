@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::{Component, Core, Skill};
 
 /// The commands of the runtime, of the chat and of the channels, with their other names.
-const BUILTIN: [&str; 33] = [
+const BUILTIN: [&str; 34] = [
     "approvals",
     "approve",
     "ask",
@@ -31,6 +31,7 @@ const BUILTIN: [&str; 33] = [
     "sessions",
     "skill",
     "skills",
+    "start",
     "status",
     "stop",
     "subagents",
@@ -57,7 +58,7 @@ impl<'a> Slash<'a> {
     }
 
     /// Whether `word` has the shape of a command's name.
-    pub fn is_name(word: &str) -> bool {
+    fn is_name(word: &str) -> bool {
         word.starts_with(|c: char| c.is_ascii_alphabetic())
             && word.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '-'))
     }

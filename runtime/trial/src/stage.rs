@@ -118,7 +118,7 @@ impl Stage {
             ..TurnInfo::default()
         });
         let lane = core.lane(component).unwrap_or(Lane::Serial);
-        let role = component.phase().map_or(Role::Tool, |phase| Role::Slot(phase, lane));
+        let role = component.runs_as(lane);
         let arguments = match role {
             Role::Command => Value::String(given.turn.text.clone().unwrap_or_default()),
             _ => Value::Object(given.turn.arguments.clone()),

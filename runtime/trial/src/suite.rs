@@ -99,7 +99,7 @@ impl Stage {
         }
         let needed: IndexSet<_> = before.grants.iter().flat_map(|grant| &grant.needed).cloned().collect();
         let capabilities = Vec::from_iter(needed);
-        let path = component.folder.join(if component.as_tool().is_some() { "tool.yaml" } else { "slot.yaml" });
+        let path = component.folder.join(component.kind().manifest().unwrap_or_default());
         let text = edit::set(&path, &files::read_exact(&path)?, &["capabilities"], &capabilities)?;
         let after = self.run_cases(component, cases, Some(&text)).await?;
         let is_worse = |(before, after): &(&CaseReport, &CaseReport)| {

@@ -1,13 +1,13 @@
-//! The slash commands that chat and channels share. None of them starts a turn, or is shown to the model.
+//! The built-in slash commands that chat and channels share. None of them starts a turn, or is shown to the model.
 
 mod abilities;
 mod evolve;
+mod help;
 mod records;
 mod sessions;
 mod status;
 mod tasks;
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use demiurge_store::{AuditEntry, Verdict};
@@ -16,6 +16,7 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_util::sync::CancellationToken;
 
+pub use self::help::{CoreCommand, help_topic};
 use crate::error::Error;
 use crate::front_end::FrontEnd;
 use crate::request::Sender;
@@ -78,7 +79,7 @@ macro_rules! command {
 }
 
 pub static COMMANDS: &[Command] = &[
-    command!("help", "", "List the commands", help),
+    command!("help", " [NAME]", "List the commands, or explain one", help::help),
     command!("status", "", "Show the core, the model, the session and today's tokens", status::status),
     command!("new", "", "Start a new session", sessions::new),
     command!("sessions", " [COUNT]", "List recent sessions", sessions::list),
@@ -133,14 +134,6 @@ impl Runtime {
             }
         }))
     }
-}
-
-async fn help(call: Invocation<'_>) -> Outcome {
-    let mut text = String::new();
-    for command in COMMANDS.iter().filter(|command| call.at.sender.operator || !command.operator_only) {
-        _ = writeln!(text, "- `{}` {}", command.usage, command.summary);
-    }
-    Ok(text.trim_end().into())
 }
 
 /// One short line of somebody's text, in which Markdown finds no markup. A code span does that where backslashes

@@ -3,6 +3,7 @@
 mod approval;
 mod attachments;
 mod children;
+mod command;
 mod deliveries;
 mod gate;
 mod guarded;
@@ -113,6 +114,9 @@ impl Turn {
     }
 
     async fn phases(self: &Arc<Self>, background: &mut Background) -> Result<(), Error> {
+        if self.command().await? == command::Next::End {
+            return Ok(());
+        }
         self.mark_preamble()?;
         self.bootstrap().await?;
         let message = self.input(background).await?;

@@ -58,6 +58,7 @@ impl Turn {
         lineage: Option<Lineage>,
     ) -> Result<Self, Error> {
         let Provenance { marks, is_typed } = Provenance::of(&request);
+        let command = request.is_command.then(|| request.text.clone());
         let TurnRequest { core, text, speaker, context, sender, cause, cancel, .. } = request;
         // A child's slots were chosen from its core, which its caller has made sure of.
         let core =
@@ -136,7 +137,7 @@ impl Turn {
             info: Arc::new(info),
             record,
             cancel,
-            origin: Origin { sender, cause, is_typed, lineage },
+            origin: Origin { sender, cause, is_typed, command, lineage },
             user: User::new(front),
             slots: Slots::new(input, output, attachments, prompt),
             tools: Tools::new(request.approved_tools),

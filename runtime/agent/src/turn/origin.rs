@@ -18,6 +18,8 @@ pub(super) struct Origin {
     pub cause: Cause,
     /// Whether the turn's text is the operator's own words.
     pub is_typed: bool,
+    /// The sender's line, if it invokes one of the core's commands or skills.
+    pub command: Option<String>,
     /// Set for a child agent's turn.
     pub lineage: Option<Lineage>,
 }

@@ -15,7 +15,6 @@ use reedline::{
 };
 use unicode_width::UnicodeWidthStr;
 
-use super::slash;
 use crate::ui::{Text, Ui, screen};
 
 const HISTORY_LINES: usize = 1000;
@@ -62,11 +61,16 @@ impl Editor {
     }
 
     /// Reads a message, starting from `typed`. If `wake` ends first, its value is returned too.
-    pub async fn message<T>(&self, typed: String, wake: impl Future<Output = T>) -> io::Result<(Read, Option<T>)> {
+    pub async fn message<T>(
+        &self,
+        typed: String,
+        commands: Vec<(String, String)>,
+        wake: impl Future<Output = T>,
+    ) -> io::Result<(Read, Option<T>)> {
         let menu = ColumnarMenu::default().with_name(MENU).with_marker("");
         let mut editor = self
             .editor()
-            .with_completer(Box::new(SlashCommands))
+            .with_completer(Box::new(SlashCommands(commands)))
             .with_menu(ReedlineMenu::EngineCompleter(Box::new(menu)))
             .with_quick_completions(true)
             .with_partial_completions(true)
@@ -178,12 +182,13 @@ impl Highlighter for Unstyled {
     }
 }
 
-struct SlashCommands;
+/// The name and summary of each.
+struct SlashCommands(Vec<(String, String)>);
 
 impl Completer for SlashCommands {
     fn complete(&mut self, line: &str, cursor: usize) -> CompletionResult {
         let typed = line.get(..cursor).and_then(|typed| typed.strip_prefix('/'));
-        let matching = slash::all().filter(|(name, _)| typed.is_some_and(|typed| name.starts_with(typed)));
+        let matching = self.0.iter().filter(|(name, _)| typed.is_some_and(|typed| name.starts_with(typed)));
         let suggestions = matching.map(|(name, summary)| Suggestion {
             value: format!("/{name}"),
             description: Some(summary.to_owned()),

@@ -111,6 +111,7 @@ impl Chat<'_> {
     async fn enter(&mut self, line: &str) -> bool {
         let result = match slash::split(line) {
             Some((name, rest)) if name == "queue" && !rest.is_empty() => self.say(rest, Cause::Person).await,
+            _ if self.is_cores_command(line) => self.say(line, Cause::Person).await,
             Some((name, rest)) => self.command(&name, rest).await,
             None if line.trim().is_empty() => Ok(()),
             None => self.say(line, Cause::Person).await,
@@ -122,6 +123,7 @@ impl Chat<'_> {
         // Asked for afresh, so that an edit to the core takes effect in the next turn.
         let mut request = TurnRequest::new(self.runtime.core(self.app.core_flag())?, text);
         (request.session, request.cause) = (Some(self.session.clone()), cause);
+        request.is_command = self.is_cores_command(text);
         request.approved_tools = self.approved_tools.clone();
         request.attachments = std::mem::take(&mut self.attachments);
         let (runtime, cancel, front) = (self.runtime.clone(), request.cancel.clone(), self.front_end());

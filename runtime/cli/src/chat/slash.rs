@@ -1,6 +1,7 @@
 //! Slash commands: the few that only the terminal has, in front of those that it shares with the channels.
 
 use clap::{Parser, ValueEnum};
+use demiurge_agent::CoreCommand;
 use demiurge_surface::config::BusyMode;
 
 use super::Chat;
@@ -22,12 +23,6 @@ const OWN: [(&str, &str, &str); 5] = [
 const KEYS: &str = "Tab completes a command, Alt-Enter starts a new line, and Ctrl-R searches earlier lines. \
                     Ctrl-C cancels a turn, and Ctrl-D leaves.";
 
-/// The name and summary of every command.
-pub fn all() -> impl Iterator<Item = (&'static str, &'static str)> {
-    let shared = demiurge_agent::COMMANDS.iter().map(|command| (command.name, command.summary));
-    shared.chain(OWN.map(|(name, _, summary)| (name, summary)))
-}
-
 /// The name and the rest of a line that is a command. One that starts with a path, like `/etc/hosts`, is a message.
 pub fn split(line: &str) -> Option<(String, &str)> {
     let line = line.trim().strip_prefix('/')?;
@@ -36,21 +31,39 @@ pub fn split(line: &str) -> Option<(String, &str)> {
     is_name.then(|| (name.to_ascii_lowercase(), rest.trim()))
 }
 
-pub fn unknown(name: &str) -> CommandError {
-    let hint = match demiurge_grants::nearest(name, all().map(|(name, _)| name)) {
-        Some(nearest) => format!("did you mean /{nearest}?"),
-        None => "/help lists the commands".to_owned(),
-    };
-    CommandError::usage(format!("there is no command /{name}")).hint(hint)
-}
-
 impl Chat<'_> {
+    /// The name and summary of every command.
+    pub(super) fn commands(&self) -> Vec<(String, String)> {
+        let shared = demiurge_agent::COMMANDS.iter().map(|command| (command.name, command.summary));
+        let builtin = shared.chain(OWN.map(|(name, _, summary)| (name, summary)));
+        let own = self.runtime.core(self.app.core_flag()).map(|core| CoreCommand::all(&core)).unwrap_or_default();
+        let own = own.into_iter().map(|command| (command.name, command.summary));
+        builtin.map(|(name, summary)| (name.to_owned(), summary.to_owned())).chain(own).collect()
+    }
+
+    /// Whether `line` invokes one of the core's own commands, or one of its skills.
+    pub(super) fn is_cores_command(&self, line: &str) -> bool {
+        line.trim_start().starts_with('/')
+            && self.runtime.core(self.app.core_flag()).is_ok_and(|core| core.slash_in(line).is_some())
+    }
+
+    fn unknown(&self, name: &str) -> CommandError {
+        let commands = self.commands();
+        let hint = match demiurge_grants::nearest(name, commands.iter().map(|(name, _)| name.as_str())) {
+            Some(nearest) => format!("did you mean /{nearest}?"),
+            None => "/help lists the commands, and /doctor any that did not load".to_owned(),
+        };
+        CommandError::usage(format!("there is no command /{name}")).hint(hint)
+    }
+
     pub(super) async fn command(&mut self, name: &str, rest: &str) -> CommandResult {
         let ui = &self.app.ui;
         match name {
             "exit" | "quit" => self.is_over = true,
             "stop" | "interrupt" => ui.line("No turn is running."),
-            "help" => self.help(),
+            "help" if demiurge_agent::help_topic(&*self.runtime.core(self.app.core_flag())?, rest, true).is_none() => {
+                self.help()?
+            }
             "trace" | "last" if rest.is_empty() || rest == "last" => {
                 self.run(&["trace", "--session", &self.session]).await?
             }
@@ -86,7 +99,7 @@ impl Chat<'_> {
                 });
             }
             _ => {
-                let reply = self.shared_command(format!("/{name} {rest}")).await?.ok_or_else(|| unknown(name))?;
+                let reply = self.shared_command(format!("/{name} {rest}")).await?.ok_or_else(|| self.unknown(name))?;
                 show_markdown(ui, &reply.text);
                 if let Some(session) = reply.switch_to {
                     self.session = session;
@@ -105,7 +118,7 @@ impl Chat<'_> {
         }
     }
 
-    fn help(&self) {
+    fn help(&self) -> CommandResult {
         let mut table = Table::default();
         for command in demiurge_agent::COMMANDS {
             table.row([Text::new().accent(command.usage), command.summary.into()]);
@@ -113,10 +126,14 @@ impl Chat<'_> {
         for (name, arguments, summary) in OWN {
             table.row([Text::new().accent(format!("/{name} {arguments}").trim_end()), summary.into()]);
         }
+        for command in CoreCommand::listed(&*self.runtime.core(self.app.core_flag())?) {
+            table.row([Text::new().accent(&command.usage), command.summary.into()]);
+        }
         self.app.ui.table(&table);
         if self.editor.is_some() {
             self.app.ui.line("");
             self.app.ui.paragraph(0, Text::new().dim(KEYS));
         }
+        Ok(())
     }
 }

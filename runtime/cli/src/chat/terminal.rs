@@ -48,6 +48,7 @@ impl Chat<'_> {
                 self.enter(&line).await;
                 continue;
             }
+            let commands = self.commands();
             let news = async {
                 loop {
                     tokio::select! {
@@ -60,7 +61,7 @@ impl Chat<'_> {
                     }
                 }
             };
-            let (read, news) = editor.message(std::mem::take(&mut self.typed), news).await?;
+            let (read, news) = editor.message(std::mem::take(&mut self.typed), commands, news).await?;
             let is_repeated = std::mem::take(&mut was_interrupted);
             self.view.start_afresh();
             match read {

@@ -1,8 +1,6 @@
 //! `demiurge inspect`.
 
-use demiurge_ctx::Role;
 use demiurge_grants::{Grants, Lane, Phase};
-use demiurge_surface::consent::Origin;
 use demiurge_surface::{Component, Core};
 use serde::Serialize;
 
@@ -12,7 +10,7 @@ use crate::ui::{Table, Text, Ui};
 
 /// Show who may do what in a core
 ///
-/// Lists each slot and authored tool with its grants, then the model and the MCP servers. With --json it also lists
+/// Lists each slot, authored tool and command with its grants, then the model and the MCP servers. With --json it also lists
 /// the interfaces that each one's sandbox imports; an interface that is not there cannot be called.
 #[derive(clap::Args)]
 pub struct Args {}
@@ -37,6 +35,10 @@ struct Entry<'a> {
     lane: Option<Lane>,
     /// `REPOSITORY/ID`, unless it is the operator's own code.
     package: Option<String>,
+    /// Whether that package's words make a session untrusted.
+    untrusted: bool,
+    /// Whether that package is kept out of private sessions, for want of `conversation.private`.
+    needs_private_grant: bool,
     description: &'a str,
     capabilities: &'a Grants,
     imports: Vec<String>,
@@ -50,17 +52,16 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
     let mut components = Vec::new();
     for component in in_running_order(&core) {
         let (phase, lane) = (component.phase(), core.lane(component));
-        let role = phase.map_or(Role::Tool, |phase| Role::Slot(phase, lane.unwrap_or(Lane::Serial)));
+        let role = component.runs_as(lane.unwrap_or(Lane::Serial));
         components.push(Entry {
             id: &component.id,
             path: &component.path,
-            kind: if phase.is_some() { "slot" } else { "tool" },
+            kind: if phase.is_some() { "slot" } else { component.kind().as_str() },
             phase,
             lane,
-            package: match component.origin() {
-                Origin::Operator => None,
-                Origin::Package(package) => Some(format!("{}/{}", package.repository, package.id)),
-            },
+            package: component.trust.name().map(str::to_owned),
+            untrusted: component.trust.untrusted_package().is_some(),
+            needs_private_grant: component.trust.needs_private_grant().is_some(),
             description: component.description(),
             capabilities: component.grants(),
             // Only the JSON shows them, and finding them may compile the guest.
@@ -73,26 +74,28 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
     app.ui.report(&report, |ui| show(ui, &report))
 }
 
-/// By phase, each pipeline in its order and then the slots that are in none; the tools last.
+/// By phase, each pipeline in its order and then the slots that are in none; the tools and commands last.
 fn in_running_order(core: &Core) -> impl Iterator<Item = &Component> {
     let slots = Phase::ALL.iter().flat_map(|&phase| {
         let pipeline = core.pipeline(phase);
         let idle = core.slots_of(phase).filter(|slot| core.lane(slot).is_none());
         pipeline.serial.iter().chain(&pipeline.parallel).chain(idle)
     });
-    slots.chain(&core.tools).map(|component| &**component)
+    slots.chain(&core.tools).chain(&core.commands).map(|component| &**component)
 }
 
 fn show(ui: &Ui, report: &Report) {
     let mut table = Table::new(["WHO", "RUNS", "FROM", "MAY"]);
     for entry in &report.components {
         let runs = match (entry.phase, entry.lane) {
-            (None, _) => Text::from("as a tool"),
+            (None, _) => Text::from(format!("as a {}", entry.kind)),
             (Some(phase), Some(Lane::Serial)) => Text::from(phase.as_str()),
             (Some(phase), Some(Lane::Parallel)) => Text::from(phase.as_str()).dim("\nin parallel"),
             (Some(phase), None) => Text::from(phase.as_str()).dim("\nunlisted"),
         };
         let from = entry.package.as_ref().map_or(Text::from("you"), |package| Text::new().warn(package));
+        let from = from.dim(if entry.untrusted { "\nuntrusted" } else { "" });
+        let from = from.dim(if entry.needs_private_grant { "\nnot in private sessions" } else { "" });
         table.row([Text::new().accent(entry.id), runs, from, may(entry.capabilities)]);
     }
     table.row([Text::new().accent("the model"), "tool calls".into(), Text::new(), may(report.model_capabilities)]);

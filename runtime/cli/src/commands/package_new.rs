@@ -5,38 +5,32 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use demiurge_grants::Phase;
+use demiurge_surface::consent::Kind;
 use demiurge_surface::{Fault, is_valid_id, real_path};
 
 use crate::app::App;
 use crate::error::CommandResult;
 use crate::scaffold;
 
-/// Start a package: a recipe, and a slot or tool with typed code and a first test
+/// Start a package: a recipe, and a slot, tool or command with typed code and a first test
 #[derive(clap::Args)]
 pub struct Args {
     /// The package's id, which its first component takes too
     #[arg(value_parser = scaffold::new_id)]
     id: String,
     /// What its first component is
-    #[arg(long, default_value = "input", value_parser = kinds())]
-    kind: String,
+    #[arg(long, default_value = "input", value_parser = scaffold::kinds())]
+    kind: Kind,
     /// The repository to put it in, created if need be [default: this folder if it is one, else ./packages-ID]
     #[arg(long, value_name = "DIR")]
     dir: Option<PathBuf>,
-}
-
-fn kinds() -> clap::builder::PossibleValuesParser {
-    clap::builder::PossibleValuesParser::new(Phase::ALL.iter().map(|phase| phase.as_str()).chain(["tool"]))
 }
 
 const REPOSITORY: &str = "repository.yaml";
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
     let Args { id, kind, dir } = args;
-    let phase = kind.parse::<Phase>().ok();
-    if phase.is_none() {
-        scaffold::check_tool_name(&id)?;
-    }
+    scaffold::check_name(kind, &id)?;
     let usual = || if Path::new(REPOSITORY).exists() { ".".into() } else { format!("packages-{id}").into() };
     let root = real_path(&dir.unwrap_or_else(usual));
     let name = root.file_name().and_then(|name| name.to_str()).filter(|name| is_valid_id(name)).unwrap_or("local");
@@ -47,12 +41,12 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
             .hint("choose another id")
             .into());
     }
-    let mut files = vec![(recipe_path, recipe(&id, &kind, phase))];
+    let mut files = vec![(recipe_path, recipe(&id, kind))];
     if !root.join(REPOSITORY).exists() {
         files.push((root.join(REPOSITORY), format!("schema_version: 1\nid: \"{name}\"\nsummary: My packages.\n")));
     }
     let finish = || files.iter().try_for_each(|(path, text)| write_new(path, text));
-    let mut created = scaffold::create(&root.join(&kind).join(&id), &scaffold::starters(phase), finish)?;
+    let mut created = scaffold::create(&root.join(kind.as_str()).join(&id), &scaffold::starters(kind), finish)?;
     created.extend(files.into_iter().map(|(path, _)| path));
 
     let known = app.home()?.config().unwrap_or_default().packages.repositories;
@@ -67,8 +61,8 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     scaffold::report(app, &id, &created, None, &next)
 }
 
-fn recipe(id: &str, kind: &str, phase: Option<Phase>) -> String {
-    let pipeline = match phase {
+fn recipe(id: &str, kind: Kind) -> String {
+    let pipeline = match kind.phase() {
         Some(Phase::Input) => "    pipeline: {group: serial, before: base_input}\n",
         Some(_) => "    pipeline: {group: serial, append: true}\n",
         None => "",

@@ -67,6 +67,7 @@ async fn turn(app: &App, args: Args) -> CommandResult<TurnReport> {
     request.session = flags.session(&runtime)?;
     request.approved_tools = flags.approve;
     request.attachments = attachments;
+    request.is_command = !is_piped && request.text.starts_with('/') && request.core.slash_in(&request.text).is_some();
     if is_piped {
         (request.is_typed, request.marks) = (false, demiurge_agent::Marks::both("piped input"));
     }

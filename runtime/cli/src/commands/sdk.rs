@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use demiurge_packages::{Recipe, RepositoryManifest};
 use demiurge_surface::manifest::{
-    AgentManifest, Fallback, McpManifest, PipelinesManifest, ScheduleManifest, SlotManifest, ToolManifest,
+    AgentManifest, CommandManifest, Fallback, McpManifest, PipelinesManifest, ScheduleManifest, SlotManifest,
+    ToolManifest,
 };
 use demiurge_surface::{Config, Fault, real_path};
 use schemars::JsonSchema;
@@ -58,6 +59,7 @@ fn file_kinds() -> Vec<FileKind> {
         kind::<PipelinesManifest>("pipelines", &["pipelines.yaml"]),
         kind::<SlotManifest>("slot", &["slot.yaml"]),
         kind::<ToolManifest>("tool", &["tool.yaml"]),
+        kind::<CommandManifest>("command", &["command.yaml"]),
         kind::<demiurge_trial::Cases>("cases", &["cases.yaml"]),
         kind::<ScheduleManifest>("schedule", &["schedules/*.yaml", "schedule/*.yaml"]),
         kind::<McpManifest>("mcp", &["mcp/*.yaml"]),

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use demiurge_surface::consent::Kind;
 use demiurge_surface::{Toolset, edit, files};
 
 use crate::app::App;
@@ -27,12 +28,16 @@ enum Command {
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
     let Command::New { name } = args.command;
-    scaffold::check_tool_name(&name)?;
+    create(app, &name)
+}
+
+pub fn create(app: &App, name: &str) -> CommandResult {
+    scaffold::check_name(Kind::Tool, name)?;
     let home = app.ready_home()?;
     let lock = home.lock()?;
     let core = app.load_core(&home)?;
-    scaffold::check_free(&core, &name)?;
-    if let Some(set) = Toolset::of(&name).filter(|set| core.manifest.tools.toolsets.contains(set)) {
+    scaffold::check_free(&core, Kind::Tool, name)?;
+    if let Some(set) = Toolset::of(name).filter(|set| core.manifest.tools.toolsets.contains(set)) {
         let error = CommandError::failed(format!("`{name}` is a built-in tool of the toolset `{set}`"));
         return Err(error.hint("choose another name"));
     }
@@ -44,9 +49,9 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
         None => Some(edit::set(&manifest, &files::read_exact(&manifest)?, &["slots", "tools"], &usual)?),
     };
     let remark = edited.as_ref().map(|_| format!("Set slots.tools to {usual} in {}", manifest.display()));
-    let folder = core.root.join(core.roots.tools.as_ref().unwrap_or(&usual)).join(&name);
+    let folder = core.root.join(core.roots.tools.as_ref().unwrap_or(&usual)).join(name);
     let finish = || edited.map_or(Ok(()), |text| files::replace(&manifest, text));
-    let created = scaffold::create(&folder, &scaffold::starters(None), finish)?;
+    let created = scaffold::create(&folder, &scaffold::starters(Kind::Tool), finish)?;
     drop(lock);
-    scaffold::report(app, &name, &created, remark, &[scaffold::command(app, &["slot", "test", &name])])
+    scaffold::report(app, name, &created, remark, &[scaffold::command(app, &["slot", "test", name])])
 }

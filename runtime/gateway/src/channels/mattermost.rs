@@ -54,6 +54,7 @@ struct Fields {
     trigger_id: String,
     text: String,
     trigger_word: String,
+    command: String,
     file_ids: String,
     response_url: Option<String>,
 }
@@ -196,11 +197,15 @@ impl Endpoint for Mattermost {
     }
 
     async fn answer(&self, post: Post, inbox: &Inbox) -> Result<Response, Refusal> {
-        let fields: Fields = post.fields()?;
+        let mut fields: Fields = post.fields()?;
         let is_ours =
             |offered: &str| self.webhook_tokens.expose().split(',').any(|token| same_token(offered, token.trim()));
         if !header_tokens(&post.headers).chain([&*fields.token]).any(is_ours) {
             return Err(Refusal::unauthorized("the webhook's token does not match"));
+        }
+        // Mattermost takes a slash command's name off its text.
+        if inbox.is_cores_command(&fields.command) {
+            fields.text = format!("{} {}", fields.command, fields.text);
         }
         let (user, channel) = (&fields.user_id, &fields.channel_id);
         if user.is_empty() || channel.is_empty() {

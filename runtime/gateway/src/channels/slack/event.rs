@@ -71,6 +71,13 @@ impl Payload {
         settings.bot_user_id.as_deref().or(self.authorizations[0]["user_id"].as_str())
     }
 
+    /// Slack takes a slash command's name off its text. This puts it back if `is_cores` knows the name.
+    pub fn restore_command(&mut self, is_cores: impl Fn(&str) -> bool) {
+        if let Some(name) = self.command.as_deref().filter(|name| is_cores(name)) {
+            self.text = format!("{name} {}", self.text);
+        }
+    }
+
     /// A message for the agent, or who the stranger is, or nothing.
     pub fn hear(self, settings: &SlackSettings) -> Option<Result<Incoming, String>> {
         let bot = self.bot(settings);

@@ -144,10 +144,11 @@ impl Slack {
     }
 
     /// Stores what a payload holds for the agent. Slack may be told that it arrived once this returns.
-    async fn take(&self, payload: Payload, inbox: &Inbox) -> Result<(), AcceptError> {
+    async fn take(&self, mut payload: Payload, inbox: &Inbox) -> Result<(), AcceptError> {
         if let Some(id) = payload.bot(&self.settings) {
             self.own_id.get_or_init(|| id.to_owned());
         }
+        payload.restore_command(|name| inbox.is_cores_command(name));
         match payload.hear(&self.settings) {
             Some(Ok(message)) => _ = inbox.accept(vec![message], None).await?,
             Some(Err(stranger)) => inbox.log_ignored(&stranger),

@@ -3,6 +3,7 @@
 mod albums;
 mod content;
 pub(crate) mod entities;
+mod menu;
 mod rich;
 mod update;
 
@@ -23,10 +24,10 @@ use url::Url;
 use self::albums::Albums;
 use self::update::{Bot, Heard};
 use super::setup::{Setup, SetupError, base_url};
+use crate::api;
 use crate::channel::{Channel, ChannelError, Features};
 use crate::inbox::Inbox;
 use crate::message::{Outbound, Route};
-use crate::{api, commands};
 
 /// Strangers who are told, once each, that the bot is private.
 const MOST_STRANGERS: usize = 1000;
@@ -162,14 +163,16 @@ impl Channel for Telegram {
         }
         // Telegram refuses polls for as long as a webhook is set.
         self.try_call("deleteWebhook", json!({})).await;
-        if self.settings.register_commands {
-            let menu: Vec<_> =
-                commands::menu().map(|(name, about)| json!({"command": name, "description": about})).collect();
-            self.try_call("setMyCommands", json!({"commands": menu})).await;
-        }
+        let mut registered = None;
         let (mut offset, mut timeout, mut told) = (None::<i64>, 0, HashSet::new());
         let (mut albums, mut newest) = (Albums::default(), None);
         loop {
+            // The core's commands can change while the gateway runs.
+            let commands = self.settings.register_commands.then(|| menu::parameters(inbox.menu()));
+            if let Some(commands) = commands.filter(|commands| registered.as_ref() != Some(commands)) {
+                self.try_call("setMyCommands", commands.clone()).await;
+                registered = Some(commands);
+            }
             let mut parameters = json!({"timeout": timeout, "allowed_updates": ["message", "callback_query"]});
             if let Some(offset) = offset {
                 parameters["offset"] = offset.into();

@@ -1,0 +1,80 @@
+//! `/help`: the built-in commands, and the core's own.
+
+use demiurge_surface::{Core, Slash};
+use demiurge_tools::text::excerpt;
+
+use super::{COMMANDS, Invocation, Outcome, inline};
+
+/// `/help` names this many skills at most, since a core can have hundreds.
+const MOST_SKILLS: usize = 20;
+
+/// One of a core's commands or skills, as help, completion and a menu show it. Each text is one short line.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct CoreCommand {
+    /// Without the slash.
+    pub name: String,
+    pub usage: String,
+    pub summary: String,
+    pub operator_only: bool,
+    pub is_skill: bool,
+}
+
+impl CoreCommand {
+    /// The core's commands, and then its skills.
+    pub fn all(core: &Core) -> Vec<Self> {
+        core.slashes().into_iter().map(Self::of).collect()
+    }
+
+    /// Those that `/help` lists.
+    pub fn listed(core: &Core) -> impl Iterator<Item = Self> {
+        Self::all(core).into_iter().take(core.commands.len() + MOST_SKILLS)
+    }
+
+    fn of(slash: Slash<'_>) -> Self {
+        let arguments = match slash {
+            Slash::Command(command) => command.as_command().map_or("", |manifest| &manifest.usage),
+            Slash::Skill(_) => "[TEXT]",
+        };
+        let line = |text: &str, most_chars| {
+            let words: Vec<_> = text.split(|c: char| c.is_whitespace() || c.is_control()).collect();
+            let words: Vec<_> = words.into_iter().filter(|word| !word.is_empty()).collect();
+            excerpt(&words.join(" "), most_chars).into_owned()
+        };
+        Self {
+            name: slash.name().to_ascii_lowercase(),
+            usage: line(&format!("/{} {}", slash.name(), arguments.replace('`', "'")), 80),
+            summary: line(slash.description(), 120),
+            operator_only: slash.is_operator_only(),
+            is_skill: matches!(slash, Slash::Skill(_)),
+        }
+    }
+
+    fn line(&self) -> String {
+        format!("`{}` {}", self.usage, inline(&self.summary, usize::MAX)).trim_end().into()
+    }
+}
+
+/// What `/help` says of the one command that `args` names, if it names one that this sender may use.
+pub fn help_topic(core: &Core, args: &str, is_operator: bool) -> Option<String> {
+    let wanted = args.split_whitespace().next()?.trim_start_matches(['/', '!']);
+    if let Some(command) = COMMANDS.iter().find(|command| command.name.eq_ignore_ascii_case(wanted)) {
+        return (is_operator || !command.operator_only).then(|| format!("`{}` {}", command.usage, command.summary));
+    }
+    let slash = core.slash(wanted).filter(|slash| is_operator || !slash.is_operator_only())?;
+    let more = match slash {
+        Slash::Command(command) => command.as_command().map_or("", |manifest| &manifest.help),
+        Slash::Skill(_) => "",
+    };
+    Some(format!("{}\n\n{}", CoreCommand::of(slash).line(), more.trim()).trim_end().into())
+}
+
+pub(super) async fn help(call: Invocation<'_>) -> Outcome {
+    let (core, is_operator) = (&call.at.core, call.at.sender.operator);
+    if let Some(topic) = help_topic(core, call.args, is_operator) {
+        return Ok(topic.into());
+    }
+    let builtin = COMMANDS.iter().filter(|command| is_operator || !command.operator_only);
+    let builtin = builtin.map(|command| format!("- `{}` {}", command.usage, command.summary));
+    let own = CoreCommand::listed(core).filter(|command| is_operator || !command.operator_only);
+    Ok(builtin.chain(own.map(|command| format!("- {}", command.line()))).collect::<Vec<_>>().join("\n").into())
+}
