@@ -9,6 +9,7 @@ from wit_world import exports
 from wit_world.imports.types import Ending, Ending_Done, Entrypoint, Role
 
 from demiurge import _contexts, _host
+from demiurge._adapters import unclosed
 from demiurge._runtime import event_loop, failure, importer, snapshot
 
 
@@ -20,9 +21,10 @@ class Entry(exports.Entry):
             value = importer.load(entrypoint)(ctx, *given)
             if value is not None and inspect.isawaitable(value):
                 value = event_loop.run(value)
-            return Ending_Done(_contexts.returned(ctx, value))
+            ending: Ending = Ending_Done(_contexts.returned(ctx, value))
         except BaseException as error:
-            return failure.ending(error)
+            ending = failure.ending(error)
+        return failure.after_writing_out(ending) if unclosed.opened or unclosed.failures else ending
 
     def check(self, entrypoint: Entrypoint, arguments: int) -> Ending:
         try:

@@ -4,6 +4,7 @@ mod clients;
 mod faults;
 mod files;
 mod interfaces;
+mod left_open;
 mod misbehaving;
 mod network;
 mod python;

@@ -11,7 +11,7 @@ from typing import Any
 
 from wit_world.imports import files
 
-from demiurge._adapters import appending
+from demiurge._adapters import appending, unclosed
 from demiurge._clients import session
 from demiurge._host import exception
 
@@ -50,12 +50,20 @@ class _Explained:
         raise explained
 
 
+@functools.wraps(appending.open)
+def _open(*args: Any, **kwargs: Any) -> Any:
+    file = appending.open(*args, **kwargs)
+    unclosed.track(file)
+    return file
+
+
 def _keep_mode(*args: object, **kwargs: object) -> None:
     """WASI has no permission bits. Code that tightens them, as `shutil.copy` does, should still work."""
 
 
 def install() -> None:
-    vars(builtins)["open"] = vars(io)["open"] = _Explained(appending.open)
+    vars(builtins)["open"] = vars(io)["open"] = _Explained(_open)
     for name in _WITH_PATHS.split():
         vars(os)[name] = _Explained(getattr(os, name))
+    unclosed.install()
     vars(os)["chmod"] = vars(os)["fchmod"] = _keep_mode

@@ -7,25 +7,42 @@ from traceback import FrameSummary, StackSummary, TracebackException
 from types import FrameType
 
 from wit_world.imports import files
-from wit_world.imports.types import Ending, Ending_OutOfMemory, Ending_Raised
+from wit_world.imports.types import Ending, Ending_Done, Ending_OutOfMemory, Ending_Raised
 
+from demiurge._adapters import unclosed
 from demiurge._host import text
 
 CORE = "/core/"
 _MOST_FRAMES = 24
-# First memory that is given up to describe a MemoryError. Then the error, since freeing what its frames hold can itself
-# overflow the stack.
-_kept: list[object] = [bytearray(1 << 20)]
+# Memory that is given up to describe a MemoryError.
+_reserve = [bytearray(1 << 20)]
+# An error is never freed, since freeing what its frames hold can itself overflow the stack.
+_kept: list[BaseException] = []
 
 
 def ending(error: BaseException) -> Ending:
-    _kept[:] = [error]
+    _reserve.clear()
+    _kept.append(error)
     if isinstance(error, OSError) and error.errno in (errno.EDQUOT, errno.EIO) and (refusal := files.last_refusal()):
         error.add_note(refusal.message)
     report = TracebackException.from_exception(error, lookup_lines=False, compact=True)
     _keep_authors_frames(report)
     described = _relative(report.format())
     return Ending_OutOfMemory(described) if isinstance(error, MemoryError) else Ending_Raised(described)
+
+
+def after_writing_out(so_far: Ending) -> Ending:
+    """How a call ends once the files that it left open are written. One that cannot be is a failure of the call."""
+    try:
+        error = unclosed.write_out()
+    except BaseException as raised:
+        error = raised
+    if error is None:
+        return so_far
+    failed = ending(error)
+    if isinstance(so_far, Ending_Done):
+        return failed
+    return type(so_far)(f"{failed.value}\n\n{so_far.value}")
 
 
 def waiting_frames() -> str:

@@ -14,10 +14,9 @@ use wasmtime_wasi::p2::bindings::filesystem::types::{
 
 use super::open::{Open, OpenFile, Status, kind};
 use super::resolve::{Entry, Place, Purpose};
-use super::{Files, Outcome, READ_FOLDER, Source, WRITE_FILE, WRITE_FOLDER};
+use super::{Files, MOST_OPEN_FILES, Outcome, READ_FOLDER, Source, WRITE_FILE, WRITE_FOLDER};
 use crate::{Barrier, FileUse, embedded};
 
-const MOST_OPEN_FILES: usize = 64;
 /// What a new file or folder costs of the quota, so that empty ones are not free.
 const ENTRY_BYTES: u64 = 4096;
 
@@ -108,6 +107,9 @@ impl Files {
     }
 
     pub(super) fn create_folder(&mut self, path: PathBuf) -> Outcome<()> {
+        if self.is_database_lock(&path) {
+            return self.lock_database(path);
+        }
         // So that `mkdir(parents=True, exist_ok=True)` passes through folders that the guest cannot write.
         if self.status(path.clone(), false).is_ok() {
             return Err(ErrorCode::Exist);
@@ -118,6 +120,9 @@ impl Files {
     }
 
     pub(super) fn remove(&mut self, path: PathBuf, is_folder: bool) -> Outcome<()> {
+        if is_folder && self.unlock_database(&path) {
+            return Ok(());
+        }
         let (_, Entry { parent, name, .. }) = self.changeable(path, WRITE_FILE)?;
         Ok(if is_folder { parent.remove_dir(name) } else { parent.remove_file(name) }?)
     }
@@ -153,7 +158,7 @@ impl Files {
         self.account.refuse(path, WRITE_FILE, Barrier::Link)
     }
 
-    fn changeable(&mut self, path: PathBuf, how: FileUse) -> Outcome<(PathBuf, Entry)> {
+    pub(super) fn changeable(&mut self, path: PathBuf, how: FileUse) -> Outcome<(PathBuf, Entry)> {
         match self.resolve(path, false, Purpose::Use(how))? {
             (path, Place::Host(entry)) if !entry.is_top => {
                 self.account.used(&path, WRITE_FILE);

@@ -4,6 +4,7 @@
 //! links included, and is judged by the mount that it ends in. Nothing is opened until it is used.
 
 mod actions;
+mod database;
 mod mount;
 mod open;
 mod resolve;
@@ -26,9 +27,12 @@ const READ_FOLDER: FileUse = FileUse { writing: false, is_folder: true };
 const WRITE_FILE: FileUse = FileUse { writing: true, is_folder: false };
 const WRITE_FOLDER: FileUse = FileUse { writing: true, is_folder: true };
 
+const MOST_OPEN_FILES: usize = 64;
+
 type Outcome<T> = Result<T, ErrorCode>;
 
 pub(crate) struct Files {
+    database_locks: Vec<database::DatabaseLock>,
     mounts: Vec<Mount>,
     scratch: Option<tempfile::TempDir>,
     open: Vec<Weak<open::OpenFile>>,
@@ -45,7 +49,7 @@ struct Account {
 impl Files {
     pub fn new(mounts: Vec<Mount>, quota: u64, ctx: Option<Arc<dyn Ctx>>) -> Files {
         let account = Account { bytes_left: quota.into(), last_refusal: Mutex::default(), ctx };
-        Files { mounts, scratch: None, open: Vec::new(), account: Arc::new(account) }
+        Files { database_locks: Vec::new(), mounts, scratch: None, open: Vec::new(), account: Arc::new(account) }
     }
 
     pub fn take_refusal(&self) -> Option<Refusal> {

@@ -134,10 +134,15 @@ impl OpenFile {
 }
 
 impl Files {
-    /// False if another holds the lock. The guest cannot name a descriptor here, so of two for one file the later is used.
+    /// The guest cannot name a descriptor when it locks a file, so of two for one file the later is used.
+    pub(super) fn open_file(&self, inode: u64) -> Option<Arc<OpenFile>> {
+        self.open.iter().rev().filter_map(|open| open.upgrade()).find(|open| open.inode == inode)
+    }
+
+    /// False if another holds the lock.
     pub fn try_lock(&self, inode: u64, mode: LockMode) -> io::Result<bool> {
-        let open = self.open.iter().rev().filter_map(|open| open.upgrade()).find(|open| open.inode == inode);
-        let open = open.ok_or_else(|| io::Error::other("only an open file of the host can be locked"))?;
+        let open =
+            self.open_file(inode).ok_or_else(|| io::Error::other("only an open file of the host can be locked"))?;
         let locked = match mode {
             LockMode::Shared => open.file.try_lock_shared(),
             LockMode::Exclusive => open.file.try_lock(),
