@@ -85,6 +85,18 @@ impl Reopenable {
             .map_or(Reopenable::Resident(module), Reopenable::File)
     }
 
+    /// The same module for another engine with the same settings.
+    #[allow(unsafe_code)]
+    pub fn for_engine(&self, engine: &Engine) -> Result<Reopenable> {
+        Ok(match self {
+            Reopenable::File(file) => Reopenable::File(file.try_clone()?),
+            // SAFETY: the bytes are what `serialize` has just given.
+            Reopenable::Resident(module) => {
+                Reopenable::Resident(unsafe { Module::deserialize(engine, module.serialize()?) }?)
+            }
+        })
+    }
+
     #[allow(unsafe_code)]
     pub fn open(&self, engine: &Engine) -> Result<Module> {
         match self {

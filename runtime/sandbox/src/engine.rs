@@ -10,6 +10,13 @@ const WASM_STACK: usize = 64 * MIB;
 
 /// An engine with room for this many instances.
 pub(crate) fn new(instances: u32) -> Result<Engine> {
+    pooled(instances).or_else(|error| {
+        tracing::info!("no address space for a pool of instances, so each is mapped on demand: {error:#}");
+        Engine::new(&settings())
+    })
+}
+
+fn settings() -> Config {
     let mut config = Config::new();
     config
         .epoch_interruption(true)
@@ -23,7 +30,10 @@ pub(crate) fn new(instances: u32) -> Result<Engine> {
         .wasm_backtrace_max_frames(NonZeroUsize::new(1))
         .generate_address_map(false)
         .native_unwind_info(cfg!(not(target_os = "linux")));
+    config
+}
 
+pub(crate) fn pooled(instances: u32) -> Result<Engine> {
     // A derived component has the interpreter's memory and tables, and those of its stubs.
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(instances)
@@ -40,8 +50,5 @@ pub(crate) fn new(instances: u32) -> Result<Engine> {
     if PoolingAllocationConfig::is_pagemap_scan_available() {
         pool.pagemap_scan(Enabled::Yes).linear_memory_keep_resident(4 * MIB);
     }
-    Engine::new(config.clone().allocation_strategy(InstanceAllocationStrategy::Pooling(pool))).or_else(|error| {
-        tracing::info!("no address space for a pool of instances, so each is mapped on demand: {error:#}");
-        Engine::new(&config)
-    })
+    Engine::new(settings().allocation_strategy(InstanceAllocationStrategy::Pooling(pool)))
 }

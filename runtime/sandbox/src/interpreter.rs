@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, Linker};
 use wasmtime::{Engine, Module, Result};
@@ -9,7 +10,8 @@ use wasmtime::{Engine, Module, Result};
 use crate::cache::{Cache, key};
 use crate::compiled::{Reopenable, cached, cached_or_made, compatibility};
 use crate::embedded::{self, GUEST_ID};
-use crate::snapshot::{Derived, Snapshot};
+use crate::pool::Pool;
+use crate::snapshot::Derived;
 use crate::ticker::Ticker;
 use crate::{Interfaces, derive, engine};
 
@@ -17,26 +19,23 @@ use crate::{Interfaces, derive, engine};
 const RECIPE: &str = concat!(env!("CARGO_PKG_VERSION"), include_str!("derive.rs"), include_str!("interface.rs"));
 
 pub(crate) struct Interpreter {
-    engine: Engine,
     pub ticker: Ticker,
-    pub snapshot: Arc<Snapshot>,
+    pool: Arc<Mutex<Arc<Pool>>>,
     cache: Cache,
-    code: Module,
     /// Names the skeleton, which a change to our Python leaves as it is.
     skeleton: String,
 }
 
 struct Parts {
     skeleton: String,
-    memory: Reopenable,
-    code: Module,
+    pool: Pool,
 }
 
 impl Interpreter {
     /// Blocks. `on_compile` is called first if it will take seconds.
     pub fn load(cache: Cache, instances: u32, on_compile: impl FnOnce()) -> Result<Interpreter> {
         let engine = engine::new(instances)?;
-        let Parts { skeleton, memory, code } = match cached_parts(&engine, &cache) {
+        let Parts { skeleton, pool } = match cached_parts(&engine, &cache) {
             Some(parts) => parts,
             None => {
                 on_compile();
@@ -44,29 +43,32 @@ impl Interpreter {
                 cached_parts(&engine, &cache).map_or_else(|| compile_parts(&engine, &cache), Ok)?
             }
         };
-        let snapshot = Arc::new(Snapshot::new(memory));
-        let unused = Arc::downgrade(&snapshot);
-        let ticker = Ticker::start(&engine, move || unused.upgrade().iter().for_each(|snapshot| snapshot.release()))?;
-        Ok(Interpreter { engine, ticker, snapshot, cache, code, skeleton })
+        let pool = Arc::new(Mutex::new(Arc::new(pool)));
+        Ok(Interpreter { ticker: Ticker::start(Arc::downgrade(&pool), instances)?, pool, cache, skeleton })
+    }
+
+    /// It is not replaced while [`Ticker::during_call`] is held, so take that first to run a guest in it.
+    pub fn pool(&self) -> Arc<Pool> {
+        self.pool.lock().clone()
     }
 
     /// The component that imports these interfaces and nothing else that could be withheld, linked to just that. Blocks.
-    pub fn derive(&self, interfaces: Interfaces) -> Result<Derived> {
+    pub fn derive(&self, pool: &Pool, interfaces: Interfaces) -> Result<Derived> {
         let names: Vec<&str> = interfaces.0.iter().map(|interface| interface.name.as_str()).collect();
         let key = key("component", &[self.skeleton.as_bytes(), names.join(" ").as_bytes(), RECIPE.as_bytes()]);
-        let component = cached_or_made(&self.engine, &self.cache, &key, || {
-            Component::new(&self.engine, derive::derive(&embedded::guest()?, &interfaces)?)
+        let component = cached_or_made(&pool.engine, &self.cache, &key, || {
+            Component::new(&pool.engine, derive::derive(&embedded::guest()?, &interfaces)?)
         })?;
-        let mut linker = Linker::new(&self.engine);
-        linker.root().module(derive::CODE, &self.code)?;
+        let mut linker = Linker::new(&pool.engine);
+        linker.root().module(derive::CODE, &pool.code)?;
         interfaces.link(&mut linker)?;
         Ok(Derived { interfaces, component, linker })
     }
 
     /// The interfaces with functions in a component's own type.
-    pub fn imports(&self, derived: &Derived) -> Vec<String> {
+    pub fn imports(derived: &Derived) -> Vec<String> {
         let described = derived.component.component_type();
-        let interfaces = described.imports(&self.engine).filter(|(name, import)| {
+        let interfaces = described.imports(derived.linker.engine()).filter(|(name, import)| {
             matches!(import.ty, ComponentItem::ComponentInstance(_)) && !name.starts_with("demiurge:ctx/types@")
         });
         let mut names: Vec<String> = interfaces.map(|(name, _)| name.to_owned()).collect();
@@ -84,7 +86,8 @@ fn cached_parts(engine: &Engine, cache: &Cache) -> Option<Parts> {
     let listed = String::from_utf8(cache.read(&parts_key(engine))?).ok()?;
     let [skeleton, memory, code] = listed.lines().collect::<Vec<_>>()[..] else { return None };
     let memory = Reopenable::new(cache, memory, cached(engine, cache, memory)?);
-    Some(Parts { skeleton: skeleton.to_owned(), memory, code: cached(engine, cache, code)? })
+    let pool = new_pool(engine, cache, memory, code, cached(engine, cache, code)?);
+    Some(Parts { skeleton: skeleton.to_owned(), pool })
 }
 
 fn compile_parts(engine: &Engine, cache: &Cache) -> Result<Parts> {
@@ -98,5 +101,10 @@ fn compile_parts(engine: &Engine, cache: &Cache) -> Result<Parts> {
     let ((memory_key, memory), (code_key, code)) = (compile(split.memory)?, compile(split.code)?);
     let skeleton = key("skeleton", &[&split.skeleton, &compatibility(engine)]);
     cache.write(&parts_key(engine), format!("{skeleton}\n{memory_key}\n{code_key}").as_bytes());
-    Ok(Parts { skeleton, memory: Reopenable::new(cache, &memory_key, memory), code })
+    let memory = Reopenable::new(cache, &memory_key, memory);
+    Ok(Parts { skeleton, pool: new_pool(engine, cache, memory, &code_key, code) })
+}
+
+fn new_pool(engine: &Engine, cache: &Cache, memory: Reopenable, code_key: &str, code: Module) -> Pool {
+    Pool::new(engine.clone(), memory, code.clone(), Reopenable::new(cache, code_key, code))
 }

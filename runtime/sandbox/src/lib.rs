@@ -18,6 +18,7 @@ mod interpreter;
 mod job;
 mod memory;
 mod operations;
+mod pool;
 mod printed;
 mod program;
 mod sandbox;

@@ -1,6 +1,5 @@
 //! The one way to run Python: a job, in a fresh instance of the component for its interfaces.
 
-use std::collections::HashMap;
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,7 +8,6 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 use wasmtime::Store;
@@ -19,6 +17,7 @@ use crate::cache::{Cache, key};
 use crate::ending::Ended;
 use crate::instance::Instance;
 use crate::interpreter::Interpreter;
+use crate::pool::Pool;
 use crate::snapshot::Derived;
 use crate::state::State;
 use crate::wit::exports::demiurge::ctx::entry;
@@ -55,7 +54,6 @@ struct Parts {
     cache: Cache,
     admission: Admission,
     interpreter: OnceCell<Arc<Interpreter>>,
-    components: Mutex<HashMap<Interfaces, Arc<OnceCell<Arc<Derived>>>>>,
 }
 
 type Pending<'a, T> = BoxFuture<'a, Result<T, Error>>;
@@ -68,7 +66,6 @@ impl Sandbox {
             cache: Cache::new(cache),
             admission: Admission::new(instances.min(10_000), deepest, memory),
             interpreter: OnceCell::new(),
-            components: Mutex::default(),
         })))
     }
 
@@ -80,8 +77,9 @@ impl Sandbox {
     /// The imports in the type of the component for these interfaces.
     pub fn imports(&self, interfaces: Interfaces) -> Pending<'_, Vec<String>> {
         Box::pin(async move {
-            let component = self.0.component(interfaces).await?;
-            Ok(self.0.interpreter(|| ()).await?.imports(&component))
+            let interpreter = self.0.interpreter(|| ()).await?;
+            let component = component(interpreter, &interpreter.pool(), interfaces).await?;
+            Ok(Interpreter::imports(&component))
         })
     }
 
@@ -157,15 +155,6 @@ impl Parts {
         self.interpreter.get_or_try_init(load).await
     }
 
-    async fn component(&self, interfaces: Interfaces) -> Result<Arc<Derived>, Error> {
-        let cell = self.components.lock().entry(interfaces.clone()).or_default().clone();
-        let derive = || async move {
-            let interpreter = self.interpreter(|| ()).await?.clone();
-            blocking(move || interpreter.derive(interfaces).map(Arc::new)).await
-        };
-        cell.get_or_try_init(derive).await.cloned()
-    }
-
     async fn call<F>(&self, job: Job, program: Option<Arc<Program>>, export: F) -> Result<Finished, Error>
     where
         F: for<'a> FnOnce(
@@ -176,11 +165,12 @@ impl Parts {
     {
         let (interfaces, ctx) = (job.interfaces.clone(), job.ctx.clone());
         let ended = Ended { limits: job.limits, interfaces: &interfaces, ctx: ctx.as_deref() };
-        let component = self.component(interfaces.clone()).await?;
-        let place = self.admission.enter(&interfaces, job.depth, program.as_deref()).await?;
         let interpreter = self.interpreter(|| ()).await?;
         let _ticking = interpreter.ticker.during_call();
-        let linked = interpreter.snapshot.link(&component)?;
+        let pool = interpreter.pool();
+        let component = component(interpreter, &pool, interfaces.clone()).await?;
+        let place = self.admission.enter(&interfaces, job.depth, program.as_deref()).await?;
+        let linked = pool.snapshot.link(&component)?;
         let mut instance =
             Instance::new(&linked, State::new(job, program, &self.admission.memory), place.clone()).await?;
         let State { is_busy, clock, printed, .. } = instance.store.data();
@@ -204,6 +194,19 @@ impl Parts {
         );
         Ok(Finished { ending, printed: printed.text() })
     }
+}
+
+async fn component(
+    interpreter: &Arc<Interpreter>,
+    pool: &Arc<Pool>,
+    interfaces: Interfaces,
+) -> Result<Arc<Derived>, Error> {
+    let cell = pool.components.lock().entry(interfaces.clone()).or_default().clone();
+    let derive = || {
+        let (interpreter, pool) = (interpreter.clone(), pool.clone());
+        blocking(move || interpreter.derive(&pool, interfaces).map(Arc::new))
+    };
+    cell.get_or_try_init(derive).await.cloned()
 }
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> wasmtime::Result<T> + Send + 'static) -> Result<T, Error> {

@@ -1,7 +1,7 @@
 //! The memory that every instance starts from, mapped while calls keep coming and let go when they stop.
 //!
 //! The pool keeps the pages that a call touched, and only resets those that it wrote, so the next call has no page faults.
-//! That holds about 12 MiB for each place in the pool. wasmtime gives them back when the module is dropped.
+//! That holds about 12 MiB for each place in the pool. wasmtime gives back those of the snapshot when the module is dropped.
 
 use std::collections::HashMap;
 
@@ -23,7 +23,7 @@ pub(crate) struct Derived {
 }
 
 pub(crate) struct Snapshot {
-    source: Reopenable,
+    pub source: Reopenable,
     mapped: Mutex<Option<Mapped>>,
 }
 

@@ -11,11 +11,25 @@ fn sandbox(instances: usize) -> Sandbox {
     Sandbox::new(CACHE.into(), instances, 3, 1 << 30)
 }
 
+#[cfg(target_os = "linux")]
+fn copy_of_the_cache() -> tempfile::TempDir {
+    let cache = tempfile::tempdir().unwrap();
+    for entry in std::fs::read_dir(CACHE).unwrap().flatten() {
+        // Another test may be replacing it.
+        _ = std::fs::copy(entry.path(), cache.path().join(entry.file_name()));
+    }
+    cache
+}
+
 async fn run_tool(sandbox: &Sandbox, source: &str) -> Ending {
+    run_job(sandbox, Job::default(), source).await
+}
+
+async fn run_job(sandbox: &Sandbox, job: Job, source: &str) -> Ending {
     let code = sandbox.compile("/core/tool.py", source.into()).await.unwrap();
     let start = Start { file: "/core/tool.py", code: &code, module: "tool", function: "execute" };
     let program = Arc::new(Program::new(start, Vec::new(), Default::default()));
-    sandbox.run(Job::default(), program, Role::Tool, "tool".into(), Some("{}".into())).await.unwrap().ending
+    sandbox.run(job, program, Role::Tool, "tool".into(), Some("{}".into())).await.unwrap().ending
 }
 
 #[tokio::test]
@@ -66,11 +80,7 @@ async fn the_snapshots_objects_are_immortal_and_a_calls_own_are_not() {
 async fn a_quiet_sandbox_lets_go_of_its_snapshot_and_maps_it_again_without_the_cache() {
     let source = "def execute(ctx, args):\n    return 'done'\n";
     run_tool(&sandbox(4), source).await;
-    let cache = tempfile::tempdir().unwrap();
-    for entry in std::fs::read_dir(CACHE).unwrap().flatten() {
-        // Another test may be replacing it.
-        _ = std::fs::copy(entry.path(), cache.path().join(entry.file_name()));
-    }
+    let cache = copy_of_the_cache();
     let (sandbox, folder) = (Sandbox::new(cache.path().into(), 4, 3, 1 << 30), cache.path().display().to_string());
     // Instances map the snapshot privately, and nothing else of the cache is writable.
     let is_mapped = || {
@@ -88,4 +98,32 @@ async fn a_quiet_sandbox_lets_go_of_its_snapshot_and_maps_it_again_without_the_c
         tokio::time::timeout(6000 * pause, released).await.expect("the snapshot stays mapped");
         _ = std::fs::remove_dir_all(cache.path());
     }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test(flavor = "multi_thread")]
+async fn after_a_burst_the_pool_is_replaced_and_its_guests_can_still_be_stopped() {
+    let source = "import time\ndef execute(ctx, args):\n    time.sleep(0.1)\n";
+    run_tool(&sandbox(4), source).await;
+    let cache = copy_of_the_cache();
+    let (sandbox, folder) = (Sandbox::new(cache.path().into(), 16, 3, 4 << 30), cache.path().display().to_string());
+    // Each pool maps the interpreter's code, and the components that it has run, for itself.
+    let code = || {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        Vec::from_iter(maps.lines().filter(|line| line.contains(&folder) && line.contains(" r-xp ")).map(String::from))
+    };
+    futures::future::join_all((0..8).map(|_| run_tool(&sandbox, source))).await;
+    let used = code();
+    assert!(!used.is_empty());
+    let replaced = async {
+        while code().iter().any(|line| used.contains(line)) {
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    };
+    tokio::time::timeout(std::time::Duration::from_secs(120), replaced).await.expect("the used pool stays");
+
+    let mut job = Job::default();
+    job.limits.time = std::time::Duration::from_millis(100);
+    let ending = run_job(&sandbox, job, "def execute(ctx, args):\n    while True: pass\n").await;
+    assert!(matches!(&ending, Ending::Timeout(cause) if cause.contains("line 2")), "{ending:?}");
 }
