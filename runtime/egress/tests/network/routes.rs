@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, sync::Arc};
 
-use demiurge_egress::{Access, Denied, Egress, Error, LentSecret, Request, placeholder};
+use demiurge_egress::{Access, Denied, Egress, Error, LentSecret, ProxyUser, Request, placeholder};
 use demiurge_grants::HostPattern;
 use demiurge_surface::{Env, config::Network};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
@@ -105,4 +105,64 @@ async fn a_proxy_changes_the_route_and_not_the_policy() {
     let seen = &proxy.seen()[0];
     assert_eq!(seen.uri, "http://api.invalid/x");
     assert_eq!(seen.headers["proxy-authorization"], "Basic bWU6cHc=");
+}
+
+/// A program that runs no server, and whose requests nobody records.
+struct Program;
+
+impl ProxyUser for Program {
+    async fn own_server(&self, _: SocketAddr) -> Option<TcpStream> {
+        None
+    }
+
+    fn asked_for(&self, _: &HostPattern, _: Option<&str>) {}
+}
+
+/// The address of a proxy for native programs that reaches `host`.
+async fn program_proxy(network: &Network, host: &str) -> SocketAddr {
+    let (listener, hosts) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), vec![HostPattern::parse(host).unwrap()]);
+    let address = listener.local_addr().unwrap();
+    tokio::spawn(Egress::new(network, &Env::default()).serve_proxy(listener, hosts, Program));
+    address
+}
+
+async fn answer(mut stream: TcpStream, url: &str) -> String {
+    stream.write_all(format!("GET {url} HTTP/1.1\r\nConnection: close\r\n\r\n").as_bytes()).await.unwrap();
+    let mut answer = String::new();
+    stream.read_to_string(&mut answer).await.unwrap();
+    answer
+}
+
+#[tokio::test]
+async fn a_programs_https_passes_both_proxies_in_a_tunnel_or_as_a_plain_request() {
+    let server = Server::pong().await;
+    let (outer, ca_file) = secured(&server, true).await;
+    let through = |proxy| Network {
+        ca_file: Some(ca_file.path().into()),
+        proxy: Some(format!("http://{proxy}")),
+        ..Network::default()
+    };
+    let inner = program_proxy(&through(outer), "api.invalid:443").await;
+
+    let program = Egress::new(&through(inner), &Env::default()).client().unwrap();
+    assert_eq!(program.get("https://api.invalid").send().await.unwrap().text().await.unwrap(), "pong");
+    assert!(program.get("https://api.invalid:8443").send().await.is_err());
+    assert!(answer(TcpStream::connect(inner).await.unwrap(), "https://api.invalid/").await.ends_with("pong"));
+    assert_eq!(server.seen().len(), 2);
+}
+
+#[tokio::test]
+async fn a_programs_connections_past_the_bound_wait_for_one_to_end() {
+    let server = Server::pong().await;
+    let proxy = program_proxy(&Network::default(), &server.address.to_string()).await;
+    let mut idle = Vec::new();
+    for _ in 0..256 {
+        idle.push(TcpStream::connect(proxy).await.unwrap());
+    }
+    let url = server.get("/late").url;
+    let late = tokio::spawn(async move { answer(TcpStream::connect(proxy).await.unwrap(), &url).await });
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+    assert!(server.seen().is_empty());
+    assert!(answer(idle.remove(0), &server.get("/early").url).await.ends_with("pong"));
+    assert!(late.await.unwrap().ends_with("pong"));
 }
