@@ -86,3 +86,22 @@ fn it_has_no_automatic_approval_or_capability_that_its_caller_lacks() {
     home.edit("agent.yaml", |core| core["capabilities"]["defaults"] = json!([]));
     assert!(told().contains("capability denied"));
 }
+
+#[test]
+fn it_takes_its_callers_provider_and_keeps_the_model_that_it_names() {
+    for (own, flags, expected) in [
+        (json!({"model_name": "small"}), &[][..], ["large", "small"]),
+        (json!({"model_name": "small"}), &["--model", "m"][..], ["m", "small"]),
+        (json!({}), &[][..], ["large", "large"]),
+        (json!({}), &["--model", "m"][..], ["m", "m"]),
+        (json!({"provider": "openai", "model_name": "theirs"}), &["--provider", "mock"][..], ["large", "large"]),
+    ] {
+        let home = Home::new();
+        home.edit("agent.yaml", |core| core["model"] = json!({"provider": "mock", "model_name": "large"}));
+        publish(&home, json!({"model": own}));
+        home.install("family", &[]);
+        home.ok(&[&["run", "--workspace", home.workspace.to_str().unwrap()], flags, &["hello"]].concat());
+        let asked: Value = home.model.requests().iter().map(|request| request.json()["model"].clone()).collect();
+        assert_eq!(asked, json!(expected), "{own} with {flags:?}");
+    }
+}

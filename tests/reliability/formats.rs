@@ -38,7 +38,8 @@ fn assert_is_whole(home: Home) {
 
     assert!(home.ok(&["trace", "--session", "tasks"]).contains("Count to three."));
     assert_eq!(home.json(&["state", "get"])["value"], json!({"preferences": {"tone": "terse"}}));
-    assert_eq!(home.json(&["usage", "--since", "2000-01-01"])["total"]["total"], 46_353);
+    let usage = home.json(&["usage", "--since", "2000-01-01"]);
+    assert_eq!([&usage["total"], &usage["components"][0], &usage["senders"][0]].map(|sum| &sum["total"]), [46_353; 3]);
     assert_eq!(home.json(&["audit", "--denied"])["entries"][0]["target"], "touch x");
     assert_eq!(home.json(&["schedule", "runs", "leap"])[0]["session_id"], scheduled["session"]["id"]);
     assert!(home.ok(&["secret", "list"]).contains("EXAMPLE_KEY"));

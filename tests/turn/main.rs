@@ -6,6 +6,7 @@ mod failures;
 mod history;
 mod lanes;
 mod long_conversations;
+mod model_calls;
 mod prompt;
 mod replies;
 mod sdks;

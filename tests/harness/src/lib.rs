@@ -3,6 +3,7 @@
 //! Everything here blocks, and panics with what the binary printed when it goes wrong.
 #![forbid(unsafe_code)]
 
+mod embedder;
 mod home;
 mod model;
 mod process;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
+pub use crate::embedder::embeddings;
 pub use crate::home::Home;
 pub use crate::model::{Model, Step};
 pub use crate::process::{Output, Running};

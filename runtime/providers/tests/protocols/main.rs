@@ -2,6 +2,7 @@
 
 mod anthropic;
 mod bent;
+mod embeddings;
 mod failures;
 mod fake;
 mod histories;
@@ -11,4 +12,5 @@ mod reasoning;
 mod responses;
 mod selection;
 mod server;
+mod structured;
 mod tools;
