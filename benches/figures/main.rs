@@ -5,6 +5,7 @@ mod gateway;
 mod load;
 mod measure;
 mod packages;
+mod recall;
 mod soak;
 mod start;
 mod store;
@@ -14,6 +15,7 @@ mod watch;
 const AREAS: &[(&str, fn())] = &[
     ("calls", calls::run),
     ("packages", packages::run),
+    ("recall", recall::run),
     ("gateway", gateway::run),
     ("load", load::run),
     ("soak", soak::run),

@@ -1,15 +1,18 @@
 //! Packages: recipes, repositories, consent, the built-in packages, and migration.
 
 mod bad_input;
+mod budget;
 mod child_cores;
 mod consent;
 mod context_reseed;
+mod daily_tokens;
 mod interactive;
 mod lifecycle;
 mod memory_basic;
 mod migrate;
 mod preview;
 mod publishing;
+mod recall;
 mod recipes;
 mod reference;
 mod repositories;
