@@ -1,6 +1,7 @@
 //! The turn, as a tool reaches it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -62,6 +63,10 @@ impl TurnHost for ToolHost<'_> {
     }
 
     async fn clarify(&self, question: &str, choices: &[String]) -> Option<String> {
+        // The question then ends the turn as its reply, and so passes the slot that rewrites it.
+        if self.turn.slots.rewrite_reply() {
+            return None;
+        }
         let _paused = self.caller.pause_clock();
         let asking = async {
             let _asking = self.turn.user.attention().await;
@@ -136,7 +141,11 @@ impl TurnHost for ToolHost<'_> {
     }
 
     async fn record_writer(&self, text: &str) -> Result<(), ToolError> {
-        let (core, digest, marks) = (self.turn.core.id.clone(), crate::writers::digest(text), self.turn.record.marks());
+        let (core, digest, marks) = (
+            self.turn.core.id.clone(),
+            crate::writers::digest(text),
+            self.turn.record.marks().with(&self.caller.words()),
+        );
         self.turn
             .runtime
             .store()
@@ -173,6 +182,8 @@ pub(super) struct CallSite<'a> {
     pub turn: &'a Arc<Turn>,
     pub caller: &'a Caller,
     pub context: ToolContext<'a>,
+    /// Whether an authored tool read the workspace during the call.
+    pub read_workspace: AtomicBool,
 }
 
 #[async_trait]
@@ -198,8 +209,9 @@ impl Site for CallSite<'_> {
             Caller::Guest { lane, .. } => *lane,
             Caller::Model => Lane::Serial,
         };
-        let host = Arc::new(GuestHost::new(self.turn.clone(), tool.clone(), lane));
+        let host = Arc::new(GuestHost::new(self.turn.clone(), tool.clone(), lane).within(self.caller));
         let outcome = self.turn.call_guest(&host, demiurge_ctx::Role::Tool, Some(args)).await;
+        self.read_workspace.store(host.has_read_workspace(), Ordering::Relaxed);
         let outcome = outcome.map_err(|_| ToolError::Cancelled)?;
         if outcome.status != Status::Ok {
             let cause = outcome.error.unwrap_or_default();
