@@ -33,7 +33,7 @@ pub fn start(home: &Home, port: u16) -> Running {
     gateway
 }
 
-fn post(port: u16, source: &str, wait: bool) {
+pub fn post(port: u16, source: &str, wait: bool) {
     let body = json!({"token": "bench", "source": source, "text": "hello", "wait": wait}).to_string();
     let (mut stream, mut response) = (TcpStream::connect(("127.0.0.1", port)).unwrap(), String::new());
     stream

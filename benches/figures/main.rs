@@ -2,6 +2,7 @@
 
 mod calls;
 mod gateway;
+mod hooks;
 mod load;
 mod measure;
 mod packages;
@@ -17,6 +18,7 @@ const AREAS: &[(&str, fn())] = &[
     ("packages", packages::run),
     ("recall", recall::run),
     ("gateway", gateway::run),
+    ("hooks", hooks::run),
     ("load", load::run),
     ("soak", soak::run),
     ("start", start::run),
