@@ -11,7 +11,6 @@ use serde_json::Value;
 
 use super::Turn;
 use super::guest_host::GuestHost;
-use super::marks::words_of;
 use crate::error::Error;
 
 /// What is left of a turn once its command has run.
@@ -69,7 +68,7 @@ impl Turn {
             }
             _ => Vec::new(),
         };
-        let status_word = serde_json::json!(status).as_str().unwrap_or_default().to_owned();
+        let status_word = status.as_str().to_owned();
         let event = Activity::Slot {
             component: command.path.clone(),
             phase: "command".into(),
@@ -86,7 +85,7 @@ impl Turn {
         match reply {
             Some(CommandReply::Prompt(prompt)) => {
                 self.runtime.admit_message(&prompt)?;
-                self.record.mark(&words_of(&command.trust));
+                host.mark_words();
                 let state = &mut self.slots.state.lock().prompt;
                 // What follows the line is whatever came with the message, such as a quotation.
                 let context = state.text.trim_start().strip_prefix(line.trim()).unwrap_or_default();
