@@ -1,7 +1,7 @@
 schema_version: 1
 id: memory_basic
 name: Basic memory
-summary: Lets the agent keep facts in two small files, and recall them in every new session.
+summary: Lets the agent keep facts about each person in two small files, and recall them in that person's new sessions.
 tags: [memory, context]
 options:
   - id: memory_chars

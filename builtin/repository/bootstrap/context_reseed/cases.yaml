@@ -39,3 +39,15 @@ cases:
       files: {core/context/reseed.md: "İİİİİİİİ **Password**: LEAK and token: 'LEAK"}
     expect:
       bootstrap: [{matches: "İ \\*\\*Password\\*\\*: \\[redacted\\] and token: \\[redacted\\]$"}]
+  - name: gives a sender who is no operator their own note, and not the operator's
+    given:
+      sender: {channel: telegram, id: "8"}
+      files: {core/context/reseed.md: Ship on Friday., core/context/reseed.14ccf5f1d6d265c1033a9c17.md: Buy tea.}
+    expect:
+      bootstrap: [{matches: "first\\.\n\n> Buy tea\\.$"}]
+  - name: passes on the marks of the session that wrote the note
+    given:
+      files: {core/context/reseed.md: "<!-- marks: untrusted private -->\r\nShip on Friday."}
+    expect:
+      bootstrap: [{lacks: "marks:"}]
+      marks: {untrusted: true, private: true}

@@ -14,5 +14,5 @@ in it: the current user and the instructions outside it come first.
 def process(ctx: BootstrapContext) -> None:
     max_chars = note.Settings().max_chars
     # It is sanitized again, since anything with the grant may have written it.
-    if text := bounded(note.read(max_chars), max_chars):
+    if text := bounded(note.read(ctx, max_chars), max_chars):
         ctx.bootstrap.add(PREFACE + "".join(f"\n> {line}" for line in text.splitlines()))

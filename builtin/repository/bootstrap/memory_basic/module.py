@@ -14,9 +14,10 @@ TITLES = {"memory": "About the work", "user": "About the user"}
 def process(ctx: BootstrapContext) -> None:
     sections = [GUIDE]
     for target, limit in files.limits().items():
-        if entries := files.read(target):
+        if entries := files.read(files.path(ctx.sender, target)):
+            ctx.marks.add(**files.marks(entries))
             # A file that was edited by hand may have outgrown its limit.
-            text = files.SEPARATOR.join(entries)
+            text = files.joined(entries)
             shown = text if len(text) <= limit else f"{text[:limit]}\n(cut at the limit of {limit} characters)"
             sections.append(f"### {TITLES[target]}\n\n{shown}")
     ctx.bootstrap.add("\n\n".join(sections))

@@ -1,8 +1,13 @@
-"""The note's settings, and its file."""
+"""The note's settings, and its file. Operators share one note, and every other sender has their own."""
 
+import hashlib
 import os
 
-NOTE = "/core/context/reseed.md"
+from demiurge.sdk import BootstrapContext, OutputContext, Sender
+
+FOLDER = "/core/context"
+# Starts a first line that names the marks of the session which wrote the note.
+MARKS = "<!-- marks:"
 
 
 class Settings:
@@ -17,18 +22,32 @@ class Settings:
         self.notice = config["notice"] in ("true", "yes", "on")
 
 
-def read(max_chars: int) -> str:
-    """The start of the note, as it is stored: more than enough to fill `max_chars`."""
+def path(sender: Sender) -> str:
+    if sender.operator:
+        return f"{FOLDER}/reseed.md"
+    return f"{FOLDER}/reseed.{hashlib.sha256(sender.key.encode()).hexdigest()[:24]}.md"
+
+
+def read(ctx: BootstrapContext, max_chars: int) -> str:
+    """The start of the sender's note: more than enough to fill `max_chars`. The session takes on its marks."""
     try:
-        with open(NOTE, "rb") as file:
-            return file.read(8 * max_chars + 1024).decode(errors="replace")
+        with open(path(ctx.sender), "rb") as file:
+            text = file.read(8 * max_chars + 1024).decode("utf-8-sig", errors="replace")
     except FileNotFoundError:
         return ""
+    if not text.startswith(MARKS):
+        return text
+    marks, _, text = text.partition("\n")
+    ctx.marks.add(untrusted="untrusted" in marks, private="private" in marks)
+    return text
 
 
-def write(text: str, turn_id: str) -> None:
-    """Replaces the note in one step, so that a session that starts meanwhile reads a whole one."""
-    draft = f"{NOTE}.{turn_id}.tmp"
+def write(ctx: OutputContext, text: str) -> None:
+    """Replaces the sender's note in one step, so that a session that starts meanwhile reads a whole one."""
+    if marks := " untrusted" * ctx.marks.untrusted + " private" * ctx.marks.private:
+        text = f"{MARKS}{marks} -->\n{text}"
+    note = path(ctx.sender)
+    draft = f"{note}.{ctx.turn.turn_id}.tmp"
     with open(draft, "wb") as file:
         file.write(text.encode(errors="replace"))
-    os.replace(draft, NOTE)
+    os.replace(draft, note)

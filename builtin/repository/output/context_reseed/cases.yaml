@@ -71,3 +71,13 @@ cases:
   - name: "ignores: 这个会话的上下文太长了"
     given: {text: "这个会话的上下文太长了", files: *old}
     expect: *kept
+  - name: writes another sender's note apart, with the session's marks
+    given:
+      sender: {channel: telegram, id: "8"}
+      marks: {untrusted: true}
+      text: Write a handoff note
+      files: *old
+    expect:
+      files:
+        core/context/reseed.md: old note
+        core/context/reseed.14ccf5f1d6d265c1033a9c17.md: "<!-- marks: untrusted -->\nUser: Write a handoff note\nAssistant: ok"

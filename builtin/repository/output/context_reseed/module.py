@@ -11,7 +11,7 @@ def process(ctx: OutputContext) -> None:
     settings = note.Settings()
     if not (settings.automatic or asks_for_note(ctx.turn.user_input.content)):
         return
-    note.write(compose(ctx, settings.max_chars), ctx.turn.turn_id)
+    note.write(ctx, compose(ctx, settings.max_chars))
     if settings.notice:
         ctx.output.notice("The note for the next session was refreshed.")
 

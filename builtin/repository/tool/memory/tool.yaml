@@ -24,6 +24,10 @@ input_schema:
   required: [target]
   additionalProperties: false
 risk: medium
-approval_policy: auto
+# What is saved steers every later session, so a session that has read untrusted text asks first.
+approval_policy: guarded
+effect: change
+# The code passes on the marks of each entry that it shows.
+result: trusted
 capabilities:
   - fs.write:core/memory
