@@ -4,6 +4,7 @@ mod approvals;
 mod catalog;
 mod children;
 mod commands;
+mod own_commands;
 mod tasks;
 mod tool_loop;
 

@@ -3,6 +3,7 @@
 mod build;
 mod chat;
 mod conventions;
+mod plugins;
 mod reference;
 mod run;
 mod slot_doubles;

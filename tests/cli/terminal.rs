@@ -158,8 +158,10 @@ fn a_question_is_answered_by_number() {
 #[test]
 fn tab_completes_a_command_and_history_outlives_the_chat() {
     let home = Home::new();
+    home.ok(&["slot", "new", "command", "weather"]);
     let terminal = open(&home, &["--session", "notes"]);
     terminal.press("/stat\t").wait_for("› /status");
+    terminal.press("\x15/wea\t").wait_for("› /weather");
     terminal.press("\x15remember me\r");
     at_prompt(&terminal, "\nok\n");
     terminal.press("\x04");

@@ -10,6 +10,7 @@ mod mail_server;
 mod matrix;
 mod mattermost;
 mod operation;
+mod people;
 mod real_servers;
 mod records;
 mod rig;

@@ -112,3 +112,14 @@ fn a_slash_command_is_answered_where_the_bot_is_no_member() {
     gateway.wait_until("the response", |_| calls(&api, "/hooks/commands/1").len() == 1);
     assert_eq!(api.request(-1).json()["text"], "ok");
 }
+
+#[test]
+fn a_slash_command_with_the_name_of_one_of_the_cores_runs_it() {
+    let (api, port) = (server(), free_port());
+    let home = home(port, json!({"base_url": api.url, "token": "bot", "operators": ["u1"]}));
+    home.ok(&["slot", "new", "command", "count"]);
+    let mut gateway = start_until(&home, "listening on");
+    assert_eq!(call(port, json!({"command": "/count", "text": "a b", "trigger_word": ""})), 200);
+    gateway.wait_until("the reply", |_| !calls(&api, "/posts").is_empty());
+    assert_eq!(calls(&api, "/posts")[0].json()["message"], "2 words");
+}

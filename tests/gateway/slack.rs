@@ -303,3 +303,13 @@ fn a_refusal_is_logged_in_plain_words() {
     slack.event(json!({"channel": "CGONE"}));
     gateway.wait_for_text("gave up on a message to CGONE: Slack answered channel_not_found");
 }
+
+#[test]
+fn a_slash_command_with_the_name_of_one_of_the_cores_runs_it() {
+    let slack = Slack::new(json!({"operators": ["U1"]}));
+    slack.home.ok(&["slot", "new", "command", "count"]);
+    let mut gateway = start_until(&slack.home, "listening on");
+    let given = command("C1", &format!("{}/commands/used", slack.api.url));
+    slack.post_signed("shh", 0, &merged(given, json!({"command": "/count", "text": "a b"})).to_string());
+    assert_eq!(slack.sent(&mut gateway, 1)["text"], "2 words");
+}

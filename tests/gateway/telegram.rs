@@ -326,3 +326,20 @@ fn a_table_is_a_rich_message_unless_it_could_act_is_refused_or_that_is_turned_of
     telegram.sent(&mut start(&telegram.home), 1);
     assert!(calls(&telegram.api, "sendRichMessage").is_empty());
 }
+
+#[test]
+fn the_menu_follows_the_cores_commands_within_telegrams_rules() {
+    let telegram = Telegram::new();
+    let mut gateway = start(&telegram.home);
+    let menu = || calls(&telegram.api, "setMyCommands").pop().map(|request| request.text()).unwrap_or_default();
+    gateway.wait_until("the menu", |_| menu().contains("stop"));
+    for number in 0..120 {
+        telegram.home.write(format!("agent/skills/skill{number}.md"), &"Long. ".repeat(100));
+    }
+    telegram.home.write("agent/commands/Ping-Me/module.py", "def run(ctx, text):\n    return 'pong'\n");
+    telegram.home.write("agent/commands/Ping-Me/command.yaml", "operator_only: false");
+    gateway.wait_until("the new menu", |_| menu().contains("\"ping_me\""));
+    assert!(menu().len() < 7100 && menu().contains("Run ping-me") && menu().contains("skill0"), "{}", menu());
+    telegram.push(1, 7, 7, json!({"text": "/ping_me@the_bot"}));
+    assert_eq!(telegram.sent(&mut gateway, 1)[0]["text"], "pong");
+}
