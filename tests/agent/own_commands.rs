@@ -57,7 +57,7 @@ fn a_prompt_vouches_for_nobody_though_the_typed_line_does() {
 }
 
 #[test]
-fn a_commands_calls_pass_the_gate_and_its_reply_passes_a_redactor() {
+fn a_commands_calls_pass_the_gate_and_its_hooks() {
     let home = Home::new();
     home.write(home.workspace.join("a.txt"), CANARY);
     let code = "async def run(ctx, text):\n    return (await ctx.tools.call('read_file', {'path': text})).content\n";
@@ -67,8 +67,8 @@ fn a_commands_calls_pass_the_gate_and_its_reply_passes_a_redactor() {
     command(&home, "show", code, json!({"capabilities": ["tool.call:read_file"]}));
     assert!(home.run("/show a.txt").sent()[0].1.contains(CANARY));
 
-    let scrub = "def process(ctx):\n    ctx.output.rewrite('[gone]')\n";
-    home.slot_with("output", "scrub", scrub, json!({"capabilities": ["output.rewrite"]}));
+    let scrub = "def process(ctx):\n    ctx.call.replace('[gone]')\n";
+    home.slot_with("after_tool", "scrub", scrub, json!({"capabilities": ["tool.rewrite:read_file"]}));
     let turn = home.run("/show a.txt");
     assert!(turn.sent() == [("message", "[gone]")] && !turn.printed.contains(CANARY), "{}", turn.printed);
 }

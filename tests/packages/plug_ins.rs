@@ -53,10 +53,15 @@ fn a_packaged_commands_prompt_is_untrusted_and_it_stays_out_of_private_sessions(
 }
 
 #[test]
-fn a_packaged_redactor_takes_effect_wherever_it_is_placed() {
+fn a_packaged_redactor_takes_effect_anywhere_in_the_serial_lane() {
     let home = Home::new();
     let code = "def process(ctx):\n    ctx.output.rewrite('clean')\n";
-    home.recipe("scrub", json!({"components": [home.output_source("scrub", code, &["output.rewrite"])]}));
+    let mut slot = home.output_source("scrub", code, &["output.rewrite"]);
+    slot["pipeline"]["group"] = json!("parallel");
+    home.recipe("scrub", json!({"components": [slot]}));
+    assert_says(&home.refused_install("scrub", &[]), &["cannot use in the parallel lane"]);
+    slot["pipeline"]["group"] = json!("serial");
+    home.recipe("scrub", json!({"components": [slot]}));
     assert_says(&home.install("scrub", &[]), &["(serial, last)"]);
     assert_eq!(home.run("go").sent(), [("message", "clean")]);
 }

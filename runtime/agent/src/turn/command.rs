@@ -36,7 +36,7 @@ impl Turn {
         let verdict = if is_allowed { Verdict::Allowed } else { Verdict::Denied };
         self.record.audit(AuditEntry::new("sender", format!("/{}", invoked.name()), path, verdict));
         if !is_allowed {
-            self.say(DeliveryKind::Message, format!("Only an operator can use /{}.", invoked.name()));
+            self.say_as(path, DeliveryKind::Message, format!("Only an operator can use /{}.", invoked.name()));
             return Ok(Next::End);
         }
         match invoked {
@@ -94,7 +94,7 @@ impl Turn {
             }
             Some(CommandReply::Text(text)) if !text.trim().is_empty() => {
                 self.slots.state.lock().response = text.as_str().into();
-                self.say(DeliveryKind::Message, text);
+                self.say_as(&command.path, DeliveryKind::Message, text);
             }
             _ => {}
         }

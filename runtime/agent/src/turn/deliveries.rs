@@ -126,13 +126,18 @@ impl Turn {
 
     /// A message that is in the history by other means, or not at all.
     pub(super) fn say(self: &Arc<Self>, kind: DeliveryKind, text: String) {
+        self.say_as("model", kind, text);
+    }
+
+    /// The same, from the part of the core at the path `component`.
+    pub(super) fn say_as(self: &Arc<Self>, component: &str, kind: DeliveryKind, text: String) {
         let options = DeliveryOptions {
             policy: HistoryPolicy::Transient,
             visible: true,
             history_text: String::new(),
             failure_history_text: None,
         };
-        self.send("model", plain(kind, text), options);
+        self.send(component, plain(kind, text), options);
     }
 
     pub(super) fn open_history(&self) {

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use demiurge_grants::{Lane, Phase};
+use demiurge_grants::{Lane, Name, Phase};
 
 use super::Loading;
 use crate::Fault;
@@ -56,6 +56,12 @@ impl Loading<'_> {
                 } else if !seen.insert(id) {
                     faults.push(document.fault(&at, format!("`{id}` is listed twice in the {phase} pipeline")));
                 } else if let Some(slot) = self.core.slot(phase, id).cloned() {
+                    // The reply would go out as the model wrote it, while the operator took it for redacted.
+                    if (phase, lane) == (Phase::Output, Lane::Parallel) && slot.grants().holds(Name::OutputRewrite) {
+                        let message = "this slot holds `output.rewrite`, which it cannot use in the parallel lane";
+                        let fault = Fault::new(self.core.root.join(slot.manifest_path()), message);
+                        self.core.problems.push(fault.hint("put it in the `serial` group of the output pipeline"));
+                    }
                     let pipeline = &mut self.core.pipelines[phase as usize];
                     if lane == Lane::Serial { &mut pipeline.serial } else { &mut pipeline.parallel }.push(slot);
                 } else {
