@@ -103,7 +103,7 @@ impl Providers {
         let config::Embeddings { provider, model } = &self.config.embeddings;
         let id = first_id([provider.as_deref()]).unwrap_or_else(|| turn.provider_id.clone());
         let preset = self.preset(&id);
-        let usual = preset.map_or(Some(turn.name.as_str()), Preset::embedding_model);
+        let usual = preset.map_or(Some(turn.name.as_str()), |preset| preset.embedding_model());
         match first_name([named, model.as_deref(), usual]) {
             None => Err(Error::NoEmbeddings { provider: id }),
             Some(name) if id == turn.provider_id => Ok(turn.named(&name)),
