@@ -113,3 +113,19 @@ fn it_can_add_passages_to_every_message_from_one_folder_with_their_marks() {
 fn its_cases_pass() {
     with_recall(&["--option", "automatic=true"]).0.ok(&["slot", "test"]);
 }
+
+/// `llama-server -m all-MiniLM-L6-v2.gguf --embeddings`, then
+/// `DEMIURGE_EMBEDDINGS=http://127.0.0.1:8080/v1 cargo test --test packages recall -- --ignored`
+#[test]
+#[ignore = "needs a server with a real embedding model"]
+fn a_real_model_finds_a_passage_that_shares_no_word_with_the_query() {
+    let (home, _) = with_recall(&[]);
+    let url = std::env::var("DEMIURGE_EMBEDDINGS").expect("DEMIURGE_EMBEDDINGS is not set");
+    home.config(|config| config["providers"]["custom"]["embedder"]["base_url"] = json!(url));
+    home.write(home.workspace.join("car.md"), "Tyres were changed in March, brake pads in June.\n");
+    for (query, file) in
+        [("kitten feeding time", "cat.md"), ("paying my landlord", "bills.txt"), ("vehicle repairs", "car.md")]
+    {
+        assert_says(&search(&home, query), &[file]);
+    }
+}

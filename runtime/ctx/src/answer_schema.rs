@@ -14,12 +14,18 @@ const DEEPEST: usize = 64;
 const PATTERN_VALUES: usize = 50;
 const LARGEST_PATTERN: usize = 1 << 20;
 const MOST_FAULTS: usize = 5;
+/// Explaining a misfit gathers every fault first, and there can be one for each value of the schema and byte of the
+/// answer. Past this product of the two, the answer is only said not to fit.
+const MOST_TO_EXPLAIN: usize = 1 << 20;
 
 /// These change what a `$ref` points to, or have the validator check other keywords again.
 const UNSUPPORTED: [&str; 4] = ["$dynamicRef", "$recursiveRef", "unevaluatedProperties", "unevaluatedItems"];
 const ONLY_AT_THE_ROOT: [&str; 2] = ["$id", "$schema"];
 
-pub struct AnswerSchema(Validator);
+pub struct AnswerSchema {
+    validator: Validator,
+    values: usize,
+}
 
 /// Why an answer does not fit, in words that the model can act on.
 #[derive(Debug, thiserror::Error)]
@@ -33,11 +39,13 @@ impl AnswerSchema {
         if let Some(keywords) = schema.as_object_mut() {
             keywords.retain(|keyword, _| !ONLY_AT_THE_ROOT.contains(&keyword.as_str()));
         }
-        Measure { root: &schema, values: 0 }.visit(&schema, 0).map_err(unusable)?;
+        let mut measure = Measure { root: &schema, values: 0 };
+        measure.visit(&schema, 0).map_err(unusable)?;
         // This engine of regular expressions never backtracks.
         let patterns = PatternOptions::regex().size_limit(LARGEST_PATTERN);
         let options = jsonschema::options().offline().with_draft(Draft::Draft202012).with_pattern_options(patterns);
-        options.build(&schema).map(Self).map_err(|error| unusable(short(&error.to_string())))
+        let validator = options.build(&schema).map_err(|error| unusable(short(&error.to_string())))?;
+        Ok(Self { validator, values: measure.values })
     }
 
     /// The value in an answer. A model that is held to no format often puts it in a code fence or after a sentence.
@@ -49,10 +57,13 @@ impl AnswerSchema {
         let mut parts = [Some(answer), fenced].into_iter().chain(brackets).flatten();
         let value: Value =
             parts.find_map(|part| serde_json::from_str(part).ok()).ok_or_else(|| Misfit("it is not JSON".into()))?;
-        if self.0.is_valid(&value) {
+        if self.validator.is_valid(&value) {
             return Ok(value);
         }
-        let faults = self.0.iter_errors(&value).take(MOST_FAULTS);
+        if self.values.saturating_mul(answer.len()) > MOST_TO_EXPLAIN {
+            return Err(Misfit("it is JSON of another shape".into()));
+        }
+        let faults = self.validator.iter_errors(&value).take(MOST_FAULTS);
         let faults = faults.map(|fault| short(format!("{} {}", fault.instance_path(), fault.masked()).trim()));
         Err(Misfit(faults.collect::<Vec<_>>().join("; ")))
     }
