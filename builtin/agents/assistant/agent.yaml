@@ -33,6 +33,9 @@ approval:
   tools: {}
   capabilities: {}
   risks: {}
+  # The first that matches a call applies, so a `deny` goes at the top. `demiurge approvals` lists, adds and explains them.
+  rules:
+    - {capability: fs.read, sender: others, policy: prompt}
 
 capabilities:
   # What the model's tools may do, subject to approval. Slots and authored tools get none of this.

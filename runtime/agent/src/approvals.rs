@@ -1,4 +1,4 @@
-//! What can be decided about a call, and the approvals that people gave for the rest of a session.
+//! What can be decided about a call, and what people have approved for longer than one: for a session, or as a rule.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -6,15 +6,22 @@ use std::time::{Duration, Instant};
 
 use demiurge_store::Verdict;
 use demiurge_surface::Core;
+use demiurge_surface::rules::Rule;
 use parking_lot::Mutex;
-
-use crate::front_end::Approval;
 
 const KEPT_FOR: Duration = Duration::from_secs(8 * 60 * 60);
 
-/// None outlasts the process or an edit of its core.
+/// By the loaded core that they were given under. None outlasts the process, or an edit of that core by hand.
 #[derive(Default)]
-pub(crate) struct SessionApprovals(Mutex<HashMap<ApprovalKey, (Instant, Weak<Core>)>>);
+pub(crate) struct Approvals(Mutex<Vec<(Weak<Core>, Arc<Standing>)>>);
+
+/// What holds for one version of a core, and for those that differ from it only by rules that were saved at a prompt.
+pub(crate) struct Standing {
+    for_sessions: Mutex<HashMap<ApprovalKey, Instant>>,
+    /// The core's own rules with those saved since, so that they hold in the turns that are already running.
+    pub rules: Mutex<Arc<Vec<Rule>>>,
+    pub latest: Mutex<Weak<Core>>,
+}
 
 #[derive(PartialEq, Eq, Hash)]
 pub(crate) struct ApprovalKey {
@@ -25,20 +32,42 @@ pub(crate) struct ApprovalKey {
     pub call: String,
 }
 
-impl SessionApprovals {
-    pub fn holds(&self, key: &ApprovalKey, core: &Arc<Core>) -> bool {
-        self.0.lock().get(key).is_some_and(|(given, of)| given.elapsed() < KEPT_FOR && of.as_ptr() == Arc::as_ptr(core))
+impl Approvals {
+    pub fn under(&self, core: &Arc<Core>) -> Arc<Standing> {
+        let mut all = self.0.lock();
+        if let Some((_, standing)) = all.iter().find(|(of, _)| of.as_ptr() == Arc::as_ptr(core)) {
+            return standing.clone();
+        }
+        let (rules, latest) = (Mutex::new(core.manifest.approval.rules.clone()), Mutex::new(Arc::downgrade(core)));
+        let standing = Arc::new(Standing { for_sessions: Mutex::default(), rules, latest });
+        all.retain(|(of, _)| of.strong_count() > 0);
+        all.push((Arc::downgrade(core), standing.clone()));
+        standing
     }
 
-    pub fn keep(&self, key: ApprovalKey, core: &Arc<Core>) {
+    /// Has `core` go on with what held for the version before it.
+    pub fn carry_over(&self, standing: &Arc<Standing>, core: &Arc<Core>) {
+        *standing.latest.lock() = Arc::downgrade(core);
         let mut all = self.0.lock();
-        all.retain(|_, (given, of)| given.elapsed() < KEPT_FOR && of.strong_count() > 0);
-        all.insert(key, (Instant::now(), Arc::downgrade(core)));
+        all.retain(|(of, _)| of.strong_count() > 0 && of.as_ptr() != Arc::as_ptr(core));
+        all.push((Arc::downgrade(core), standing.clone()));
+    }
+}
+
+impl Standing {
+    pub fn holds(&self, key: &ApprovalKey) -> bool {
+        self.for_sessions.lock().get(key).is_some_and(|given| given.elapsed() < KEPT_FOR)
+    }
+
+    pub fn keep(&self, key: ApprovalKey) {
+        let mut all = self.for_sessions.lock();
+        all.retain(|_, given| given.elapsed() < KEPT_FOR);
+        all.insert(key, Instant::now());
     }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Decision {
+pub(crate) enum Outcome {
     Automatic,
     Forbidden,
     ApprovedAhead,
@@ -48,43 +77,56 @@ pub(crate) enum Decision {
     Unanswered,
 }
 
+#[derive(Clone)]
+pub(crate) struct Decision {
+    pub outcome: Outcome,
+    /// Whole sentences on how it came about, for the audit and for a caller that is refused.
+    grounds: String,
+}
+
+impl Outcome {
+    pub fn because(self, grounds: impl IntoIterator<Item = String>) -> Decision {
+        Decision { outcome: self, grounds: grounds.into_iter().collect::<Vec<_>>().join(" ") }
+    }
+}
+
+impl From<Outcome> for Decision {
+    fn from(outcome: Outcome) -> Self {
+        outcome.because(None)
+    }
+}
+
 impl Decision {
     /// How the audit records it.
-    pub fn verdict(self) -> (Verdict, Option<&'static str>) {
-        match self {
-            Self::Automatic => (Verdict::Allowed, None),
-            Self::Forbidden => (Verdict::Denied, Some("its approval policy is deny")),
-            Self::ApprovedAhead => (Verdict::Approved, Some("approved ahead of the turn")),
-            Self::ApprovedEarlier => (Verdict::Approved, Some("approved earlier in the session")),
-            Self::Approved => (Verdict::Approved, None),
-            Self::Refused => (Verdict::Refused, None),
-            Self::Unanswered => (Verdict::Refused, Some("nobody could be asked")),
-        }
+    pub fn verdict(&self) -> (Verdict, Option<String>) {
+        let (verdict, how) = match self.outcome {
+            Outcome::Automatic => (Verdict::Allowed, ""),
+            Outcome::Forbidden => (Verdict::Denied, "its approval policy is deny"),
+            Outcome::ApprovedAhead => (Verdict::Approved, "approved ahead of the turn"),
+            Outcome::ApprovedEarlier => (Verdict::Approved, "approved earlier in the session"),
+            Outcome::Approved => (Verdict::Approved, ""),
+            Outcome::Refused => (Verdict::Refused, ""),
+            Outcome::Unanswered => (Verdict::Refused, "nobody could be asked"),
+        };
+        let parts: Vec<&str> = [how, &self.grounds].into_iter().filter(|part| !part.is_empty()).collect();
+        (verdict, (!parts.is_empty()).then(|| parts.join(". ")))
     }
 
     /// What the caller is told, if the call is not to run.
-    pub fn refusal(self, tool: &str) -> Option<String> {
-        let (why, next) = match self {
-            Self::Forbidden => ("the operator's approval policy denies it", "Do not try it again; do without it."),
-            Self::Refused => {
-                ("the user refused approval", "Do not try it again or work around it; ask what they want instead.")
-            }
-            Self::Unanswered => (
+    pub fn refusal(&self, tool: &str) -> Option<String> {
+        let (why, next) = match self.outcome {
+            Outcome::Forbidden => ("the operator's approval policy denies it", "Do not try it again; do without it."),
+            Outcome::Refused => (
+                "the user refused approval",
+                "Do not try it again or work around it; do as they said, or ask what they want instead.",
+            ),
+            Outcome::Unanswered => (
                 "it needs approval, and nobody was there to give it",
                 "Do without it, and say in your reply what was left undone.",
             ),
             _ => return None,
         };
-        Some(format!("This call of `{tool}` did not run: {why}. {next}"))
-    }
-}
-
-impl From<Approval> for Decision {
-    fn from(answer: Approval) -> Self {
-        match answer {
-            Approval::Once | Approval::Session => Self::Approved,
-            Approval::Refused => Self::Refused,
-            Approval::Unavailable => Self::Unanswered,
-        }
+        let space = if self.grounds.is_empty() { "" } else { " " };
+        Some(format!("This call of `{tool}` did not run: {why}. {}{space}{next}", self.grounds))
     }
 }

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use demiurge_ctx::Delivery;
 use demiurge_surface::manifest::ToolDisplay;
-use demiurge_tools::Preview;
+use demiurge_tools::{Needs, Preview};
 use serde_json::Value;
 
 use crate::report::TurnReport;
@@ -70,16 +70,57 @@ pub struct ApprovalRequest {
     pub preview: Preview,
     /// What else the person should know, such as that confinement is not enforced.
     pub warnings: Vec<String>,
-    /// Whether [`Approval::Session`] may be offered.
-    pub rememberable: bool,
+    /// What [`Approval::Session`] would cover, in words. Without it, that answer is not offered.
+    pub always: Option<String>,
+    /// What [`Approval::Saved`] would do, in words. Without it, that answer is not offered.
+    pub save: Option<String>,
+    /// Whether nothing that is given ahead of the turn, such as `--approve`, can stand in for an answer.
+    pub is_forced: bool,
+    /// Whole sentences on what would let the call run unasked, for a front end that has nobody to ask.
+    pub remedy: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+impl ApprovalRequest {
+    /// A question whose yes holds for this one call.
+    pub fn new(tool: &str, asker: String, needs: &Needs) -> Self {
+        let Needs { summary, preview, warnings, .. } = needs.clone();
+        let (always, save, remedy) = Default::default();
+        Self { tool: tool.into(), asker, summary, preview, warnings, always, save, is_forced: false, remedy }
+    }
+
+    /// Whether `answer` is among those that this question offers.
+    pub fn offers(&self, answer: &Approval) -> bool {
+        match answer {
+            Approval::Session => self.always.is_some(),
+            Approval::Saved => self.save.is_some(),
+            _ => true,
+        }
+    }
+
+    /// For the operator, where there is nobody to ask: why it asked, and what would have let the call run.
+    pub fn refusal(&self) -> String {
+        let first = format!("refused `{}` to {}, since it needs approval.", self.tool, self.asker);
+        self.warnings.iter().chain(&self.remedy).fold(first, |all, sentence| format!("{all} {sentence}"))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Approval {
     Once,
-    /// This call and those like it, from the same asker, for the rest of the session.
+    /// Yes, and for the rest of the session to what [`ApprovalRequest::always`] says.
     Session,
-    Refused,
+    /// Yes, and do what [`ApprovalRequest::save`] says. Only an operator may give this answer.
+    Saved,
+    /// With the person's reason, which the caller is told.
+    Refused(Option<String>),
     /// Nobody could be asked, or nobody answered in time. It is a refusal.
     Unavailable,
+}
+
+impl Approval {
+    /// A no, with whatever was typed after it.
+    pub fn refused_with(reason: &str) -> Self {
+        let reason = reason.trim_start_matches([',', ':', '.', '!', '-', ' ']).trim();
+        Self::Refused((!reason.is_empty()).then(|| reason.to_owned()))
+    }
 }

@@ -16,6 +16,7 @@ mod catalog;
 mod cores;
 mod guarded;
 mod history;
+mod judge;
 mod tasks;
 
 mod compact;
@@ -29,6 +30,7 @@ mod writers;
 mod builder;
 mod commands;
 mod evolve;
+mod explain;
 
 pub use builder::Builder;
 pub use commands::{COMMANDS, Command, CommandReply, Conversation, CoreCommand, help_topic};
@@ -37,6 +39,7 @@ pub use demiurge_surface::Home;
 pub use demiurge_tools::Preview;
 pub use error::Error;
 pub use evolve::{Evolved, Goal};
+pub use explain::{Explanation, Fate, Supposition};
 pub use front_end::{Approval, ApprovalRequest, FrontEnd, ToolActivity, Unattended};
 pub use mcp_report::{ServedTool, ServerReport, ServerState};
 pub use report::{SlotReport, TurnReport};

@@ -1,17 +1,18 @@
 //! The tools of MCP servers in a catalog, and the rules for connecting to one.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use demiurge_surface::rules::{Rule, Rulebook};
 use demiurge_surface::{Core, McpServer};
 use demiurge_tools::mcp::{McpTool, Offer, Server};
 use demiurge_tools::text::excerpt;
-use demiurge_tools::{Prepared, Schema, Tool, ToolError, ToolSpec};
+use demiurge_tools::{Needs, Prepared, Schema, Tool, ToolError, ToolSpec};
 use serde_json::Value;
 
 use crate::catalog::{Callable, Catalog, Site, Source};
-use crate::error::Error;
+use crate::error::{Error, suggestion};
 use crate::runtime::Runtime;
 
 /// The act of connecting, as an entry that the operator's approval settings can apply to. No model is offered it.
@@ -24,7 +25,7 @@ impl Connecting {
         let spec = ToolSpec::new(capability.to_string(), "", Schema::new(Value::Null)).needing(capability);
         let mut rules = own.clone();
         let connecting = Self(ToolSpec { risk: manifest.risk, approval: manifest.approval_policy, ..spec });
-        rules.add(core, Arc::new(connecting), Source::Mcp);
+        rules.add(core, Arc::new(connecting), Source::Mcp, None);
         rules
     }
 }
@@ -37,6 +38,33 @@ impl Callable for Connecting {
 
     async fn prepare<'a>(&'a self, _: &'a dyn Site, _: Value) -> Result<Prepared<'a>, ToolError> {
         Err(ToolError::invalid("Connecting to a server is not a tool."))
+    }
+}
+
+/// Stands in for a tool of a server that is not connected, so that a call of it can be explained.
+pub(crate) struct UnlistedTool(ToolSpec);
+
+impl UnlistedTool {
+    /// Adds the tool `name`, if it would be one of a server's and is not there yet.
+    pub(crate) fn add_to(catalog: &mut Catalog, core: &Core, name: &str) {
+        let serves =
+            |server: &&McpServer| server.manifest.enabled && name.starts_with(&McpServer::tool_prefix(&server.id));
+        if let Some(declared) = core.mcp_servers.iter().find(serves) {
+            let spec = demiurge_tools::mcp::spec(declared, name.into(), &Value::Null);
+            catalog.add(core, Arc::new(Self(spec)), Source::Mcp, Some(declared));
+        }
+    }
+}
+
+#[async_trait]
+impl Callable for UnlistedTool {
+    fn spec(&self) -> &ToolSpec {
+        &self.0
+    }
+
+    async fn prepare<'a>(&'a self, _: &'a dyn Site, _: Value) -> Result<Prepared<'a>, ToolError> {
+        let needs = Needs::new(format!("Call {}, if its server has such a tool", self.0.name));
+        Ok(Prepared::new(needs, async { Err(ToolError::Cancelled) }))
     }
 }
 
@@ -56,6 +84,8 @@ impl<'a> ServedCatalog<'a> {
     /// Adds each tool whose name is free. Gives those that are now offered, and a sentence for each that cannot be.
     pub fn add(&mut self, declared: &McpServer, offer: Offer) -> (Vec<Arc<McpTool>>, Vec<String>) {
         let (mut added, mut faults) = (Vec::new(), offer.faults);
+        let shared: HashSet<String> =
+            offer.tools.iter().filter_map(|tool| Tool::spec(tool).shared_name.clone()).collect();
         for tool in offer.tools.into_iter().map(Arc::new) {
             let name = Tool::spec(&*tool).name.clone();
             let this = format!("`{}` of the MCP server {}", excerpt(tool.own_name(), 100), declared.path);
@@ -68,9 +98,16 @@ impl<'a> ServedCatalog<'a> {
                 ));
                 continue;
             }
-            self.catalog.add(self.core, Arc::new(tool.clone()), Source::Mcp);
+            self.catalog.add(self.core, Arc::new(tool.clone()), Source::Mcp, Some(declared));
             added.extend(self.catalog.get(&name).map(|_| tool));
             self.holders.insert(name, this);
+        }
+        let (book, prefix) = (Rulebook::new(self.core, &[]), McpServer::tool_prefix(&declared.id));
+        let is_missing = |name: &str| name.starts_with(&prefix) && !self.holders.contains_key(name);
+        for name in book.rules().filter_map(Rule::tool_name).filter(|name| is_missing(name) && !shared.contains(*name))
+        {
+            let hint = suggestion(name, self.holders.keys().map(String::as_str));
+            faults.push(format!("`approval.rules` names `{name}`, but {} offers no such tool{hint}", declared.path));
         }
         (added, faults)
     }

@@ -3,17 +3,18 @@
 use std::sync::Arc;
 
 use demiurge_store::{AuditEntry, Verdict};
-use demiurge_surface::manifest::Transport;
-use demiurge_surface::{ApprovalPolicy, Core, McpServer};
+use demiurge_surface::manifest::{Transport, approved_ahead};
+use demiurge_surface::{Core, McpServer};
 use demiurge_tools::Tool;
 use demiurge_tools::mcp::{McpTool, Server};
 use futures::future::join_all;
 use serde::Serialize;
 
-use crate::approvals::Decision;
+use crate::approvals::{Decision, Outcome};
 use crate::catalog::Catalog;
 use crate::error::Error;
-use crate::front_end::{ApprovalRequest, FrontEnd};
+use crate::front_end::{Approval, ApprovalRequest, FrontEnd};
+use crate::judge::Next;
 use crate::mcp::{Connecting, ServedCatalog, approves_a_tool, needs_approval};
 use crate::request::Sender;
 use crate::runtime::Runtime;
@@ -104,7 +105,7 @@ impl Runtime {
     /// What keeps `server` from being connected, if anything. The decision is in the audit before it starts.
     async fn obstacle(
         &self,
-        core: &Core,
+        core: &Arc<Core>,
         own: &Catalog,
         server: &Server,
         approved: &[String],
@@ -117,22 +118,25 @@ impl Runtime {
             return Ok(Some((ServerState::Denied, format!("`tools.metadata` disables `{action}`"))));
         };
         let Some(needs) = server.needs() else { return Ok(None) };
-        let decision = match rules.policy(entry, &needs) {
-            _ if entry.denial.is_some() => Decision::Forbidden,
-            ApprovalPolicy::Deny => Decision::Forbidden,
-            ApprovalPolicy::Auto | ApprovalPolicy::Guarded => Decision::Automatic,
-            _ if approved.contains(&action) || approves_a_tool(approved, server) => Decision::ApprovedAhead,
-            ApprovalPolicy::Prompt => {
-                let (tool, asker) = (action.clone(), "the operator".into());
-                let (summary, preview, warnings) = (needs.summary, needs.preview, needs.warnings);
-                front
-                    .approve(&ApprovalRequest { tool, asker, summary, preview, warnings, rememberable: false })
-                    .await
-                    .into()
-            }
+        let judge = self.judge_for(core, Sender::local())?;
+        let approved = Vec::from_iter(
+            (approves_a_tool(approved, server) || approved.iter().any(|written| approved_ahead(written).0 == action))
+                .then(|| action.clone()),
+        );
+        let assessed = judge.assess((&rules, entry, &needs), &approved, None, || Ok(None));
+        let decision = match assessed.map_err(|error| Error::Refused(error.to_string()))?.next {
+            _ if entry.denial.is_some() => Outcome::Forbidden.into(),
+            Next::Decided(decision) => decision,
+            Next::Ask(_) => Decision::from(
+                match front.approve(&ApprovalRequest::new(&action, "the operator".into(), &needs)).await {
+                    Approval::Refused(_) => Outcome::Refused,
+                    Approval::Unavailable => Outcome::Unanswered,
+                    Approval::Once | Approval::Session | Approval::Saved => Outcome::Approved,
+                },
+            ),
         };
         let (verdict, detail) = decision.verdict();
-        let detail = entry.denial.clone().or(detail.map(str::to_owned));
+        let detail = entry.denial.clone().or(detail);
         let audited = AuditEntry {
             core: core.id.clone(),
             sender: Sender::local().key(),

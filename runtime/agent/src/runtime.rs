@@ -14,12 +14,14 @@ use jiff::civil::Date;
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use crate::approvals::SessionApprovals;
+use crate::approvals::Approvals;
 use crate::budgets::Budgets;
 use crate::catalog::Callable;
 use crate::cores::Cores;
 use crate::error::Error;
 use crate::front_end::FrontEnd;
+use crate::judge::Judge;
+use crate::request::Sender;
 use crate::tasks::{TaskReport, Tasks};
 
 /// What this process uses in place of the home's own settings.
@@ -58,7 +60,7 @@ pub(crate) struct Shared {
     warned: Mutex<HashSet<String>>,
     pub providers: Providers,
     pub cores: Cores,
-    pub approvals: SessionApprovals,
+    pub approvals: Approvals,
     pub budgets: Budgets,
     pub tasks: Tasks,
     pub mcp: demiurge_tools::mcp::Pool,
@@ -96,7 +98,7 @@ impl Runtime {
                 let runtime = WeakRuntime(shared.clone());
                 Cores::new(home.clone(), Box::new(move |name| runtime_tool(name, &runtime)))
             },
-            approvals: SessionApprovals::default(),
+            approvals: Approvals::default(),
             budgets: Budgets::default(),
             tasks: Tasks::new(store.clone()),
             mcp: demiurge_tools::mcp::Pool::new(
@@ -151,6 +153,12 @@ impl Runtime {
     pub fn workspace(&self, core: &Core) -> Result<Workspace, Error> {
         let Options { workspace, launched_in, .. } = &self.0.options;
         Ok(self.home().workspace(core, self.env(), workspace.as_deref(), launched_in.as_deref())?)
+    }
+
+    /// The rules for a turn of `core` that no other turn started.
+    pub(crate) fn judge_for(&self, core: &Arc<Core>, sender: Sender) -> Result<Judge, Error> {
+        let (rules, workspace) = (core.manifest.approval.rules.clone(), self.workspace(core)?.path);
+        Ok(Judge { core: core.clone(), callers: Vec::new(), rules, sender, workspace })
     }
 
     /// Cancels the background tasks, and waits until all is on disk.

@@ -82,7 +82,7 @@ pub struct SessionFlags {
     /// The session to resume, which must exist
     #[arg(long, value_name = "ID", conflicts_with = "session")]
     pub resume: Option<String>,
-    /// Approve every call of this tool in advance; may be repeated
+    /// Approve every call of this tool in advance, or with TOOL:guarded those that `guarded` allows; may be repeated
     #[arg(long, value_name = "TOOL")]
     pub approve: Vec<String>,
 }

@@ -109,12 +109,11 @@ impl FrontEnd for Printer {
     }
 
     async fn approve(&self, request: &ApprovalRequest) -> Approval {
-        let ApprovalRequest { tool, asker, .. } = request;
+        let tool = &request.tool;
         // The turn itself warns of a server that it goes without.
         if !tool.starts_with("mcp.connect:") {
-            self.ui.warn(format!(
-                "refused `{tool}` to {asker}, since it needs approval; pass --approve {tool} to allow it"
-            ));
+            let flag = if request.is_forced { String::new() } else { format!(" For one run, pass --approve {tool}") };
+            self.ui.warn(request.refusal() + &flag);
         }
         Approval::Unavailable
     }

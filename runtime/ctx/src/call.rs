@@ -34,6 +34,8 @@ pub struct TurnInfo {
     pub artifact_dir: PathBuf,
     /// How many parents the turn has.
     pub depth: usize,
+    /// The cores of those parents, whose rules bind this turn too.
+    pub callers: Vec<Arc<Core>>,
 }
 
 pub struct Call<'a> {

@@ -225,5 +225,7 @@ impl Guest {
 
 /// Whether any scope of a capability is held. The operator's own slots see tool calls without a grant.
 pub(crate) fn holds(component: &Component, name: Name) -> bool {
-    component.grants().holds(name) || (name == Name::HistoryTools && !component.is_packaged())
+    let grants = component.grants();
+    grants.holds(name)
+        || (name == Name::HistoryTools && !component.is_packaged() && grants.ban_on(&Capability::bare(name)).is_none())
 }

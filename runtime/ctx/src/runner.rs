@@ -6,6 +6,7 @@ use std::time::Instant;
 use demiurge_egress::{Egress, Secrets};
 use demiurge_grants::Role;
 use demiurge_sandbox::{Ending, Finished, Job, Sandbox};
+use demiurge_surface::rules::Rulebook;
 use demiurge_surface::{Component, Config, Home, ToolResult};
 
 use crate::call::{Call, MOST_NESTED, Outcome, Status};
@@ -108,6 +109,8 @@ impl Runner {
     async fn run(&self, call: &Call<'_>, host: Arc<dyn Host>) -> Result<(Finished, Arc<Guest>), Error> {
         let services = &self.0;
         let prepared = services.programs.of(&services.sandbox, call.core, call.component).await?;
+        let bound = Rulebook::new(call.core, &call.turn.callers).bound(call.component, &call.turn.sender);
+        let call = &Call { component: bound.as_ref().unwrap_or(call.component), ..*call };
         let given = secrets::give(&services.secrets, call.core, call.component, &prepared)?;
         let guest = Guest::new(
             services.clone(),

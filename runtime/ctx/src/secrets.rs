@@ -34,17 +34,20 @@ pub(crate) fn give(secrets: &Secrets, core: &Core, component: &Component, prepar
     let mut given = Given::default();
     let options = &component.authority.secrets;
     let mut values = Vec::new();
+    let is_allowed = |grant: &Capability| component.grants().ban_on_part_of(grant).is_none();
     for option in options {
         let Some(value) = secrets.get(&option.key)? else { continue };
-        if option.bound {
+        if option.bound && is_allowed(&Capability::named(Name::SecretBind, &option.option)) {
             given.bind(&option.option, &value);
             values.push((option.placeholder.as_str(), value.clone()));
         }
-        given.lent.push(LentSecret { name: option.option.clone(), value, hosts: option.hosts.clone() });
+        let mut hosts = option.hosts.clone();
+        hosts.retain(|host| is_allowed(&Capability::secret_use(&option.option, host.clone())));
+        given.lent.push(LentSecret { name: option.option.clone(), value, hosts });
     }
     // A grant that names one of the package's options is about that option, never a variable of the host.
     let value_of = |name: &str| if options.iter().any(|one| one.option == name) { Ok(None) } else { secrets.get(name) };
-    for grant in component.grants() {
+    for grant in component.grants().iter().filter(|grant| is_allowed(grant)) {
         match (grant.name(), grant.target()) {
             (_, Target::Secret { name, host }) => {
                 let Some(value) = value_of(name)? else { continue };

@@ -14,7 +14,7 @@ use crate::{
     policy::as_written,
 };
 
-pub(crate) const MOST_REDIRECTS: usize = 10;
+pub const MOST_REDIRECTS: usize = 10;
 /// More than servers take. It also bounds how far swapping placeholders for long secrets can grow a request.
 pub(crate) const HEAD_BYTES: usize = 64 << 10;
 

@@ -15,7 +15,7 @@ mod tls;
 pub use clients::Egress;
 pub use demiurge_grants::{AddressClass, classify};
 pub use error::{Denied, Error, SetupError, cause};
-pub use exchange::{Request, Response};
+pub use exchange::{MOST_REDIRECTS, Request, Response};
 pub use placeholder::{LentSecret, placeholder, spellings};
 pub use policy::Access;
 pub use proxy::ProxyUser;

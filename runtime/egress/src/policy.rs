@@ -36,6 +36,11 @@ pub(crate) fn admit(
     access: Access,
     private_hosts: &[HostPattern],
 ) -> Result<Reach, Denied> {
+    if let Access::Granted(grants) = access
+        && grants.ban_on(&Capability::fetch(target.clone())).is_some()
+    {
+        return Err(Denied::Missing(Capability::fetch(target.clone())));
+    }
     let names = |host: &HostPattern| match access {
         Access::Granted(grants) => grants.allows(&Capability::fetch(host.clone())),
         Access::Public => false,

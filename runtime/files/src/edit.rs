@@ -111,6 +111,7 @@ fn update_mapping(mapping: &Mapping, old: &JsonObject, new: &JsonObject) -> Opti
 /// Items that stay keep their text, and with it their comments.
 fn update_list(list: &Sequence, old: &[Value], new: &[Value]) -> Option<()> {
     let mut items: Vec<&Value> = old.iter().collect();
+    let has_brackets = matches!(list.get(0), Some(YamlNode::Mapping(first)) if first.is_flow_style());
     for (index, wanted) in new.iter().enumerate() {
         while items.get(index).is_some_and(|item| *item != wanted) && items[index..].contains(&wanted) {
             items.remove(index);
@@ -118,7 +119,7 @@ fn update_list(list: &Sequence, old: &[Value], new: &[Value]) -> Option<()> {
         }
         if items.get(index) != Some(&wanted) {
             items.insert(index, wanted);
-            list.insert(index, node(wanted, list.is_flow_style())?);
+            list.insert(index, node(wanted, list.is_flow_style() || wanted.is_object() && has_brackets)?);
         }
     }
     for last in (new.len()..items.len()).rev() {
@@ -138,10 +139,30 @@ fn update_list(list: &Sequence, old: &[Value], new: &[Value]) -> Option<()> {
 fn node(value: &Value, in_brackets: bool) -> Option<YamlNode> {
     let is_word = value.as_str().is_some_and(|text| text.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c)));
     let text = if in_brackets && !is_word {
-        format!("value: {value}\n")
+        format!("value: {}\n", if value.is_object() { self::in_brackets(value) } else { value.to_string() })
     } else {
         let options = serde_saphyr::ser_options! { prefer_block_scalars: false, compact_list_indent: false };
         serde_saphyr::to_string_with_options(&serde_json::json!({ "value": value }), options).ok()?
     };
     text.parse::<YamlFile>().ok()?.document()?.get("value")
+}
+
+/// `value` on one line, as in `{tool: patch, path: "src/**"}`. What could be read in another way is written as JSON.
+pub fn in_brackets(value: &Value) -> String {
+    const NOT_TEXT: [&str; 11] = ["true", "false", "null", "yes", "no", "on", "off", "y", "n", "nan", "inf"];
+    let is_word = |text: &str| {
+        text.starts_with(|c: char| c.is_ascii_alphabetic())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c))
+            && !NOT_TEXT.contains(&text.to_ascii_lowercase().as_str())
+    };
+    match value {
+        Value::String(text) if is_word(text) => text.clone(),
+        Value::Object(members) => {
+            let member = |(key, value): (&String, &Value)| {
+                format!("{}: {}", in_brackets(&key.as_str().into()), in_brackets(value))
+            };
+            format!("{{{}}}", members.iter().map(member).collect::<Vec<_>>().join(", "))
+        }
+        value => value.to_string(),
+    }
 }

@@ -23,17 +23,22 @@ pub struct Approvals(Mutex<HashMap<String, Question>>);
 pub struct Question {
     pub party: Party,
     text: String,
-    rememberable: bool,
+    request: ApprovalRequest,
     answer: oneshot::Sender<Approval>,
 }
 
 impl Question {
+    /// What an operator is told of their answer. One that the question did not offer counts as a plain yes.
+    pub fn acknowledgement(&self, approval: &Approval) -> &'static str {
+        match approval {
+            Approval::Refused(_) => "Denied.",
+            _ if !self.request.offers(approval) => "Approved, for this call only.",
+            _ => "Approved.",
+        }
+    }
+
     pub fn decide(self, approval: Approval) {
-        _ = self.answer.send(if approval == Approval::Session && !self.rememberable {
-            Approval::Once
-        } else {
-            approval
-        });
+        _ = self.answer.send(if self.request.offers(&approval) { approval } else { Approval::Once });
     }
 }
 
@@ -81,19 +86,23 @@ pub async fn ask(
         let remedy =
             format!("nobody can give one here until `channels.{}.operators` in agent.yaml names them", party.channel);
         replies.notify(format!("`{}` needs an approval, and {remedy}.", request.tool));
+        tracing::warn!("{}: {}", party.channel, request.refusal());
         return Some(Approval::Unavailable);
     };
     let (features, is_own) = (ready.channel.features(), ready.operators.contains(&party.sender));
     let code = format!("{:08x}", rand::random::<u32>());
     let text = question(request, &party.sender, is_own, &code, features.command_prefix);
     let (answer, answered) = oneshot::channel();
-    let open = Question { party: party.clone(), text: text.clone(), rememberable: request.rememberable, answer };
+    let open = Question { party: party.clone(), text: text.clone(), request: request.clone(), answer };
     approvals.0.lock().insert(code.clone(), open);
     let _asked = Asked(approvals, &code);
 
     let button = |label: &str, says: String| Button { label: label.into(), says };
     let mut buttons = vec![button("Approve", format!("/approve {code}")), button("Deny", format!("/deny {code}"))];
-    if request.rememberable {
+    if request.save.is_some() {
+        buttons.insert(1, button("Save", format!("/approve {code} save")));
+    }
+    if request.always.is_some() {
         buttons.insert(1, button("For this session", format!("/approve {code} session")));
     }
     let others = ready.operators.iter().filter(|_| !is_own).filter_map(|operator| ready.channel.direct_route(operator));
@@ -130,10 +139,14 @@ fn question(request: &ApprovalRequest, sender: &str, is_own: bool, code: &str, p
         }
     }
     let who = if is_own { "Answer" } else { "An operator can answer" };
-    let lasting = if request.rememberable {
-        format!(", `{prefix}approve {code} session` for all like it")
-    } else {
-        String::new()
-    };
-    text + &format!("\n\n{who} `{prefix}approve {code}`{lasting}, or `{prefix}deny {code}`.")
+    let lasting = [("session", &request.always), ("save", &request.save)];
+    let lasting: Vec<_> = lasting.into_iter().filter_map(|(word, meaning)| Some((word, meaning.as_ref()?))).collect();
+    if !lasting.is_empty() {
+        let meanings = lasting.iter().map(|(word, meaning)| format!("{word}: {}", meaning.replace(['\n', '\r'], " ")));
+        text += &format!("\n\n{}", code_block("", &meanings.collect::<Vec<_>>().join("\n")));
+    }
+    let lasting: String = lasting.iter().map(|(word, _)| format!(", `{prefix}approve {code} {word}`")).collect();
+    text + &format!(
+        "\n\n{who} `{prefix}approve {code}`{lasting}, or, with a reason after it if you like, `{prefix}deny {code}`."
+    )
 }

@@ -12,8 +12,8 @@ const OWN: [(&str, &str, &str); 6] = [
     ("stop", "", "Cancel the answer in progress and the messages behind it"),
     ("queue", " TEXT", "Send a message without interrupting"),
     ("busy", " [interrupt|queue]", "Choose what a message does during an answer"),
-    ("approve", " [CODE] [session]", "Let a tool call run (operators)"),
-    ("deny", " [CODE]", "Refuse a tool call"),
+    ("approve", " [CODE] [session|save]", "Let a tool call run (operators)"),
+    ("deny", " [CODE] [REASON]", "Refuse a tool call"),
     ("approvals", "", "List the tool calls that are waiting (operators)"),
 ];
 
@@ -98,24 +98,33 @@ pub fn parse(message: &Inbound) -> Input {
     let Some(name) = word.strip_prefix(['/', '!']) else {
         let approval = match word.trim_end_matches(['.', '!']) {
             "yes" | "y" => Approval::Once,
-            "no" | "n" => Approval::Refused,
+            "no" | "n" => Approval::Refused(None),
             _ => return Input::Message,
         };
         let is_alone_on_its_line = text.lines().next().is_some_and(|line| line.split_whitespace().count() == 1);
         let is_bare = rest.is_empty() || (is_alone_on_its_line && is_signature(rest, message));
         return if is_bare { Input::YesOrNo(approval) } else { Input::QualifiedYesOrNo };
     };
+    // Of an answer, only the first line counts: a mail has a signature below it.
+    let first_line =
+        text.lines().next().and_then(|line| line.split_once(char::is_whitespace)).map_or("", |(_, rest)| rest.trim());
     match name {
-        "approve" | "deny" => {
-            // Only the first line counts: a mail has a signature below it.
-            let arguments = rest.lines().next().unwrap_or_default().to_lowercase();
-            let (lasting, codes): (Vec<_>, Vec<_>) = arguments.split_whitespace().partition(|word| *word == "session");
-            let approval = match name {
-                "deny" => Approval::Refused,
-                _ if lasting.is_empty() => Approval::Once,
-                _ => Approval::Session,
+        "approve" => {
+            let arguments = first_line.to_lowercase();
+            let (lasting, codes): (Vec<_>, Vec<_>) =
+                arguments.split_whitespace().partition(|word| ["session", "always", "save"].contains(word));
+            let approval = match lasting.first().copied() {
+                None => Approval::Once,
+                Some("save") => Approval::Saved,
+                Some(_) => Approval::Session,
             };
             Input::Decide { approval, code: codes.first().map(|code| (*code).to_owned()) }
+        }
+        "deny" => {
+            let end = first_line.find(|c: char| !c.is_alphanumeric()).unwrap_or(first_line.len());
+            let is_code = end == 8 && first_line[..end].chars().all(|c| c.is_ascii_hexdigit());
+            let (code, reason) = first_line.split_at(if is_code { end } else { 0 });
+            Input::Decide { approval: Approval::refused_with(reason), code: is_code.then(|| code.to_lowercase()) }
         }
         "approvals" => Input::ListApprovals,
         "stop" => Input::Stop,

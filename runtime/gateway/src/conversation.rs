@@ -128,13 +128,13 @@ impl Conversations {
     fn decide(&self, received: &Received, approval: Approval, code: Option<&str>) {
         let party = received.party();
         let is_operator = self.outbox.channels.is_operator(&party.channel, &party.sender);
-        if approval != Approval::Refused && !is_operator {
+        if !matches!(approval, Approval::Refused(_)) && !is_operator {
             return self.answer(received, "Only an operator can approve.");
         }
         let Some(question) = self.approvals.take(&party, code, !is_operator) else {
             return self.answer(received, "No such approval is waiting. `/approvals` lists those that are.");
         };
-        let said = if approval == Approval::Refused { "Denied." } else { "Approved." };
+        let said = question.acknowledgement(&approval);
         tracing::info!(
             "{}: {} answered an approval for {}: {said}",
             party.channel,

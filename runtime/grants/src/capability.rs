@@ -76,6 +76,22 @@ impl Capability {
         &self.target
     }
 
+    /// The same target under another name.
+    pub fn renamed(&self, name: Name) -> Capability {
+        Capability { name, target: self.target.clone() }
+    }
+
+    /// Whether `other` is a part of `self`, as a setting means it: a name alone stands for every target of that name.
+    pub fn includes(&self, other: &Capability) -> bool {
+        let is_whole = matches!(&self.target, Target::Bare)
+            || matches!(&self.target, Target::Named(Pattern::Prefix(start)) if start.is_empty());
+        self.name == other.name && (is_whole || self.covers(other))
+    }
+
+    pub fn overlaps(&self, other: &Capability) -> bool {
+        self.includes(other) || other.includes(self)
+    }
+
     /// Whether holding `self` allows all that `needed` does.
     ///
     /// Bare `network.fetch` does not cover a named host, since naming one can open a private address.

@@ -13,6 +13,8 @@ pub enum Remedy {
     Package { package: String, core: String },
     /// The model's tools: `capabilities.defaults` in `agent.yaml`.
     Defaults,
+    /// No grant would help, since this setting denies it.
+    Lift(String),
 }
 
 /// A refusal that names the capability and the line or command that would grant it.
@@ -29,6 +31,7 @@ impl fmt::Display for Denial {
         match &self.remedy {
             Remedy::Manifest(path) => write!(f, "add `- {needed}` under `capabilities:` in {path}"),
             Remedy::Defaults => write!(f, "add `{needed}: {{}}` under `capabilities.defaults` in agent.yaml"),
+            Remedy::Lift(setting) => write!(f, "change {setting}"),
             Remedy::Package { package, core } => {
                 write!(
                     f,

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod ban;
 mod capability;
 mod denial;
 mod describe;
@@ -15,6 +16,7 @@ mod turn;
 pub mod vouch;
 
 pub use address::{AddressClass, classify};
+pub use ban::Ban;
 pub use capability::{Capability, CapabilityError, Pattern, Target};
 pub use denial::{Denial, Remedy};
 pub use folder::{DATA_FOLDERS, Folder, Root};

@@ -8,8 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use demiurge_grants::flow::Labels;
 use demiurge_grants::{Grants, Lane};
 use demiurge_surface::consent::{MARKER, PROVENANCE_FILE, is_within};
+use demiurge_surface::edit::in_brackets;
 use demiurge_surface::manifest::ToolManifest;
-use demiurge_surface::yaml::scalars;
+use demiurge_surface::yaml::{self, scalars};
 use demiurge_surface::{ApprovalPolicy, Component, Core};
 use serde::Serialize;
 
@@ -110,10 +111,13 @@ impl<'a> Comparison<'a> {
     }
 
     fn manifest(&mut self, place: &str, path: &str) {
-        for (keys, change) in differences(&self.before.text(path), &self.after.text(path)) {
+        let (before, after) = (self.before.text(path), self.after.text(path));
+        self.rules(place, &before, &after);
+        for (keys, change) in differences(&before, &after) {
             let topic = match keys.iter().map(String::as_str).collect::<Vec<_>>().as_slice() {
                 ["capabilities" | "ui" | "schema_version", ..]
                 | ["agent", "summary"]
+                | ["approval", "rules", _, ..]
                 | ["runtime", "max_model_steps"] => continue,
                 ["approval" | "tools", ..] => "approval",
                 ["channels", ..] => "channels",
@@ -123,6 +127,24 @@ impl<'a> Comparison<'a> {
                 _ => "settings",
             };
             self.add(topic, true, format!("{place}, {change}."));
+        }
+    }
+
+    /// Rules are compared whole and in order, since moving a condition from one to the next changes both.
+    fn rules(&mut self, place: &str, before: &str, after: &str) {
+        let rules = |text: &str| {
+            let file: serde_json::Value = yaml::parse("", text).unwrap_or_default();
+            file["approval"]["rules"].as_array().into_iter().flatten().map(in_brackets).collect::<Vec<_>>()
+        };
+        let (old, new) = (rules(before), rules(after));
+        for (number, rule) in (1..).zip(&new).filter(|(_, rule)| !old.contains(rule)) {
+            self.add("approval", true, format!("{place}, approval.rules gains {rule} as rule {number}."));
+        }
+        for rule in old.iter().filter(|rule| !new.contains(rule)) {
+            self.add("approval", true, format!("{place}, approval.rules loses {rule}."));
+        }
+        if !old.iter().filter(|rule| new.contains(rule)).eq(new.iter().filter(|rule| old.contains(rule))) {
+            self.add("approval", true, format!("{place}, approval.rules change their order."));
         }
     }
 

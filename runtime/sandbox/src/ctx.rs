@@ -31,6 +31,8 @@ pub trait Ctx: Send + Sync {
     fn missed_library(&self, name: &str) -> Answer<()>;
     /// The guest called an interface that its component lacks, and was ended. Gives the cause to report.
     fn called_absent(&self, interface: &str) -> String;
+    /// Refuses a path that a mount opens, if a setting denies it all the same. With `deep`, what is under it counts too.
+    fn admit_file(&self, path: &Path, how: FileUse, deep: bool) -> Answer<()>;
     fn used_file(&self, path: &Path, how: FileUse);
     fn refused_file(&self, path: &Path, how: FileUse, barrier: Barrier) -> Refusal;
 }

@@ -166,7 +166,8 @@ impl Component {
 
     /// The refusal of `needed`, with the line or command that would grant it.
     pub fn denial(&self, needed: Capability) -> Denial {
-        Denial { needed, remedy: self.authority.remedy(&self.manifest_path()) }
+        let lift = self.grants().ban_on(&needed).map(|ban| demiurge_grants::Remedy::Lift(ban.setting.clone()));
+        Denial { needed, remedy: lift.unwrap_or_else(|| self.authority.remedy(&self.manifest_path())) }
     }
 
     /// How long one call may run. A package's own setting stops at the operator's ceiling.

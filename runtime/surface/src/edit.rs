@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-pub use demiurge_files::edit::{change, remove, set};
+pub use demiurge_files::edit::{change, in_brackets, remove, set};
 use demiurge_files::edit::{keys_beside_block_list, parse};
 use demiurge_grants::{Lane, Phase};
 

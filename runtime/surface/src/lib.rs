@@ -16,6 +16,7 @@ mod load;
 pub mod manifest;
 mod names;
 mod narrow;
+pub mod rules;
 mod schedule;
 mod scratch;
 mod seed;

@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 pub use demiurge_grants::{Selection, TaskStatus};
+use demiurge_surface::rules::Footprint;
 use demiurge_surface::{ApprovalPolicy, Risk, Schedule};
 use futures::future::BoxFuture;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
-use crate::ToolError;
 use crate::native::Auditor;
+use crate::{Needs, ToolError};
 
 /// The turn, as a tool sees it. Tasks are those of the turn's session: any other id is unknown. The session takes the
 /// marks of each task that a tool is given.
@@ -45,12 +47,21 @@ pub trait TurnHost: Send + Sync {
     /// Gives the session the marks of a schedule whose prompt the result will show.
     fn read_schedule(&self, schedule: &Schedule) -> Result<(), ToolError>;
 
+    /// What the operator's settings would make of the paths that a call of `tool` comes upon, if they restrict any.
+    fn screen(&self, tool: &str) -> Option<Screen>;
+
+    /// Takes a call of `tool` through its approval again, as `to` with these arguments, if that is under stricter rules.
+    async fn approve_redirect(&self, tool: &str, from: &Needs, to: &Needs, arguments: Value) -> Result<(), ToolError>;
+
     /// The value of one of the host's secrets. Tools ask only after the gate has checked `secret.bind:NAME`.
     fn secret(&self, name: &str) -> Option<String>;
 
     /// Audits under this turn what a program does after the gate has let it start.
     fn auditor(&self) -> Auditor;
 }
+
+/// Gives the policy that rules and denied capabilities put on a footprint, which is `auto` where they put none.
+pub type Screen = Box<dyn Fn(Footprint) -> ApprovalPolicy + Send + Sync>;
 
 /// One visible tool, with the core's overrides applied.
 #[derive(Clone, Debug, Serialize)]
@@ -81,7 +92,7 @@ pub struct Delegation {
     pub output_slots: Selection,
     pub use_bootstrap: bool,
     /// The JSON Schema of its answer, if it is to have only `read` tools.
-    pub quarantine: Option<serde_json::Value>,
+    pub quarantine: Option<Value>,
 }
 
 /// Background work. It must end soon after its token is cancelled; its summary is bounded.

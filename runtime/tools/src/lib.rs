@@ -16,7 +16,8 @@ mod tool;
 
 pub use builtin::builtin;
 pub use host::{
-    CatalogEntry, Delegation, NewTask, Selection, TaskInfo, TaskKind, TaskOutcome, TaskStatus, TaskWork, TurnHost,
+    CatalogEntry, Delegation, NewTask, Screen, Selection, TaskInfo, TaskKind, TaskOutcome, TaskStatus, TaskWork,
+    TurnHost,
 };
 pub use result::{MAX_RESULT_CHARS, ToolError, ToolResult, for_display, for_model};
 pub use schema::{Schema, arguments};
@@ -25,5 +26,5 @@ pub use tool::{Ask, Needs, Prepared, Preview, Tool, ToolContext, ToolSpec};
 /// The parsers that nothing else outside this crate calls, for the fuzzer.
 #[doc(hidden)]
 pub mod parsers {
-    pub use crate::guard::{Verdict, judge};
+    pub use crate::guard::{Line, Verdict, judge};
 }

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use demiurge_grants::Capability;
 use demiurge_grants::flow::Labels;
 use demiurge_store::Store;
+use demiurge_surface::rules::Footprint;
 use demiurge_surface::{ApprovalPolicy, Config, Core, Home, Risk};
 use futures::future::BoxFuture;
 use serde_json::Value;
@@ -130,6 +131,8 @@ pub struct Needs {
     /// This call's risk, where it differs from the tool's.
     pub risk: Option<Risk>,
     pub ask: Ask,
+    /// What `approval.rules` are matched against.
+    pub footprint: Footprint,
     pub preview: Preview,
     /// What else the person should know before they answer.
     pub warnings: Vec<String>,
@@ -144,7 +147,9 @@ pub enum Ask {
     ByPolicy,
     /// The call only reads: it runs as if the spec said `auto`, unless the operator's settings say otherwise.
     Harmless,
-    /// A person must approve, at the prompt or ahead of the turn; no `auto` setting lifts this.
+    /// The call's path is sensitive or outside the workspace. It asks, unless a rule names that path.
+    Unusual,
+    /// A person must approve, at the prompt or ahead of the turn; no setting and no rule lifts this.
     Always,
 }
 
@@ -167,6 +172,7 @@ impl Needs {
             capabilities: Vec::new(),
             risk: None,
             ask: Ask::ByPolicy,
+            footprint: Footprint::default(),
             preview: Preview::None,
             warnings: Vec::new(),
             remember: Some(String::new()),
@@ -187,6 +193,11 @@ impl Needs {
     pub fn always_ask(mut self, why: impl Into<String>) -> Self {
         self.warnings.push(why.into());
         Self { ask: Ask::Always, risk: Some(Risk::High), ..self }
+    }
+
+    /// As [`Self::always_ask`], but a rule that names the call's path lifts the question.
+    pub fn unusual(self, why: impl Into<String>) -> Self {
+        Self { ask: Ask::Unusual, ..self.always_ask(why) }
     }
 
     pub fn harmless(self) -> Self {

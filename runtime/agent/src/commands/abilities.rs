@@ -18,7 +18,10 @@ pub(super) async fn tools(call: Invocation<'_>) -> Outcome {
         format!("- `{}`{approval}: {}", tool.name, inline(gist.trim_end_matches('.'), 100))
     };
     let (catalog, unconnected) = call.runtime.known_tools(&call.at.core)?;
-    let mut lines: Vec<String> = catalog.listing().into_iter().map(line).collect();
+    let judge = call.runtime.judge_for(&call.at.core, call.at.sender.clone())?;
+    let catalog = judge.offer(catalog.into());
+    let shown = catalog.entries().chain(catalog.withheld().filter(|_| call.at.sender.operator));
+    let mut lines: Vec<String> = shown.map(|entry| line(judge.listed(&catalog, entry))).collect();
     lines.extend(unconnected.iter().map(|id| format!("- The tools of the MCP server `{id}`, once a turn connects it")));
     Ok(if lines.is_empty() { "This core has no tools.".into() } else { lines.join("\n").into() })
 }

@@ -83,7 +83,7 @@ impl Callable for EvolveCore {
             Action::Start => {
                 let needs = Needs::new("Have the evolver draft a change to this core")
                     .showing(Preview::Text(args.goal.clone()));
-                Ok(Prepared::new(needs, start(runtime, site, args)))
+                Ok(Prepared::new(Needs { remember: Some("Start".into()), ..needs }, start(runtime, site, args)))
             }
             _ if id.is_empty() => Err(ToolError::invalid("This action needs the run_id that start returned.")),
             Action::Review => Ok(Prepared::new(needs("Review"), async move {

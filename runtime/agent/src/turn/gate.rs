@@ -178,7 +178,7 @@ impl<'a> Call<'a> {
     /// The audit entry is on disk before the model's call, or an approved one, can act.
     async fn record_decision(&self, decision: Decision) -> Result<(), ToolError> {
         let (verdict, reason) = decision.verdict();
-        self.audit(self.target(), verdict, reason);
+        self.audit(self.target(), verdict, reason.as_deref());
         if let Some(refusal) = decision.refusal(self.name) {
             return Err(ToolError::Blocked(refusal));
         }

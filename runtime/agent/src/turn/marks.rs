@@ -82,10 +82,7 @@ impl Turn {
 
     /// Where an authored or MCP tool comes from.
     pub(super) fn trust_of(&self, entry: &Entry) -> Option<&Trust> {
-        match &entry.server {
-            Some(id) => self.core.mcp_servers.iter().find(|server| server.id == *id).map(|server| &server.trust),
-            None => self.core.tool(entry.name()).map(|tool| &tool.trust),
-        }
+        entry.trust(&self.core)
     }
 
     /// Lets the operator's words vouch in later turns. `kept` is what the input slots left of them: a word that a

@@ -119,6 +119,7 @@ impl Turn {
             session_dir: runtime.home().session_dir(session_id),
             artifact_dir: runtime.home().artifact_dir(session_id),
             depth: lineage.as_ref().map_or(0, |lineage| lineage.depth),
+            callers: lineage.as_ref().map(|lineage| lineage.cores.clone()).unwrap_or_default(),
         };
         let record = locked.begin(session, record);
         record.mark(&marks);

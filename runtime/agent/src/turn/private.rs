@@ -50,6 +50,7 @@ impl Turn {
         let request = ApprovalRequest {
             always: Some(format!("the package {package}, for the rest of this session")),
             save: Some(format!("give the package {package} the grant {}", Name::ConversationPrivate)),
+            is_forced: true,
             ..ApprovalRequest::new(Name::ConversationPrivate.as_str(), path.into(), &needs)
         };
         let asking = async {

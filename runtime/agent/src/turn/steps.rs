@@ -50,8 +50,9 @@ impl Turn {
 
     /// A misspelt name would otherwise show only as a refusal of the tool that was meant.
     fn check_approved_tools(&self, catalog: &Catalog) {
-        let is_unknown = |name: &&String| catalog.get(name).is_none() && !name.starts_with("mcp.connect:");
-        for name in self.tools.approved.iter().filter(is_unknown).filter(|_| !self.origin.is_child()) {
+        let is_unknown = |name: &&str| catalog.get(name).is_none() && !name.starts_with("mcp.connect:");
+        let names = self.tools.approved.iter().map(|written| demiurge_surface::manifest::approved_ahead(written).0);
+        for name in names.filter(is_unknown).filter(|_| !self.origin.is_child()) {
             let hint = suggestion(name, catalog.entries().map(|entry| entry.name()));
             self.warn_once(format!("`{name}` is approved, but this core has no such tool{hint}"));
         }

@@ -12,7 +12,9 @@ use demiurge_store::{AuditEntry, Role, Task, Verdict, Voucher};
 use demiurge_surface::{Component, Core, Schedule};
 use demiurge_tools::native::Auditor;
 use demiurge_tools::text::bounded;
-use demiurge_tools::{CatalogEntry, Delegation, NewTask, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost};
+use demiurge_tools::{
+    CatalogEntry, Delegation, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost,
+};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde_json::Value;
@@ -59,7 +61,17 @@ impl ToolHost<'_> {
 #[async_trait]
 impl TurnHost for ToolHost<'_> {
     fn catalog(&self) -> Vec<CatalogEntry> {
-        self.catalog.listing()
+        let judge = self.turn.judge();
+        self.catalog.entries().map(|entry| judge.listed(self.catalog, entry)).collect()
+    }
+
+    fn screen(&self, tool: &str) -> Option<Screen> {
+        self.turn.judge().screen(self.catalog, self.catalog.get(tool)?)
+    }
+
+    async fn approve_redirect(&self, tool: &str, from: &Needs, to: &Needs, arguments: Value) -> Result<(), ToolError> {
+        let entry = self.catalog.get(tool).ok_or(ToolError::Cancelled)?;
+        self.turn.decide_redirect((self.catalog, entry, from), self.caller, to, arguments).await
     }
 
     async fn clarify(&self, question: &str, choices: &[String]) -> Option<String> {

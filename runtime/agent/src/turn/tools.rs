@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use super::Turn;
 use super::guarded::Attempt;
 use super::origin::Caller;
-use crate::approvals::Decision;
+use crate::approvals::Outcome;
 use crate::catalog::Catalog;
 use crate::error::Error;
 use crate::mcp::{Connecting, ServedCatalog, approves_a_tool, needs_approval};
@@ -39,10 +39,10 @@ impl Turn {
     pub(super) async fn catalog(&self) -> Result<Arc<Catalog>, Error> {
         let build = async || {
             let whole = self.with_mcp(self.runtime.0.cores.derived(&self.core).catalog.clone()).await?;
-            Ok(match &self.origin.lineage {
+            Ok(self.judge().offer(match &self.origin.lineage {
                 Some(lineage) => Arc::new(lineage.narrow(&whole)),
                 None => whole,
-            })
+            }))
         };
         self.tools.offered.get_or_try_init(build).await.cloned()
     }
@@ -93,11 +93,14 @@ impl Turn {
             server.close().await;
             return skip(denial);
         }
-        let decision = match (rules.policy(entry, &Needs::new("")), server.needs()) {
-            (ApprovalPolicy::Deny, _) => Decision::Forbidden,
+        let ruling = self.judge().ruling(&rules, entry, &Needs::new(""));
+        let decision = match (ruling.policy, server.needs()) {
+            (ApprovalPolicy::Deny, _) => {
+                Outcome::Forbidden.because(ruling.by.iter().map(|rule| format!("That is by {rule}.")))
+            }
             (_, None) => return Ok(true),
             _ if server.is_declined_in(self.root_session()) => return Ok(false),
-            _ if approves_a_tool(&self.tools.approved, server) => Decision::ApprovedAhead,
+            _ if approves_a_tool(&self.tools.approved, server) => Outcome::ApprovedAhead.into(),
             (_, Some(needs)) => {
                 // What is started is the declaration, which nothing that the session has read can change.
                 let attempt = Attempt { arguments: &Value::Null, marks: Marks::default(), question: None };
@@ -105,11 +108,13 @@ impl Turn {
             }
         };
         let (verdict, detail) = decision.verdict();
-        audit(verdict, detail);
-        match decision {
-            Decision::Forbidden => server.close().await,
-            Decision::Refused => server.decline_in(self.root_session()),
-            Decision::Unanswered => return skip(&needs_approval(declared)),
+        audit(verdict, detail.as_deref());
+        match decision.outcome {
+            // A server that one sender is denied goes on serving the others.
+            Outcome::Forbidden if ruling.by.is_some_and(|by| by.rule.sender.is_some()) => {}
+            Outcome::Forbidden => server.close().await,
+            Outcome::Refused => server.decline_in(self.root_session()),
+            Outcome::Unanswered => return skip(&needs_approval(declared)),
             _ => return self.save().await.map(|()| true),
         }
         Ok(false)

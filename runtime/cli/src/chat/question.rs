@@ -16,15 +16,21 @@ pub async fn ask(editor: &Editor, question: Question, cancel: &CancellationToken
     match question {
         Question::Approve(request, mut answer) if !answer.is_closed() => {
             ui.lines(approval_card(&request, screen().0));
-            let prompt =
-                if request.rememberable { "Allow? yes / always in this session / no: " } else { "Allow? yes / no: " };
+            let prompt = match (&request.always, &request.save) {
+                (Some(_), Some(_)) => "Allow? yes / always in this session / save / no: ",
+                (Some(_), None) => "Allow? yes / always in this session / no: ",
+                (None, Some(_)) => "Allow? yes / save / no: ",
+                (None, None) => "Allow? yes / no: ",
+            };
             while let Some(line) = line(editor, prompt, answer.closed(), cancel).await? {
-                match approval(&line, request.rememberable) {
+                match approval(&line).filter(|approval| request.offers(approval)) {
                     Some(approval) => {
                         _ = answer.send(approval);
                         break;
                     }
-                    None => ui.line(Text::new().dim("Type the first letter of an answer, then Enter.")),
+                    None => ui.line(
+                        Text::new().dim("Type the first letter of an answer, then Enter. A reason may follow `no`."),
+                    ),
                 }
             }
         }
@@ -58,11 +64,17 @@ async fn line(
 }
 
 /// There is no default, so that an Enter meant for something else decides nothing.
-fn approval(line: &str, rememberable: bool) -> Option<Approval> {
-    match line.trim().to_lowercase().as_str() {
+fn approval(line: &str) -> Option<Approval> {
+    let line = line.trim();
+    let (word, rest) =
+        line.split_at(line.find(|c: char| c.is_whitespace() || ",:.!".contains(c)).unwrap_or(line.len()));
+    match word.to_lowercase().as_str() {
+        "n" | "no" => Some(Approval::refused_with(rest)),
+        // A yes with more words after it may be a yes on a condition.
+        _ if !rest.is_empty() => None,
         "y" | "yes" => Some(Approval::Once),
-        "a" | "always" if rememberable => Some(Approval::Session),
-        "n" | "no" => Some(Approval::Refused),
+        "a" | "always" => Some(Approval::Session),
+        "s" | "save" => Some(Approval::Saved),
         _ => None,
     }
 }
@@ -82,6 +94,11 @@ fn approval_card(request: &ApprovalRequest, width: usize) -> Vec<Text> {
     let overflow = (body.len() + 4 > screen().1).then(|| format!("{} lines: scroll up to read them all", body.len()));
     for warning in request.warnings.iter().chain(&overflow) {
         lines.extend(Text::new().warn("! ").warn(warning).wrap(width));
+    }
+    let no = Some("say why after it, and that is passed on".to_owned());
+    for (answer, meaning) in [("always", &request.always), ("save", &request.save), ("no", &no)] {
+        let Some(meaning) = meaning.as_ref().map(|meaning| meaning.replace(['\n', '\r'], " ")) else { continue };
+        lines.extend(Text::new().bold(answer).dim(format_args!(": {meaning}")).wrap(width));
     }
     lines
 }

@@ -6,6 +6,7 @@ use demiurge_egress::{Egress, Secrets};
 use demiurge_providers::{Overrides, Providers};
 use demiurge_revisions::{Error, Revisions, short};
 use demiurge_store::Store;
+use demiurge_surface::rules::Rulebook;
 use demiurge_surface::{Config, Core, Home, Templates};
 use demiurge_tools::native::Confinement;
 use serde::Serialize;
@@ -45,6 +46,7 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
     findings.cores(&home, app.core_flag());
     findings.old_packages(&home, app.core_flag());
     if let Ok(config) = home.config() {
+        findings.readers(&home, app.core_flag(), &config.runtime.default_core);
         let core = home.load_core(app.core_flag().unwrap_or(&config.runtime.default_core));
         core.iter().for_each(|core| findings.turn(&home, &config, core));
         match Confinement::gap(&config) {
@@ -113,6 +115,23 @@ impl Findings {
                 let message =
                     format!("{package} was installed before sessions had marks, and works as it did. {advice}");
                 self.add("packages", Level::Warning, demiurge_packages::inert(&message));
+            }
+        }
+    }
+
+    /// A new home has a rule for this, and one from before there were rules has to be given it.
+    fn readers(&mut self, home: &Home, only: Option<&str>, default_core: &str) {
+        let ids = only.map_or_else(|| demiurge_surface::Loader::new(home).core_ids(), |id| vec![id.to_owned()]);
+        for core in ids.iter().filter_map(|id| home.load_core(id).ok()) {
+            let is_served = core.manifest.channels.any_enabled();
+            if (is_served || core.id == default_core) && Rulebook::new(&core, &[]).lets_others_read() {
+                let message = format_args!(
+                    "whoever may write to {0} on a channel can have its workspace read. To have an operator asked first, \
+                     add `{{capability: fs.read, sender: others, policy: prompt}}` to `approval.rules` in \
+                     agents/{0}/agent.yaml",
+                    core.id
+                );
+                self.add("approvals", if is_served { Level::Warning } else { Level::Ok }, message);
             }
         }
     }

@@ -1,6 +1,6 @@
 //! `demiurge inspect`.
 
-use demiurge_grants::{Grants, Lane, Phase};
+use demiurge_grants::{Ban, Capability, Grants, Lane, Phase};
 use demiurge_surface::{Component, Core};
 use serde::Serialize;
 
@@ -41,7 +41,21 @@ struct Entry<'a> {
     needs_private_grant: bool,
     description: &'a str,
     capabilities: &'a Grants,
+    /// What it cannot use of those, whoever the sender is.
+    denied: Vec<Denied<'a>>,
     imports: Vec<String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+struct Denied<'a> {
+    capability: &'a Capability,
+    setting: &'a str,
+}
+
+/// The bans that cut into `grants`.
+fn denied(grants: &Grants) -> Vec<Denied<'_>> {
+    let cuts = |ban: &&Ban| grants.iter().any(|held| ban.cuts_into(held));
+    grants.bans().iter().filter(cuts).map(|ban| Denied { capability: &ban.capability, setting: &ban.setting }).collect()
 }
 
 pub async fn run(app: &App, _args: Args) -> CommandResult {
@@ -64,6 +78,7 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
             needs_private_grant: component.trust.needs_private_grant().is_some(),
             description: component.description(),
             capabilities: component.grants(),
+            denied: denied(component.grants()),
             // Only the JSON shows them, and finding them may compile the guest.
             imports: if app.ui.is_json() { runner.imports(component, role).await? } else { Vec::new() },
         });
@@ -100,6 +115,10 @@ fn show(ui: &Ui, report: &Report) {
     }
     table.row([Text::new().accent("the model"), "tool calls".into(), Text::new(), may(report.model_capabilities)]);
     ui.table(&table);
+    let denials = report.components.iter().flat_map(|entry| &entry.denied);
+    for Denied { capability, setting } in denials.collect::<BTreeSet<_>>() {
+        ui.paragraph(0, format!("{capability} is denied by {setting}."));
+    }
     if !report.mcp_servers.is_empty() {
         ui.line("");
         ui.paragraph(0, format!("MCP servers, which run outside WebAssembly: {}", report.mcp_servers.join(", ")));
@@ -112,5 +131,6 @@ fn may(grants: &Grants) -> Text {
     if grants.is_empty() {
         return Text::new().dim("-");
     }
-    grants.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n").into()
+    let held = Text::from(grants.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n"));
+    denied(grants).iter().fold(held, |text, denied| text.bad(format_args!("\ndenied: {}", denied.capability)))
 }

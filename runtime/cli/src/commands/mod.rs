@@ -1,5 +1,6 @@
 //! The commands. Each is a module with a clap `Args`, whose doc comment is its help, and an `async fn run`.
 
+mod approvals;
 mod audit;
 mod backup;
 mod build;
@@ -69,6 +70,7 @@ commands! {
     Schedule => schedule,
     Build => build,
     Inspect => inspect,
+    Approvals => approvals,
     Slot => slot,
     Tool => tool,
     Sdk => sdk,

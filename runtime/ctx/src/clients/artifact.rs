@@ -108,6 +108,7 @@ fn open(guest: &Guest, source: &str) -> Answer<File> {
     };
     let top = [&turn.session_dir, &turn.workspace].into_iter().find(|top| path.starts_with(top)).ok_or_else(outside)?;
     let check = |path: &Path| {
+        files::admit(guest, path, READ, false)?;
         let needed = files::needed(guest, path, READ).filter(|_| guest.component.is_packaged());
         if is_sensitive_path(path.strip_prefix(top).unwrap_or(path)) {
             Err(files::refused(guest, path, READ, Barrier::Sensitive))

@@ -76,9 +76,12 @@ fn can(guest: &Guest, text: &str) -> bool {
 fn missed_variable(guest: &Guest, name: &str, required: bool) -> String {
     let (name, grants) = (brief(name), guest.component.grants());
     let bind = Capability::named(Name::SecretBind, name);
-    if grants.allows(&bind)
-        || grants.iter().any(|one| matches!(one.target(), Target::Secret { name: held, .. } if held == name))
-    {
+    let is_for_it =
+        |one: &&Capability| **one == bind || matches!(one.target(), Target::Secret { name: held, .. } if held == name);
+    if let Some(grant) = grants.iter().find(is_for_it) {
+        if let Some(ban) = grants.ban_on_part_of(grant) {
+            return guest.lacks(ban.capability.clone(), name).message;
+        }
         return format!("{name} is granted, but has no value. Set it with `demiurge secret set {name}`");
     }
     let host = grants.iter().find_map(|grant| if let Target::Host(host) = grant.target() { Some(host) } else { None });

@@ -1,10 +1,11 @@
-//! What the audit and the guest are told of file operations. The mounts have already decided them.
+//! What the audit and the guest are told of file operations. The mounts decide them, but for what a setting denies.
 
 use std::path::Path;
 
-use demiurge_grants::{Capability, Folder, Name, Root};
+use demiurge_grants::{Capability, Denial, Folder, Name, Remedy, Root};
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
-use demiurge_sandbox::{Barrier, FileUse};
+use demiurge_sandbox::{Answer, Barrier, FileUse};
+use demiurge_surface::rules::{Rulebook, Touched};
 
 use crate::guest::{Guest, brief};
 use crate::mounts::{Location, location};
@@ -25,6 +26,17 @@ pub(super) fn needed(guest: &Guest, path: &Path, how: FileUse) -> Option<Capabil
         }
         _ => None,
     }
+}
+
+/// A `deny` holds within the mounts too, since it can be narrower than any grant.
+pub(super) fn admit(guest: &Guest, path: &Path, how: FileUse, deep: bool) -> Answer<()> {
+    // A setting may name the file itself, where a grant would name its folder.
+    let Some(needed) = needed(guest, path, FileUse { is_folder: true, ..how }) else { return Ok(()) };
+    let (turn, place) = (&guest.turn, Touched::new(&guest.turn.workspace, path.to_owned()));
+    let (book, place) = (Rulebook::new(&guest.core, &turn.callers), place.inside.is_some().then_some(&place));
+    let Some(setting) = book.denies_file((&guest.component, &turn.sender), &needed, place, deep) else { return Ok(()) };
+    let denial = Denial { needed: needed.clone(), remedy: Remedy::Lift(setting) };
+    Err(guest.deny(Some(needed), &path.to_string_lossy(), denial.to_string()))
 }
 
 pub(super) fn used(guest: &Guest, path: &Path, how: FileUse) {

@@ -118,6 +118,10 @@ impl Ctx for Guest {
         refusal.message
     }
 
+    fn admit_file(&self, path: &Path, how: FileUse, deep: bool) -> Answer<()> {
+        files::admit(self, path, how, deep)
+    }
+
     fn used_file(&self, path: &Path, how: FileUse) {
         files::used(self, path, how);
     }

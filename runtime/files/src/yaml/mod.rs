@@ -76,4 +76,15 @@ impl Document {
     pub fn fault(&self, keys: &[&str], message: impl Into<String>) -> Fault {
         Fault::new(&self.path, message).line(self.root.line_of(keys))
     }
+
+    /// A fault at the line of one item of the list under `keys`.
+    pub fn fault_of_item(&self, keys: &[&str], index: usize, message: impl Into<String>) -> Fault {
+        let list = keys.iter().try_fold(&self.root, |node, key| Some(node.child(key)?.0));
+        match list.map(|list| &list.value) {
+            Some(node::Value::List(items)) if index < items.len() => {
+                Fault::new(&self.path, message).line(items[index].line)
+            }
+            _ => self.fault(keys, message),
+        }
+    }
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use demiurge_agent::{Cause, Delivery, FrontEnd, Mailbox, Runtime, Sender, TurnReport, TurnRequest, new_session_id};
+use demiurge_agent::{
+    Approval, ApprovalRequest, Cause, Delivery, FrontEnd, Mailbox, Runtime, Sender, TurnReport, TurnRequest,
+    new_session_id,
+};
 use demiurge_store::Tx;
 use demiurge_store::schedule_log::{self as log, RUNS, Run, RunStatus};
 use demiurge_surface::{Core, Schedule};
@@ -103,7 +106,9 @@ fn ending(report: &TurnReport, schedule: &str) -> (RunStatus, Option<String>) {
     } else if !report.ok {
         (RunStatus::Failed, report.error.clone())
     } else if report.needs_user {
-        let remedy = format!("list the tools that it may use under `approval.schedules.{schedule}` in agent.yaml");
+        let remedy = format!(
+            "list the tools that it may use under `approval.schedules.{schedule}` in agent.yaml, or add the rule that `demiurge audit --denied` names"
+        );
         (RunStatus::NeedsUser, Some(format!("it asked a question or needed an approval; {remedy}")))
     } else {
         (RunStatus::Succeeded, None)
@@ -137,5 +142,10 @@ impl FrontEnd for RunRecorder {
 
     fn warn(&self, warning: &str) {
         tracing::warn!("schedule {}: {warning}", self.schedule);
+    }
+
+    async fn approve(&self, request: &ApprovalRequest) -> Approval {
+        self.warn(&request.refusal());
+        Approval::Unavailable
     }
 }

@@ -128,7 +128,12 @@ impl Files {
     }
 
     pub(super) fn rename(&mut self, from: PathBuf, to: PathBuf) -> Outcome<()> {
-        let ((path, from), (_, to)) = (self.changeable(from, WRITE_FILE)?, self.changeable(to, WRITE_FILE)?);
+        let ((path, from), (target, to)) = (self.changeable(from, WRITE_FILE)?, self.changeable(to, WRITE_FILE)?);
+        // Moving a folder would take what is in it out from under a `deny`, or put it there.
+        if from.about.as_ref().is_some_and(Metadata::is_dir) {
+            self.account.admit(&path, WRITE_FOLDER, true)?;
+            self.account.admit(&target, WRITE_FOLDER, true)?;
+        }
         // From another folder, a relative link would point somewhere new.
         if from.about.is_some_and(|about| about.is_symlink()) {
             return Err(self.refuse_link(&path));

@@ -62,6 +62,12 @@ impl Account {
         self.ctx.as_ref().inspect(|ctx| ctx.used_file(path, how));
     }
 
+    fn admit(&self, path: &Path, how: FileUse, deep: bool) -> Outcome<()> {
+        let Some(Err(refusal)) = self.ctx.as_ref().map(|ctx| ctx.admit_file(path, how, deep)) else { return Ok(()) };
+        *self.last_refusal.lock() = Some(refusal);
+        Err(ErrorCode::Access)
+    }
+
     fn refuse(&self, path: &Path, how: FileUse, barrier: Barrier) -> ErrorCode {
         *self.last_refusal.lock() = self.ctx.as_ref().map(|ctx| ctx.refused_file(path, how, barrier));
         if barrier == Barrier::Quota { ErrorCode::Quota } else { ErrorCode::Access }

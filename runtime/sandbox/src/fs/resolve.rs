@@ -59,7 +59,12 @@ impl Files {
         self.take_refusal();
         for _ in 0..MOST_LINKS {
             match self.step(&path, follow, purpose)? {
-                Step::Arrived(place) => return Ok((path, place)),
+                Step::Arrived(place) => {
+                    if let (Place::Host(_), Purpose::Use(how)) = (&place, purpose) {
+                        self.account.admit(&path, how, false)?;
+                    }
+                    return Ok((path, place));
+                }
                 Step::Redirected(target) => path = target,
             }
         }

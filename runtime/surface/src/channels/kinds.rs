@@ -11,7 +11,7 @@ use super::credential::Credential;
 
 macro_rules! kinds {
     ($($name:literal => $variant:ident($settings:ty, $senders:ident),)*) => {
-        pub(super) const KINDS: &[&str] = &[$($name),*];
+        pub(crate) const KINDS: &[&str] = &[$($name),*];
 
         /// The settings of one channel.
         #[derive(Clone, Debug, PartialEq)]

@@ -5,6 +5,7 @@ mod components;
 mod declarations;
 mod packages;
 mod pipelines;
+mod rules;
 mod settings;
 mod skills;
 mod ways_out;
@@ -72,16 +73,18 @@ impl<'a> Loader<'a> {
 
     /// Checks the given cores and the fallback file. Problems count as faults.
     pub fn check(&self, ids: &[String]) -> Report {
-        let (mut faults, mut warnings) = (Vec::new(), Vec::new());
+        let (mut faults, mut warnings, mut cores) = (Vec::new(), Vec::new(), Vec::new());
         for id in ids {
             match self.read(id) {
                 Ok((core, found)) => {
-                    faults.extend(found.into_iter().chain(core.problems));
-                    warnings.extend(core.warnings);
+                    faults.extend(found.iter().chain(&core.problems).cloned());
+                    warnings.extend_from_slice(&core.warnings);
+                    cores.extend(found.is_empty().then_some(core));
                 }
                 Err(found) => faults.extend(found),
             }
         }
+        faults.extend(self.fallback_rule_faults(&cores));
         Report { cores: ids.to_vec(), faults: Faults::in_order(faults).0, warnings: Faults::in_order(warnings).0 }
     }
 
@@ -180,7 +183,11 @@ fn read_fallback(path: &Path) -> Result<(Fallback, Vec<Fault>), Faults> {
         let fault = document.fault(&["approval", "schedules"], "a schedule belongs to one core");
         return Err(fault.hint("move `approval.schedules` to that core's agent.yaml").into());
     }
-    let warnings = settings::option_warnings(&document, &fallback.model);
+    if let Some(fault) = rules::too_many(&document, &fallback.approval) {
+        return Err(fault.into());
+    }
+    let mut warnings = settings::option_warnings(&document, &fallback.model);
+    warnings.extend(rules::without_effect(&document, &fallback.approval, None));
     Ok((fallback, warnings))
 }
 
@@ -210,7 +217,9 @@ impl Loading<'_> {
                 self.read_schedules();
                 self.warn_of_ignored_settings(manifest);
                 self.warn_of_unused_settings(manifest);
+                self.check_approval(manifest);
             }
+            self.apply_bans();
         }
         self.core.problems.extend(self.consent.provenance_fault());
     }

@@ -7,7 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::Loading;
-use crate::manifest::{GrantList, ModelSettings, RuntimeSettings, model_options};
+use crate::manifest::{GrantList, ModelSettings, RuntimeSettings, approved_ahead, model_options};
 use crate::yaml::{Document, MOST_FAULTS};
 use crate::{Fault, Roots, Toolset, names};
 
@@ -198,7 +198,9 @@ impl Loading<'_> {
             if core.problems.is_empty() {
                 expect(&["approval", "schedules"], id, "schedule", &schedules);
             }
-            approved.iter().for_each(|name| expect(&["approval", "schedules", id], name, "tool", &tools));
+            approved
+                .iter()
+                .for_each(|name| expect(&["approval", "schedules", id], approved_ahead(name).0, "tool", &tools));
         }
         self.core.warnings.extend(warnings);
 

@@ -15,7 +15,7 @@ pub use agent::{
     AgentManifest, CapabilitySettings, Dependencies, Fallback, GrantList, Identity, ModelSettings, RootSettings,
     RuntimeSettings, ToolDisplay, ToolMetadata, ToolSettings, UiSettings,
 };
-pub use approval::{Approval, ApprovalPolicy, Risk};
+pub use approval::{Approval, ApprovalPolicy, Risk, approved_ahead};
 pub use choice::{Choice, OutputPolicy, Words};
 pub use command::CommandManifest;
 pub use component::{FailurePolicy, SlotManifest, ToolManifest};

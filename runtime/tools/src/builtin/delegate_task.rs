@@ -86,7 +86,9 @@ impl Tool for DelegateTask {
             goal: args.goal,
         };
         let needs = Needs::new(format!("Delegate: {}", child.goal)).showing(Preview::Text(child.goal.clone()));
-        let needs = needs.on(child.core_id.as_deref().unwrap_or(&cx.core.id));
+        let core = child.core_id.as_deref().unwrap_or(&cx.core.id);
+        let mut needs = needs.on(core);
+        needs.footprint.also_uses = Some(demiurge_grants::Capability::named(demiurge_grants::Name::AgentsSpawn, core));
         Ok(Prepared::new(needs, async move { Ok(ToolResult::json(json!(cx.host.delegate(child).await?))) }))
     }
 }

@@ -3,12 +3,12 @@
 use async_trait::async_trait;
 use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
-use demiurge_surface::Risk;
+use demiurge_surface::{ApprovalPolicy, Risk};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::files::{Edit, Reach, blocking, replace};
-use crate::{Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments};
+use crate::{Needs, Prepared, Preview, Schema, Screen, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments};
 
 pub(super) struct Patch(ToolSpec);
 
@@ -46,9 +46,13 @@ impl Tool for Patch {
             return Err(ToolError::invalid("This would change nothing: old and new are the same, or count is 0."));
         }
         let place = Reach::of(cx)?.resolve_inside(&path)?;
-        let needs =
+        let mut needs =
             place.needs("Change", Name::FsWrite).showing(Preview::Text(format!("Replace:\n{old}\nWith:\n{new}")));
-        let closed = place.sensitive || !needs.capabilities.iter().all(|needed| cx.grants.allows(needed));
+        needs.footprint.also_reads = true;
+        let is_held_back = |screen: Screen| screen(needs.footprint.clone()) >= ApprovalPolicy::Prompt;
+        let closed = place.sensitive
+            || cx.host.screen(&self.0.name).is_some_and(is_held_back)
+            || !needs.capabilities.iter().all(|needed| cx.grants.allows(needed));
         let count = count.and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX);
         let edit = blocking(move || Edit::rewrite(place, |text| replace(text, &old, &new, |_| Ok(count))));
         // Whether the old text is found would tell the model what a closed file holds, so that waits for the gate.
@@ -56,7 +60,7 @@ impl Tool for Patch {
             return Ok(Prepared::new(needs, async { apply(edit.await?).await }));
         }
         let edit = edit.await?;
-        Ok(Prepared::new(edit.needs(), apply(edit)))
+        Ok(Prepared::new(Needs { footprint: needs.footprint, ..edit.needs() }, apply(edit)))
     }
 }
 

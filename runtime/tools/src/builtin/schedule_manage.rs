@@ -4,8 +4,9 @@ use std::path::Path;
 
 use async_trait::async_trait;
 use demiurge_grants::flow::{Effect, Labels};
-use demiurge_grants::{Capability, Name};
-use demiurge_surface::{Fault, ID_RULE, Risk, Schedule, edit, is_valid_id};
+use demiurge_grants::{Capability, Name, Sender};
+use demiurge_surface::rules::{Rule, Rulebook, Senders};
+use demiurge_surface::{ApprovalPolicy, Fault, ID_RULE, Risk, Schedule, edit, is_valid_id};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -68,6 +69,12 @@ impl Tool for ScheduleManage {
         }
         // The operator approved those tools for the run that they read, not for whatever is written here later.
         let is_trusted = cx.core.manifest.approval.schedules.get(&id).is_some_and(|tools| !tools.is_empty());
+        let runs_as = Sender { channel: "schedule".into(), id: id.clone(), ..Sender::default() };
+        let names_it = |rule: &Rule| {
+            rule.policy < ApprovalPolicy::Prompt
+                && matches!(&rule.sender, Some(one @ Senders::One(_)) if one.may_be(&runs_as))
+        };
+        let is_trusted = is_trusted || Rulebook::new(cx.core, &[]).rules().any(names_it);
         if is_trusted && !matches!(args.action, Action::Disable | Action::Delete) {
             return Err(ToolError::Blocked(format!(
                 "The operator approved tools for {id}, so only they may change it."

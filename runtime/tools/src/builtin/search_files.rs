@@ -5,6 +5,7 @@ use std::path::Path;
 use async_trait::async_trait;
 use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
+use demiurge_surface::ApprovalPolicy;
 use globset::{Glob, GlobMatcher};
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
@@ -13,7 +14,7 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use crate::files::{Place, Reach, blocking};
-use crate::{Prepared, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments, text};
+use crate::{Prepared, Schema, Screen, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments, text};
 
 const MAX_RESULTS: usize = 200;
 const MAX_LINE_CHARS: usize = 300;
@@ -99,7 +100,7 @@ impl Tool for SearchFiles {
         if args.include_sensitive {
             needs = needs.always_ask("This includes files that often hold credentials.").once();
         }
-        let search = Search::new(args, reach, root)?;
+        let search = Search { screen: cx.host.screen(&self.0.name), ..Search::new(args, reach, root)? };
         let cancel = cx.cancel.clone();
         Ok(Prepared::new(needs, blocking(move || search.run(&cancel))))
     }
@@ -112,6 +113,7 @@ struct Search {
     glob: GlobMatcher,
     matcher: RegexMatcher,
     matches: Vec<Match>,
+    screen: Option<Screen>,
 }
 
 impl Search {
@@ -125,7 +127,7 @@ impl Search {
             .line_terminator(Some(b'\n'))
             .build(&args.query)
             .map_err(|_| ToolError::invalid("The query must be one line of text."))?;
-        Ok(Self { args, reach, root, glob: glob.compile_matcher(), matcher, matches: Vec::new() })
+        Ok(Self { args, reach, root, glob: glob.compile_matcher(), matcher, matches: Vec::new(), screen: None })
     }
 
     fn run(mut self, cancel: &CancellationToken) -> Result<ToolResult, ToolError> {
@@ -143,19 +145,27 @@ impl Search {
             .build();
         let mut searcher =
             SearcherBuilder::new().binary_detection(BinaryDetection::quit(0)).heap_limit(Some(MAX_LINE_BYTES)).build();
-        let mut unread = 0;
+        // The gate has judged the folder. A file in it that is under a stricter rule has not been let through.
+        let screen = self.screen.take();
+        let policy = |place: &Place| screen.as_ref().map(|screen| screen(place.footprint(Name::FsRead)));
+        let passed = policy(&self.root).max(Some(ApprovalPolicy::Guarded));
+        let (mut unread, mut held_back) = (0, 0);
         for entry in walk.flatten().filter(|entry| entry.file_type().is_some_and(|kind| kind.is_file())) {
             if cancel.is_cancelled() {
                 return Err(ToolError::Cancelled);
             }
             if let Some(file) = self.reach.place(entry.into_path()).filter(|file| self.selects(file)) {
-                unread += usize::from(self.visit(&file, &mut searcher).is_err());
+                if policy(&file) > passed {
+                    held_back += 1;
+                } else {
+                    unread += usize::from(self.visit(&file, &mut searcher).is_err());
+                }
             }
             if self.matches.len() > self.args.max_results {
                 break;
             }
         }
-        Ok(self.report(unread))
+        Ok(self.report(unread, held_back))
     }
 
     fn selects(&self, file: &Place) -> bool {
@@ -188,7 +198,7 @@ impl Search {
         searcher.search_reader(&self.matcher, file.open()?, collect)
     }
 
-    fn report(mut self, unread: usize) -> ToolResult {
+    fn report(mut self, unread: usize, held_back: usize) -> ToolResult {
         let limit = self.args.max_results;
         let truncated = self.matches.len() > limit;
         self.matches.truncate(limit);
@@ -204,6 +214,9 @@ impl Search {
             lines.push(format!(
                 "[There are more than {limit} matches. Narrow the search, or raise max_results up to {MAX_RESULTS}.]"
             ));
+        }
+        if held_back > 0 {
+            lines.push(format!("[{held_back} files were not searched, since the operator's rules restrict them.]"));
         }
         if unread > 0 {
             lines.push(format!("[{unread} files could not be read to their end.]"));

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
-use demiurge_egress::{Access, Denied, Error, Request};
+use demiurge_egress::{Access, Denied, Error, MOST_REDIRECTS, Request, Response};
 use demiurge_grants::flow::{Effect, Labels};
-use demiurge_grants::{Capability, Denial, Name, Remedy};
+use demiurge_grants::{Capability, Denial, HostPattern, Name, Remedy};
 use demiurge_surface::Risk;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,6 +15,7 @@ use crate::{
     Needs, Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments, html, text,
 };
 
+const NAME: &str = "web_extract";
 const PAGE_BYTES: usize = 8 << 20;
 const MOST_CHARS: usize = 40_000;
 const MOST_SECONDS: u64 = 60;
@@ -40,7 +41,7 @@ pub(super) fn tool() -> WebExtract {
     let description = "Fetch an http or https URL and return its text. HTML comes as plain text with its links.";
     let labels =
         Labels { effect: Effect::Send, recipients: vec!["url".into()], private: Some(false), ..Labels::default() };
-    let spec = ToolSpec::new("web_extract", description, Schema::object(parameters, &["url"])).labelled(labels);
+    let spec = ToolSpec::new(NAME, description, Schema::object(parameters, &["url"])).labelled(labels);
     WebExtract(spec.needing(Capability::bare(Name::NetworkFetch)).prompting(Risk::Medium))
 }
 
@@ -55,26 +56,55 @@ impl Tool for WebExtract {
         let url = Url::parse(args.url.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
         let url = url
             .ok_or_else(|| ToolError::invalid("`url` must be a whole address that starts with http:// or https://."))?;
-        let origin = url.origin().ascii_serialization();
-        // The person sees all of the address, since its path or query is how a conversation would leave.
-        let needs = Needs::new(format!("Fetch a page of {origin}")).on(origin).showing(Preview::Text(url.to_string()));
-        Ok(Prepared::new(needs, async move {
+        Ok(Prepared::new(needs(&url), async move {
             cx.cancel.run_until_cancelled(extract(cx, url, args)).await.unwrap_or(Err(ToolError::Cancelled))
         }))
     }
 }
 
+fn needs(url: &Url) -> Needs {
+    let origin = url.origin().ascii_serialization();
+    // The person sees all of the address, since its path or query is how a conversation would leave.
+    let mut needs = Needs::new(format!("Fetch a page of {origin}")).on(origin).showing(Preview::Text(url.to_string()));
+    needs.footprint.host = HostPattern::of(url);
+    needs
+}
+
+/// Redirects are followed here, so that each host is judged by the operator's rules before it is sent anything.
+async fn fetch(cx: &ToolContext<'_>, mut url: Url, mut timeout: Duration) -> Result<Response, ToolError> {
+    let whole_time = timeout;
+    for _ in 0..=MOST_REDIRECTS {
+        let headers = vec![("accept".into(), "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5".into())];
+        let request = Request::new("GET", url.clone());
+        let request = Request { headers, timeout, body_limit: PAGE_BYTES, follow_redirects: false, ..request };
+        let started = Instant::now();
+        let response =
+            cx.egress.fetch(request, Access::Granted(cx.grants), &[]).await.map_err(|error| match error {
+                Error::Denied(Denied::Missing(needed)) => {
+                    ToolError::Blocked(Denial { needed, remedy: Remedy::Defaults }.to_string())
+                }
+                Error::Denied(denied) => ToolError::Blocked(denied.to_string()),
+                Error::TimedOut { host, .. } => ToolError::failed(Error::TimedOut { host, after: whole_time }),
+                error => ToolError::failed(error),
+            })?;
+        let Some(location) = response.header("location").filter(|_| matches!(response.status, 301..=303 | 307 | 308))
+        else {
+            return Ok(response);
+        };
+        let next = url
+            .join(location)
+            .map_err(|error| ToolError::failed(format!("The server's redirect is no address: {error}.")))?;
+        timeout = timeout.saturating_sub(started.elapsed());
+        cx.host.approve_redirect(NAME, &needs(&url), &needs(&next), json!({"url": next})).await?;
+        url = next;
+    }
+    let host = url.host_str().unwrap_or_default().to_owned();
+    Err(ToolError::failed(Error::TooManyRedirects { host, limit: MOST_REDIRECTS }))
+}
+
 async fn extract(cx: &ToolContext<'_>, url: Url, args: Args) -> Result<ToolResult, ToolError> {
     let timeout = Duration::from_secs(args.timeout_seconds.unwrap_or(20).min(MOST_SECONDS));
-    let headers = vec![("accept".into(), "text/markdown, text/html;q=0.9, text/*;q=0.8, */*;q=0.5".into())];
-    let request = Request { headers, timeout, body_limit: PAGE_BYTES, ..Request::new("GET", url) };
-    let response = cx.egress.fetch(request, Access::Granted(cx.grants), &[]).await.map_err(|error| match error {
-        Error::Denied(Denied::Missing(needed)) => {
-            ToolError::Blocked(Denial { needed, remedy: Remedy::Defaults }.to_string())
-        }
-        Error::Denied(denied) => ToolError::Blocked(denied.to_string()),
-        error => ToolError::failed(error),
-    })?;
+    let response = fetch(cx, url, timeout).await?;
     let (status, url) = (response.status, response.url.clone());
     let content_type = response.header("content-type").map(str::to_ascii_lowercase);
     let kind = content_type.as_deref().and_then(|kind| kind.split(';').next()).unwrap_or("text/plain").trim();

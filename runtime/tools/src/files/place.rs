@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
 use cap_std::fs::{Dir, File, OpenOptions};
 use demiurge_grants::{Capability, Folder, Name, is_sensitive_path};
+use demiurge_surface::rules::{Footprint, Touched};
 
 use super::HostFolders;
 use crate::{Needs, ToolContext, ToolError, text};
@@ -32,6 +33,8 @@ pub(crate) struct Place {
     pub name: String,
     pub area: Area,
     pub sensitive: bool,
+    /// The path as it was written, if a link led from there to here.
+    pub link: Option<Touched>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +65,8 @@ impl Reach {
         })?;
         // A link named `.env` leads to secrets, whatever its target is called.
         place.sensitive |= whole.strip_prefix(&self.workspace).is_ok_and(is_sensitive_path);
+        let is_link = whole != place.path && whole.components().all(|part| part != Component::ParentDir);
+        place.link = is_link.then(|| Touched::new(&self.workspace, whole));
         Ok(place)
     }
 
@@ -90,7 +95,7 @@ impl Reach {
         let shown = inner.unwrap_or(&path);
         let name = if shown.as_os_str().is_empty() { ".".to_owned() } else { shown.to_string_lossy().into_owned() };
         let area = if inner.is_some() { Area::Workspace } else { Area::Outside };
-        Some(Place { name, area, sensitive: is_sensitive_path(shown), path })
+        Some(Place { name, area, sensitive: is_sensitive_path(shown), path, link: None })
     }
 }
 
@@ -114,22 +119,32 @@ impl Place {
     /// A file of the core, for the skill tools, whose own checks keep them to the skills folder.
     pub(crate) fn in_core(core_root: &Path, relative: &Path) -> Result<Self, ToolError> {
         let path = core_root.canonicalize().map_err(ToolError::failed)?.join(relative);
-        Ok(Self { path, name: relative.to_string_lossy().into_owned(), area: Area::Core, sensitive: false })
+        Ok(Self { path, name: relative.to_string_lossy().into_owned(), area: Area::Core, sensitive: false, link: None })
     }
 
     /// What a call that does `action` here needs. A grant that is scoped to a folder reaches only what is in it.
     pub(crate) fn needs(&self, action: &str, access: Name) -> Needs {
         let mut needs = Needs::new(format!("{action} {}", self.name)).on(&self.name);
+        needs.footprint = self.footprint(access);
         let scoped = self.area == Area::Workspace && !self.name.contains('\\');
         let folder = Folder::parse(&format!("workspace/{}", self.name)).ok().filter(|_| scoped);
         needs
             .capabilities
             .push(folder.map_or_else(|| Capability::bare(access), |folder| Capability::folder(access, folder)));
         match (self.sensitive, self.area) {
-            (true, _) => needs.always_ask("Files of this name often hold credentials, or settings that run programs."),
-            (_, Area::Outside) => needs.always_ask("This is outside the workspace."),
+            (true, _) => needs.unusual("Files of this name often hold credentials, or settings that run programs."),
+            (_, Area::Outside) => needs.unusual("This is outside the workspace."),
             _ => needs,
         }
+    }
+
+    pub(crate) fn touched(&self) -> Touched {
+        let inside = (self.area == Area::Workspace).then(|| if self.name == "." { "" } else { &self.name }.into());
+        Touched { whole: self.path.clone(), inside, is_sensitive: self.sensitive }
+    }
+
+    pub(crate) fn footprint(&self, access: Name) -> Footprint {
+        Footprint { named: self.link.iter().cloned().collect(), ..Footprint::of_file(access, self.touched()) }
     }
 
     pub(crate) fn fault(&self, error: io::Error) -> ToolError {

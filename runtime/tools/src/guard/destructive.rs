@@ -37,8 +37,7 @@ fn in_script(script: &str, depth: usize) -> Option<&'static str> {
     if texts.windows(2).any(|pair| matches!(pair, [">" | ">>" | ">|", target] if is_disk(target))) {
         return Some("overwrite a disk");
     }
-    let ends_command = |token: &Token| matches!(token, Token::Operator(sign, _) if !sign.contains(['<', '>']));
-    tokens.split(ends_command).find_map(|command| {
+    tokens.split(read::ends_command).find_map(|command| {
         let mut inner = command.iter().flat_map(|word| read::substitutions(word.to_str()));
         let words: Vec<String> = command.iter().map(|word| brush_parser::unquote_str(word.to_str())).collect();
         in_command(&words, depth).or_else(|| inner.find_map(|script| in_script(&script, depth + 1)))

@@ -82,7 +82,7 @@ pub(super) fn rewrite(command: &str, is_open: &dyn Fn(&str) -> bool) -> Result<S
                 script.push(shlex::try_quote(&word).map_err(|error| error.to_string())?.into_owned());
                 words.push(word);
             }
-            Token::Operator(operator, _) if matches!(operator.as_str(), "|" | "&&" | "||" | ";" | "\n") => {
+            Token::Operator(operator, _) if read::SEQUENCING.contains(&operator.as_str()) => {
                 check(&std::mem::take(&mut words), is_open)?;
                 script.push(operator.clone());
             }
@@ -141,6 +141,9 @@ fn check(words: &[String], is_open: &dyn Fn(&str) -> bool) -> Result<(), String>
             }
             Some(_) => return Err(unlisted(argument)),
         }
+    }
+    if operands.is_empty() && matches!(program.name, "ls" | "du") && !is_open(".") {
+        return Err("its folder is sensitive".to_owned());
     }
     for operand in operands.into_iter().skip(usize::from(!has_pattern)) {
         match program.operands {

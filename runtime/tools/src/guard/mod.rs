@@ -5,9 +5,12 @@
 
 mod destructive;
 mod harmless;
+mod line;
 mod read;
 #[cfg(test)]
 mod tests;
+
+pub use line::Line;
 
 /// What the guard makes of a command.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -8,6 +8,14 @@ const MAX_EXPANSIONS: usize = 32;
 /// The word parser backtracks, so its time is exponential in the brackets of one word.
 const MAX_BRACKETS: usize = 4;
 
+/// The operators that only put one command after another.
+pub(super) const SEQUENCING: [&str; 5] = ["|", "&&", "||", ";", "\n"];
+
+/// Whether `token` stands between two commands, as any operator but a redirection does.
+pub(super) fn ends_command(token: &Token) -> bool {
+    matches!(token, Token::Operator(sign, _) if !sign.contains(['<', '>']))
+}
+
 /// The tokens of `script`, or `None` if it is malformed or too involved.
 ///
 /// Here-documents are not read: the tokenizer never returns from some of them.
@@ -37,10 +45,18 @@ pub(super) fn literal(word: &str) -> Option<String> {
     Some(text)
 }
 
+/// Within a word, as in `HEAD~1`, a tilde is expanded only where the value of an assignment could start.
+fn expands(unquoted: &str) -> bool {
+    unquoted.contains(['*', '?', '[', '{', '$'])
+        || unquoted.starts_with('~')
+        || unquoted.contains("=~")
+        || unquoted.contains(":~")
+}
+
 fn append(pieces: &[WordPieceWithSource], quoted: bool, text: &mut String) -> Option<()> {
     for piece in pieces {
         match &piece.piece {
-            WordPiece::Text(plain) if quoted || !plain.contains(['*', '?', '[', '{', '~', '$']) => text.push_str(plain),
+            WordPiece::Text(plain) if quoted || !expands(plain) => text.push_str(plain),
             WordPiece::SingleQuotedText(plain) => text.push_str(plain),
             WordPiece::DoubleQuotedSequence(inner) => append(inner, true, text)?,
             WordPiece::EscapeSequence(escape) => text.push_str(escape.strip_prefix('\\')?),

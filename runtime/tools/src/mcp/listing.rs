@@ -80,7 +80,8 @@ impl Listing {
     }
 }
 
-fn spec(declared: &McpServer, name: String, entry: &Value) -> ToolSpec {
+/// What is true of every call of the tool that a server lists as `entry`.
+pub fn spec(declared: &McpServer, name: String, entry: &Value) -> ToolSpec {
     let description = entry["description"].as_str().or(entry["title"].as_str()).unwrap_or_default();
     let schema = Schema::of_server(entry["inputSchema"].clone());
     let spec = ToolSpec::new(name, text::excerpt(description.trim(), DESCRIPTION_CHARS), schema)

@@ -15,6 +15,7 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use self::listing::spec;
 use demiurge_egress::{Egress, Secrets};
 use demiurge_store::Store;
 use demiurge_surface::{Config, Core, Home};

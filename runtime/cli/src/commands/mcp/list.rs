@@ -79,7 +79,7 @@ impl FrontEnd for Asking<'_> {
         request.warnings.iter().for_each(|warning| self.0.note(format!("  {warning}")));
         match self.0.yes_or_no("Go ahead?", false, "--approve") {
             Ok(true) => Approval::Once,
-            _ => Approval::Refused,
+            _ => Approval::Refused(None),
         }
     }
 }

@@ -3,7 +3,8 @@
 mod output;
 mod run;
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::Duration;
 
@@ -11,12 +12,13 @@ use async_trait::async_trait;
 use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Name};
 use demiurge_surface::Risk;
+use demiurge_surface::rules::Touched;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::run::Launch;
 use crate::files::{Area, Place, Reach};
-use crate::guard::{self, Verdict};
+use crate::guard::{self, Line, Verdict};
 use crate::native::{Confinement, SYSTEM_PATH};
 use crate::{
     Needs, NewTask, Prepared, Preview, Schema, TaskKind, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments,
@@ -27,6 +29,8 @@ const DEFAULT_SECONDS: u64 = 30;
 const MAX_FOREGROUND_SECONDS: u64 = 600;
 /// Linux takes no longer argument than 128 KiB.
 const MAX_COMMAND_BYTES: usize = 100_000;
+/// How many of a line's `cd`s are followed in looking for the paths that it names.
+const MAX_FOLDERS: usize = 4;
 
 /// A secret in one of these would be read as a path or as code, and not as a credential.
 const RESERVED_PREFIXES: &[&str] = &["LD_", "DYLD_", "BASH", "PYTHON", "NODE_OPTIONS", "PERL5", "RUBYOPT"];
@@ -110,10 +114,16 @@ impl Tool for Terminal {
         let mut confinement = Confinement::new(cx.home, cx.config, cx.egress, cx.workspace)
             .map_err(|error| ToolError::Blocked(error.to_string()))?;
 
+        let opened = RefCell::new(Vec::new());
         let is_open = |path: &str| {
-            reach.resolve(cwd.path.join(path)).is_ok_and(|place| place.area == Area::Workspace && !place.sensitive)
+            let Ok(place) = reach.resolve(cwd.path.join(path)) else { return false };
+            let is_ordinary = place.area == Area::Workspace && !place.sensitive;
+            opened.borrow_mut().push(place);
+            is_ordinary
         };
-        let plain = args.env.is_empty() && args.secret_bindings.is_empty() && !args.background && !cwd.sensitive;
+        let is_bare = args.env.is_empty() && args.secret_bindings.is_empty();
+        let plain = is_bare && !args.background && !cwd.sensitive;
+        let line = Line::read(&args.command, is_bare);
         let mut needs = args.needs(&cwd);
         let mut command = confinement.command(if Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" });
         match guard::judge(&args.command, &is_open) {
@@ -126,22 +136,49 @@ impl Tool for Terminal {
                 // The user's own PATH may lead into the workspace, where anything could be called `ls`.
                 command.env("PATH", SYSTEM_PATH).args(["-c", "--", &script]);
                 needs = needs.harmless();
+                let opened = opened.take();
+                needs.footprint.paths = opened.iter().map(Place::touched).collect();
+                needs.footprint.named = opened.into_iter().filter_map(|place| place.link).collect();
+                needs.footprint.access = Some(Name::FsRead);
             }
             verdict => {
                 confinement = confinement.with_skills(cx.core);
-                command.args(["-c", "--", &args.command]);
-                needs = needs.always_ask(match verdict {
+                // What a rule allows by its words is then what the shell runs.
+                command.args(["-c", "--", line.script.as_ref().unwrap_or(&args.command)]);
+                (needs.footprint.named, needs.footprint.runs_program) = (named_paths(&line, &reach, &cwd), true);
+                needs.warnings.push(match verdict {
                     Verdict::Prompt(reason) => format!("This needs approval because {reason}."),
                     _ => "This needs approval because of where or how it is run.".to_owned(),
                 });
             }
         }
+        needs.footprint.commands = line.commands;
         needs.warnings.extend(Confinement::gap(cx.config));
         command.current_dir(&cwd.path).envs(cx.timezone.map(|zone| ("TZ", zone))).envs(&args.env);
         let auditor = cx.host.auditor();
         let launch = Launch { confinement, command, auditor, timeout: args.timeout(), secrets: Vec::new() };
         Ok(Prepared::new(needs, start(cx, args, cwd, launch)))
     }
+}
+
+/// Where the words of a line would lead if they were paths. What a program opens by itself cannot be seen from here.
+fn named_paths(line: &Line, reach: &Reach, cwd: &Place) -> Vec<Touched> {
+    let entered = line.folders.iter().take(MAX_FOLDERS).scan(cwd.path.clone(), |folder, next| {
+        folder.push(next);
+        Some(folder.clone())
+    });
+    let words =
+        line.arguments.iter().flat_map(|word| [Some(word.as_str()), word.split_once('=').map(|(_, value)| value)]);
+    let words: BTreeSet<&str> = words.flatten().filter(|word| !word.is_empty()).collect();
+    let mut named = vec![cwd.touched()];
+    for folder in entered.chain([cwd.path.clone()]) {
+        let paths = words.iter().map(|word| if word.starts_with('~') { word.into() } else { folder.join(word) });
+        for place in paths.filter_map(|path| reach.resolve(path).ok()) {
+            named.push(place.touched());
+            named.extend(place.link);
+        }
+    }
+    named
 }
 
 async fn start(cx: &ToolContext<'_>, args: Args, cwd: Place, mut launch: Launch) -> Result<ToolResult, ToolError> {
