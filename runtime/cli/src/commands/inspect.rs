@@ -1,5 +1,7 @@
 //! `demiurge inspect`.
 
+use std::collections::BTreeSet;
+
 use demiurge_grants::{Ban, Capability, Grants, Lane, Phase};
 use demiurge_surface::{Component, Core};
 use serde::Serialize;
