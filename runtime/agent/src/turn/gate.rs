@@ -78,7 +78,7 @@ impl<'a> Call<'a> {
         mut result: ToolResult,
     ) -> Result<ToolResult, ToolError> {
         let what = match &self.needs.target {
-            Some(target) if self.turn.trust_of(tool).is_none() => format!("{} {target}", self.name),
+            Some(target) if tool.trust(&self.turn.core).is_none() => format!("{} {target}", self.name),
             _ => format!("a result of {}", self.name),
         };
         self.turn.mark_result(&tool.labels, &what, site.read_workspace.load(Ordering::Relaxed));
@@ -136,7 +136,7 @@ impl<'a> Call<'a> {
     async fn check_private(&self, tool: &Entry) -> Result<(), ToolError> {
         let core = (tool.labels.effect != Effect::Read).then_some(&self.turn.core.trust);
         let _paused = self.caller.pause_clock();
-        for trust in self.turn.trust_of(tool).into_iter().chain(core) {
+        for trust in tool.trust(&self.turn.core).into_iter().chain(core) {
             if let Some(refusal) =
                 self.turn.private_refusal(trust, self.caller.component()).await.map_err(ToolError::failed)?
             {
@@ -168,7 +168,7 @@ impl<'a> Call<'a> {
         // A person who is asked should first see what led up to the question.
         self.turn.flush().await.map_err(ToolError::failed)?;
         let mut marks = self.turn.record.marks().with(&self.caller.packages());
-        if let Some(package) = self.turn.trust_of(tool).and_then(|trust| trust.name()) {
+        if let Some(package) = tool.trust(&self.turn.core).and_then(|trust| trust.name()) {
             marks = marks.without_words_of(package);
         }
         let attempt = Attempt { arguments: &self.arguments, marks, question };

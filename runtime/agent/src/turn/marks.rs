@@ -5,7 +5,7 @@ use demiurge_store::Voucher;
 use demiurge_surface::{Schedule, Trust};
 
 use super::Turn;
-use crate::catalog::{Catalog, Entry};
+use crate::catalog::Catalog;
 use crate::error::Error;
 use crate::request::{Cause, TurnRequest};
 use crate::writers;
@@ -63,7 +63,7 @@ impl Turn {
     }
 
     pub(super) fn mark_descriptions(&self, catalog: &Catalog) {
-        for trust in catalog.entries().filter_map(|entry| self.trust_of(entry)) {
+        for trust in catalog.entries().filter_map(|entry| entry.trust(&self.core)) {
             self.record.mark(&words_of(trust));
         }
     }
@@ -78,11 +78,6 @@ impl Turn {
     pub(super) fn mark_result(&self, labels: &Labels, what: &str, read_workspace: bool) {
         let (untrusted, private) = (labels.result == ResultLabel::Untrusted, labels.private.unwrap_or(read_workspace));
         self.record.mark(&Marks::new(what, untrusted, private));
-    }
-
-    /// Where an authored or MCP tool comes from.
-    pub(super) fn trust_of(&self, entry: &Entry) -> Option<&Trust> {
-        entry.trust(&self.core)
     }
 
     /// Lets the operator's words vouch in later turns. `kept` is what the input slots left of them: a word that a

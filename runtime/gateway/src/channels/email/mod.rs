@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use demiurge_surface::channels::{CommonSettings, Credential, EmailSettings, mail_address};
+use demiurge_surface::channels::{ChannelRules, CommonSettings, Credential, EmailSettings, mail_address};
 use parking_lot::Mutex;
 
 use self::imap::Imap;
