@@ -86,7 +86,8 @@ fn install_sender(home: &Home, host: &Server, id: &str, kind: &str, what: &str, 
         host.url
     );
     let network = format!("network.fetch:{}", host.url.trim_start_matches("http://"));
-    let mut manifest = json!({"capabilities": [&[network.as_str()], grants].concat()});
+    let grants = [&[network.as_str()], grants].concat();
+    let mut manifest = json!({"capabilities": grants});
     if kind == "tool" {
         manifest["approval_policy"] = "auto".into();
         home.edit("agent.yaml", |core| core["tools"]["metadata"][id] = json!({"approval_policy": "auto"}));
