@@ -23,14 +23,14 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     New(new::Args),
-    Run(run::Args),
+    Run(Box<run::Args>),
     Test(test::Args),
 }
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
     match args.command {
         Command::New(args) => new::run(app, args).await,
-        Command::Run(args) => run::run(app, args).await,
+        Command::Run(args) => run::run(app, *args).await,
         Command::Test(args) => test::run(app, args).await,
     }
 }
