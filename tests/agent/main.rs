@@ -5,6 +5,9 @@ mod catalog;
 mod children;
 mod commands;
 mod own_commands;
+mod denied_code;
+mod rule_commands;
+mod rules;
 mod tasks;
 mod tool_loop;
 
@@ -23,6 +26,15 @@ fn call(home: &Home, tool: &str, arguments: Value, flags: &[&str]) -> String {
 fn auto_tool(home: &Home, name: &str, body: &str) {
     let code = format!("from demiurge.sdk import ToolResult\ndef execute(ctx, args):\n    {body}");
     home.tool(name, &code, json!({"approval_policy": "auto"}));
+}
+
+fn set_rules(home: &Home, rules: Value) {
+    home.edit("agent.yaml", |core| core["approval"]["rules"] = rules);
+}
+
+#[track_caller]
+fn assert_holds(text: &str, parts: &[&str]) {
+    parts.iter().for_each(|part| assert!(text.contains(part), "`{part}` is not in: {text}"));
 }
 
 fn grant(home: &Home, capability: &str) {

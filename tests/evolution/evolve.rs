@@ -211,3 +211,18 @@ fn a_person_evolves_and_rolls_back_in_the_chat_and_the_model_never_sees_the_toke
     );
     assert!(!format!("{:?}", home.model.messages(-1)).contains(&token));
 }
+
+#[test]
+fn any_change_to_the_rules_needs_the_operators_token() {
+    let home = Home::new();
+    let rules = |first: &str, second: &str| {
+        format!("approval:\n  rules:\n    - {{{first}tool: terminal, policy: auto}}\n    - {{{second}tool: patch, policy: auto}}\n")
+    };
+    home.write(home.path.join("agents/agent.yaml"), &rules("sender: operators, ", ""));
+    let (run, candidate) = start(&home);
+    // Every field keeps its values, and in their order.
+    home.write(candidate.join("agent.yaml"), &rules("", "sender: operators, "));
+    let told = model_calls(&home, "evolve_core", json!({"action": "promote", "run_id": run}));
+    assert_has(&told, "approval.rules gains {tool: terminal, policy: auto}");
+    assert_has(&told, "you cannot make it live");
+}

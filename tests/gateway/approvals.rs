@@ -14,7 +14,7 @@ fn is_written(hook: &Hook) -> bool {
     hook.home.workspace.join("note.txt").exists()
 }
 
-fn code(question: &str) -> &str {
+pub fn code(question: &str) -> &str {
     question.rsplit("/deny ").next().unwrap().trim_end_matches(['`', '.'])
 }
 

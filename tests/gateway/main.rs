@@ -14,6 +14,7 @@ mod people;
 mod real_servers;
 mod records;
 mod rig;
+mod rules;
 mod schedules;
 mod slack;
 mod telegram;

@@ -169,6 +169,10 @@ fn the_model_cannot_write_elsewhere_or_take_over_approved_tools() {
     assert!(manage(&home, create).contains("cannot be a schedule_id"));
     assert!(manage(&home, json!({"action": "update", "schedule_id": "trusted", "prompt": "x"})).contains("only they"));
     assert_eq!(tree(&home.core), before);
+
+    let rule = json!({"sender": "schedule:trusted", "tool": "terminal", "policy": "auto"});
+    home.edit("agent.yaml", |manifest| manifest["approval"] = json!({"rules": [rule]}));
+    assert!(manage(&home, json!({"action": "update", "schedule_id": "trusted", "prompt": "x"})).contains("only they"));
 }
 
 #[test]

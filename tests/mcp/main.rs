@@ -4,6 +4,7 @@ mod commands;
 mod http;
 mod loose;
 mod real;
+mod rules;
 mod stdio;
 mod variables;
 

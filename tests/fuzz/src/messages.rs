@@ -3,7 +3,7 @@
 use demiurge_cli::parsers as terminal;
 use demiurge_gateway::parsers::{for_matrix, for_slack, for_telegram, from_slack, read_mail, split, vouches_for};
 use demiurge_surface::channels::MessageFormat;
-use demiurge_tools::parsers::{Verdict, judge};
+use demiurge_tools::parsers::{Line, Verdict, judge};
 
 use crate::text;
 
@@ -13,6 +13,12 @@ pub fn command(bytes: &[u8]) {
         && let Verdict::Harmless(again) = verdict(&script)
     {
         assert_eq!(script, again);
+    }
+    // What a rule allows by its words is what the shell is then given.
+    let words = |line: &Line| Vec::from_iter(line.commands.iter().map(|command| command.words.clone()));
+    let line = Line::read(&text(bytes), true);
+    if let Some(again) = line.script.as_ref().map(|script| Line::read(script, true)).filter(|again| again.script.is_some()) {
+        assert_eq!(words(&line), words(&again));
     }
 }
 
