@@ -7,6 +7,7 @@ mod load;
 mod measure;
 mod packages;
 mod recall;
+mod rules;
 mod soak;
 mod start;
 mod store;
@@ -20,6 +21,7 @@ const AREAS: &[(&str, fn())] = &[
     ("gateway", gateway::run),
     ("hooks", hooks::run),
     ("load", load::run),
+    ("rules", rules::run),
     ("soak", soak::run),
     ("start", start::run),
     ("store", store::run),

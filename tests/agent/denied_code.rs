@@ -23,8 +23,13 @@ fn a_denied_capability_is_refused_with_its_setting_named_audited_and_shown() {
     assert_holds(&home.ok(&["inspect"]), &["denied: network.fetch"]);
     assert_holds(&home.json(&["inspect"]).to_string(), &[setting]);
 
-    home.edit("agent.yaml", |core| core["approval"] = json!({"rules": [{"capability": "network.fetch", "policy": "deny"}]}));
-    assert_holds(&home.probe(&fetching(&server.url), &[&grant]).error("CapabilityDenied"), &["rule 1 of `approval.rules`"]);
+    home.edit("agent.yaml", |core| {
+        core["approval"] = json!({"rules": [{"capability": "network.fetch", "policy": "deny"}]})
+    });
+    assert_holds(
+        &home.probe(&fetching(&server.url), &[&grant]).error("CapabilityDenied"),
+        &["rule 1 of `approval.rules`"],
+    );
     assert_eq!(server.count(), 0);
 }
 
@@ -39,7 +44,7 @@ fn a_denied_host_holds_under_a_wider_grant_and_after_a_redirect() {
     let grants = ["network.fetch:127.0.0.1"];
     for approval in [
         json!({"capabilities": {format!("network.fetch:{}", closed.address): "deny"}}),
-        json!({"rules": [{"host": open.address.to_string(), "policy": "auto"}, {"capability": "network.fetch", "policy": "deny"}]}),
+        json!({"rules": [{"host": open.address, "policy": "auto"}, {"capability": "network.fetch", "policy": "deny"}]}),
     ] {
         home.edit("agent.yaml", |core| core["approval"] = approval);
         assert_eq!(home.probe(&fetching(&open.url), &grants).value(), "page");
@@ -71,7 +76,9 @@ fn a_denied_folder_holds_under_a_wider_grant_through_links_and_moves() {
     ";
     deny(&home, "fs.read:workspace/hr/pay");
     assert_eq!(home.probe(body, &["fs.write"]).value(), json!(["open"]));
-    for (tool, arguments) in [("search_files", json!({"query": "canary"})), ("terminal", json!({"command": "cat link/june.txt"}))] {
+    for (tool, arguments) in
+        [("search_files", json!({"query": "canary"})), ("terminal", json!({"command": "cat link/june.txt"}))]
+    {
         assert!(!call(&home, tool, arguments, &[]).contains(CANARY));
     }
     home.edit("agent.yaml", |core| core["approval"] = json!({"rules": [{"path": "**/pay/**", "policy": "deny"}]}));
@@ -86,5 +93,8 @@ fn state_and_secrets_are_bound_too() {
     assert_eq!(home.probe("return os.getenv('TOKEN')", &["secret.bind:TOKEN"]).value(), Value::Null);
     set_rules(&home, json!([{"capability": "state.core.write:locked", "sender": "operators", "policy": "deny"}]));
     let body = "ctx.state.core.set('free', 1)\nctx.state.core.set('locked', 1)";
-    assert_holds(&home.probe(body, &["state.core.write"]).error("CapabilityDenied"), &["state.core.write:locked", "rule 1"]);
+    assert_holds(
+        &home.probe(body, &["state.core.write"]).error("CapabilityDenied"),
+        &["state.core.write:locked", "rule 1"],
+    );
 }

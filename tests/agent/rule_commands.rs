@@ -27,11 +27,17 @@ fn a_rule_that_cannot_match_is_a_fault_with_its_line() {
         ("sender: others, capability: \"fs.read:workspace/a\"", "comes first"),
         ("tools: patch", "did you mean `tool`?"),
     ] {
-        home.write("agent.yaml", &original.replace("policy: prompt}\n", &format!("policy: prompt}}\n    - {{{rule}, policy: auto}}\n")));
+        home.write(
+            "agent.yaml",
+            &original.replace("policy: prompt}\n", &format!("policy: prompt}}\n    - {{{rule}, policy: auto}}\n")),
+        );
         assert_holds(&home.refused(&["init", "--check"]), &[&format!("agent.yaml:{line}"), said]);
     }
     home.write("agent.yaml", &original);
-    home.write(home.path.join("agents/agent.yaml"), "approval:\n  rules:\n    - {tool: plain, policy: auto}\n    - {tool: plane, policy: auto}\n");
+    home.write(
+        home.path.join("agents/agent.yaml"),
+        "approval:\n  rules:\n    - {tool: plain, policy: auto}\n    - {tool: plane, policy: auto}\n",
+    );
     assert_holds(&home.refused(&["init", "--check"]), &["agent.yaml:4", "did you mean `plain`?"]);
 }
 
@@ -79,9 +85,15 @@ fn rules_are_added_where_they_take_effect_and_removed_with_the_comments_kept() {
     let write = |path: &str| call(&home, "write_file", json!({"path": path, "content": "x"}), &[]);
     assert!(write("a").contains("Wrote") && write("secret/a").contains("policy denies"));
     let listed = home.json(&["approvals"]);
-    assert_eq!(listed["rules"][3], json!({"core": null, "number": 1, "rule": {"sender": "7", "command": "git status", "policy": "auto"}}));
+    assert_eq!(
+        listed["rules"][3],
+        json!({"core": null, "number": 1, "rule": {"sender": "7", "command": "git status", "policy": "auto"}})
+    );
 
-    assert_holds(&home.refused(&["approvals", "add", "--tool", "pach", "--policy", "auto"]), &["did you mean `patch`?"]);
+    assert_holds(
+        &home.refused(&["approvals", "add", "--tool", "pach", "--policy", "auto"]),
+        &["did you mean `patch`?"],
+    );
     assert_holds(&home.refused(&["approvals", "add", "--policy", "auto"]), &["every call"]);
     assert_holds(&home.refused(&["approvals", "remove", "4"]), &["has no rule 4"]);
     home.ok(&["approvals", "remove", "3"]);
@@ -123,11 +135,18 @@ fn a_call_is_explained_and_not_run() {
     home.model.call("read_file", json!({"path": "page.txt"}));
     assert!(home.run_with("go", &["--session", "read"]).ok);
     let explain = |tool: &str, flags: &[&str]| {
-        let arguments = if tool == "write_file" { r#"{"path": "a", "content": "x"}"# } else { r#"{"path": "page.txt"}"# };
-        home.json(&[&["approvals", "explain", tool, arguments, "--workspace", home.workspace.to_str().unwrap()], flags].concat())
+        let arguments =
+            if tool == "write_file" { r#"{"path": "a", "content": "x"}"# } else { r#"{"path": "page.txt"}"# };
+        home.json(
+            &[&["approvals", "explain", tool, arguments, "--workspace", home.workspace.to_str().unwrap()], flags]
+                .concat(),
+        )
     };
     let clean = explain("write_file", &[]);
-    assert_eq!((&clean["verdict"], &clean["policy"], &clean["rule"]["number"]), (&json!("runs"), &json!("guarded"), &json!(2)));
+    assert_eq!(
+        (&clean["verdict"], &clean["policy"], &clean["rule"]["number"]),
+        (&json!("runs"), &json!("guarded"), &json!(2))
+    );
     assert_eq!(explain("write_file", &["--untrusted"])["verdict"], "asks");
     assert_eq!(explain("write_file", &["--untrusted", "--approve", "write_file"])["verdict"], "runs");
     assert_holds(&explain("write_file", &["--session", "read"]).to_string(), &["asks", "page.txt", "above rule 2"]);

@@ -140,7 +140,7 @@ fn a_denied_path_is_closed_to_every_way_of_reading_it() {
             ("search_files", json!({"query": "wage"}), Ran),
         ]);
         check(&home, &["--approve", "terminal", "--approve", "patch"], calls);
-        assert_holds(&home.model.tool_result(), &["open.txt:1", "1 files were not searched"]);
+        assert_holds(&home.model.tool_result(), &["open.txt:1", "restrict them: 1."]);
         assert!(!home.model.dialogue(-1).concat().contains(CANARY));
     }
 }
@@ -156,9 +156,9 @@ fn a_host_is_judged_again_after_each_redirect() {
     });
     [&first, &other].iter().for_each(|server| grant(&home, &format!("network.fetch:{}", server.address)));
     let fetch = |path: &str, fate| ("web_extract", json!({"url": format!("{}{path}", first.url)}), fate);
-    set_rules(&home, json!([{"host": first.address.to_string(), "policy": "auto"}]));
+    set_rules(&home, json!([{"host": first.address, "policy": "auto"}]));
     check(&home, &[], vec![fetch("/near", Ran), fetch("/away", Asked)]);
-    set_rules(&home, json!([{"host": other.address.to_string(), "policy": "deny"}]));
+    set_rules(&home, json!([{"host": other.address, "policy": "deny"}]));
     check(&home, &["--approve", "web_extract"], vec![fetch("/away", Denied)]);
     let denied = json!({format!("network.fetch:{}", other.address): "deny"});
     home.edit("agent.yaml", |core| core["approval"] = json!({"capabilities": denied}));
@@ -236,7 +236,8 @@ fn the_rule_that_a_refusal_names_allows_the_call() {
         home.model.call(tool, arguments.clone());
         let printed = home.run("go").printed;
         let rule = printed.split_once("can add ").and_then(|(_, rest)| rest.split_once(" to `approval.rules`"));
-        let rule: Value = serde_saphyr::from_str(rule.unwrap_or_else(|| panic!("no rule in {printed}")).0).unwrap();
+        let rule = rule.unwrap_or_else(|| panic!("no rule in {printed}")).0;
+        let rule = home.yaml(home.write(home.root.join("rule.yaml"), rule));
         set_rules(&home, json!([rule]));
         check(&home, &[], vec![(tool, arguments, Ran)]);
     }
@@ -251,7 +252,9 @@ fn a_prompt_in_the_chat_saves_a_rule_and_passes_on_the_reason_for_a_no() {
     home.model.say("first done").call("write_file", file("top")).call("write_file", file("other")).say("second done");
     let terminal = home.terminal(&home.turn_flags());
     let answer = |shown: &str, keys: &str| {
-        let is_asked = |screen: &str| screen.ends_with("no:") && screen.rsplit('╭').next().unwrap().replace('\n', " ").contains(shown);
+        let is_asked = |screen: &str| {
+            screen.ends_with("no:") && screen.rsplit('╭').next().unwrap().replace('\n', " ").contains(shown)
+        };
         terminal.wait_until(shown, is_asked);
         terminal.press(keys);
     };

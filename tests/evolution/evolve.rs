@@ -216,7 +216,9 @@ fn a_person_evolves_and_rolls_back_in_the_chat_and_the_model_never_sees_the_toke
 fn any_change_to_the_rules_needs_the_operators_token() {
     let home = Home::new();
     let rules = |first: &str, second: &str| {
-        format!("approval:\n  rules:\n    - {{{first}tool: terminal, policy: auto}}\n    - {{{second}tool: patch, policy: auto}}\n")
+        format!(
+            "approval:\n  rules:\n    - {{{first}tool: terminal, policy: auto}}\n    - {{{second}tool: patch, policy: auto}}\n"
+        )
     };
     home.write(home.path.join("agents/agent.yaml"), &rules("sender: operators, ", ""));
     let (run, candidate) = start(&home);

@@ -70,7 +70,9 @@ fn a_tool_that_a_sender_is_denied_is_not_offered_to_them() {
     ]);
     hook.home.edit("agent.yaml", |core| core["approval"]["rules"] = rules);
     let _gateway = hook.start();
-    for (sender, expected) in [("ann", [true; 3]), ("bob", [false, false, true]), ("cal", [true; 3]), ("dan", [false, true, true])] {
+    for (sender, expected) in
+        [("ann", [true; 3]), ("bob", [false, false, true]), ("cal", [true; 3]), ("dan", [false, true, true])]
+    {
         hook.ask(sender, "hello");
         let (offered, listed) = (hook.home.model.tools(-1), hook.ask(sender, "/tools"));
         let names = ["terminal", "patch", "read_file"];
@@ -86,7 +88,10 @@ fn only_an_operator_saves_a_rule_and_it_covers_only_the_sender_that_it_was_shown
     let read = || _ = hook.home.model.call("read_file", json!({"path": "pay.txt"}));
     read();
     let question = hook.ask("bob", "go");
-    assert_holds(&question, &[r#"save: add {sender: "webhook:bob", tool: read_file, path: pay.txt, policy: auto}"#, "above rule 1"]);
+    assert_holds(
+        &question,
+        &[r#"save: add {sender: "webhook:bob", tool: read_file, path: pay.txt, policy: auto}"#, "above rule 1"],
+    );
     let save = format!("/approve {} save", code(&question));
     assert!(hook.ask("bob", &save).starts_with("Only an operator"));
     assert_eq!(hook.ask("ann", &save), "Approved.");
@@ -105,7 +110,9 @@ fn only_an_operator_saves_a_rule_and_it_covers_only_the_sender_that_it_was_shown
 fn always_on_a_page_does_not_let_data_go_to_another_of_its_site() {
     for lasting in ["session", "save"] {
         let (hook, site) = (team(), Server::pong());
-        hook.home.edit("agent.yaml", |core| core["capabilities"]["defaults"][format!("network.fetch:{}", site.address)] = json!({}));
+        hook.home.edit("agent.yaml", |core| {
+            core["capabilities"]["defaults"][format!("network.fetch:{}", site.address)] = json!({})
+        });
         let _gateway = hook.start();
         let fetch = |path: &str| _ = hook.home.model.call("web_extract", json!({"url": format!("{}{path}", site.url)}));
         ["/page", "/page", "/typed", "/leak?wages"].into_iter().for_each(fetch);
@@ -115,7 +122,10 @@ fn always_on_a_page_does_not_let_data_go_to_another_of_its_site() {
         assert_holds(&question, &["/leak?wages", "This session has read"]);
         assert!(!question.contains("session: "), "{question}");
         assert_eq!(hook.ask("ann", "no"), "ok");
-        assert_eq!(Vec::from_iter(site.requests().into_iter().map(|request| request.path)), ["/page", "/page", "/typed"]);
+        assert_eq!(
+            Vec::from_iter(site.requests().into_iter().map(|request| request.path)),
+            ["/page", "/page", "/typed"]
+        );
     }
 }
 
@@ -127,10 +137,16 @@ fn a_schedule_can_approve_a_tool_as_guarded() {
     home.edit("agent.yaml", |core| core["approval"]["schedules"] = json!({"digest": ["write_file:guarded"]}));
     assert!(!home.cli(&["init", "--check"]).printed().contains("write_file"));
     let file = |path: &str| json!({"path": path, "content": "x"});
-    home.model.call("write_file", file("before")).call("read_file", json!({"path": "page.txt"})).call("write_file", file("after"));
+    home.model
+        .call("write_file", file("before"))
+        .call("read_file", json!({"path": "page.txt"}))
+        .call("write_file", file("after"));
     let printed = home.cli(&[&["schedule", "run", "digest"][..], &home.turn_flags()].concat()).printed();
     assert_eq!(Vec::from_iter(tree(&home.workspace).into_keys()), ["before", "page.txt"]);
-    assert_holds(&printed, &["page.txt", r#"{sender: "schedule:digest", tool: write_file, path: after, policy: auto}"#]);
+    assert_holds(
+        &printed,
+        &["page.txt", r#"{sender: "schedule:digest", tool: write_file, path: after, policy: auto}"#],
+    );
 }
 
 /// Fixes a fault in `module`, tests that and commits it, in 20 calls. Gives the questions that were asked.
@@ -169,7 +185,8 @@ fn coding_session(hook: &Hook, module: &str, answer: &str) -> Vec<String> {
         let next = hook.ask("ann", &format!("/approve {} {answer}", code(&said)));
         questions.push(std::mem::replace(&mut said, next));
     }
-    let log = hook.home.program("git").args(["log", "-1", "--stat"]).current_dir(&hook.home.workspace).output().unwrap();
+    let log =
+        hook.home.program("git").args(["log", "-1", "--stat"]).current_dir(&hook.home.workspace).output().unwrap();
     assert_holds(&String::from_utf8_lossy(&log.stdout), &[&format!("Fix the total in {module}"), &source, &test]);
     questions
 }

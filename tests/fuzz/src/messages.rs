@@ -17,7 +17,9 @@ pub fn command(bytes: &[u8]) {
     // What a rule allows by its words is what the shell is then given.
     let words = |line: &Line| Vec::from_iter(line.commands.iter().map(|command| command.words.clone()));
     let line = Line::read(&text(bytes), true);
-    if let Some(again) = line.script.as_ref().map(|script| Line::read(script, true)).filter(|again| again.script.is_some()) {
+    if let Some(again) =
+        line.script.as_ref().map(|script| Line::read(script, true)).filter(|again| again.script.is_some())
+    {
         assert_eq!(words(&line), words(&again));
     }
 }

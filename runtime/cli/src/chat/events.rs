@@ -16,7 +16,7 @@ pub enum Event {
 }
 
 pub enum Question {
-    Approve(ApprovalRequest, oneshot::Sender<Approval>),
+    Approve(Box<ApprovalRequest>, oneshot::Sender<Approval>),
     Clarify { question: String, choices: Vec<String>, answer: oneshot::Sender<String> },
 }
 
@@ -73,7 +73,7 @@ impl FrontEnd for Relay {
 
     async fn approve(&self, request: &ApprovalRequest) -> Approval {
         let (answer, answered) = oneshot::channel();
-        self.send(Event::Question(Question::Approve(request.clone(), answer)));
+        self.send(Event::Question(Question::Approve(request.clone().into(), answer)));
         answered.await.unwrap_or(Approval::Unavailable)
     }
 

@@ -216,7 +216,7 @@ impl Search {
             ));
         }
         if held_back > 0 {
-            lines.push(format!("[{held_back} files were not searched, since the operator's rules restrict them.]"));
+            lines.push(format!("[Files not searched, since the operator's rules restrict them: {held_back}.]"));
         }
         if unread > 0 {
             lines.push(format!("[{unread} files could not be read to their end.]"));
