@@ -119,7 +119,7 @@ impl Judge {
         concern: impl FnOnce() -> Result<Option<String>, ToolError>,
     ) -> Result<Assessment, ToolError> {
         let ruling = self.ruling(catalog, entry, needs);
-        let by_rule = || ruling.by.as_ref().map(|rule| format!("That is by {rule}."));
+        let by_rule = || ruling.by.as_ref().map(|rule| format!("This follows from {rule}."));
         let is_forced = question.is_some() || ruling.unchecked.is_some();
         let concern = match ruling.policy {
             ApprovalPolicy::Guarded | ApprovalPolicy::Prompt => concern()?,
@@ -141,7 +141,9 @@ impl Judge {
         let next = decision.map(Next::Decided).unwrap_or_else(|| {
             let by_rule = match (&ruling.unchecked, &ruling.by) {
                 (Some(rule), _) => Some(format!("Its text does not show what it runs, so it may be denied by {rule}.")),
-                (None, Some(rule)) if ruling.policy == ApprovalPolicy::Prompt => Some(format!("It asks by {rule}.")),
+                (None, Some(rule)) if ruling.policy == ApprovalPolicy::Prompt => {
+                    Some(format!("It asks because of {rule}."))
+                }
                 _ => None,
             };
             let is_concerning = concern.is_some();

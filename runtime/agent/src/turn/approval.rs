@@ -89,16 +89,20 @@ impl Turn {
         };
         let (key, addition) = (key.filter(|_| !is_held), addition.filter(|addition| !is_too_wide(addition)));
         let terms = if is_send {
-            "after untrusted text, a recipient or link that you have not typed or approved still asks"
+            "as `guarded`, so after untrusted text a recipient or link that you have not typed or approved still asks"
         } else {
-            "whatever has been read"
+            "whatever the session reads"
         };
         request.warnings.extend_from_slice(&question.reasons);
         request.remedy = judge.remedy(call, &question);
         request.is_forced = question.is_forced;
-        request.always =
-            key.as_ref().map(|key| format!("{}, for the rest of this session; {terms}", covered(entry, needs, key)));
-        request.save = addition.as_ref().map(|addition| format!("{}; {terms}", addition.in_words(&self.core)));
+        request.always = key
+            .as_ref()
+            .map(|key| format!("{}, for the rest of this session; it holds {terms}", covered(entry, needs, key)));
+        request.save = addition.as_ref().map(|addition| {
+            let further = if needs.footprint.commands.is_empty() { "" } else { "with any further arguments, and " };
+            format!("{}; it holds {further}{terms}", addition.in_words(&self.core))
+        });
 
         let answer = self.user.front.approve(&request).await;
         let mut grounds = question.reasons;

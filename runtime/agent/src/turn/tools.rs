@@ -96,7 +96,7 @@ impl Turn {
         let ruling = self.judge().ruling(&rules, entry, &Needs::new(""));
         let decision = match (ruling.policy, server.needs()) {
             (ApprovalPolicy::Deny, _) => {
-                Outcome::Forbidden.because(ruling.by.iter().map(|rule| format!("That is by {rule}.")))
+                Outcome::Forbidden.because(ruling.by.iter().map(|rule| format!("This follows from {rule}.")))
             }
             (_, None) => return Ok(true),
             _ if server.is_declined_in(self.root_session()) => return Ok(false),
