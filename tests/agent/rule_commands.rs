@@ -119,6 +119,10 @@ fn a_rule_can_be_added_to_a_file_however_its_rules_are_written() {
         home.write("agent.yaml", &format!("{start}{approval}"));
         home.ok(&["approvals", "add", "--command", "git log", "--policy", "auto"]);
         home.ok(&["approvals", "add", "--path", "**/*.csv", "--policy", "deny", "--at", "1"]);
+        assert_eq!(
+            home.read("agent.yaml").contains("# Why."),
+            home.read("agent.yaml").replace('\r', "").contains("# Why.\n    - tool")
+        );
         let rules = home.yaml("agent.yaml")["approval"]["rules"].as_array().unwrap().clone();
         assert_eq!((&rules[0]["path"], &rules[rules.len() - 1]["command"]), (&json!("**/*.csv"), &json!("git log")));
         rules.iter().for_each(|_| drop(home.ok(&["approvals", "remove", "1"])));

@@ -121,3 +121,13 @@ fn the_operator_can_let_a_package_in_once_or_for_good() {
         assert_eq!(heard(&host).len() == 1, is_asked_again, "{key}");
     }
 }
+
+#[test]
+fn a_deny_of_the_private_grant_binds_a_package_that_holds_it() {
+    let (home, host) = (office(), Server::pong());
+    install_sender(&home, &host, "speak", "output", "ctx.output.response_text", &["conversation.private"]);
+    home.edit("agent.yaml", |core| core["approval"]["capabilities"] = json!({"conversation.private": "deny"}));
+    read_page(&home).say(CANARY);
+    let printed = home.run("go").printed;
+    assert!(heard(&host).is_empty() && printed.contains("denies conversation.private"), "{printed}");
+}

@@ -113,7 +113,9 @@ impl Runtime {
         let (verdict, reasons, remedy) = match next {
             Next::Decided(decision) => {
                 let verdict = if decision.outcome == Outcome::Forbidden { Fate::Denied } else { Fate::Runs };
-                (verdict, Vec::from_iter(decision.verdict().1), None)
+                let ahead =
+                    (decision.outcome == Outcome::ApprovedAhead).then(|| "It is approved ahead of the turn.".into());
+                (verdict, Vec::from_iter(ahead), None)
             }
             Next::Ask(question) => {
                 let remedy = judge.remedy(call, &question);

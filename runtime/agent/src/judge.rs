@@ -146,8 +146,14 @@ impl Judge {
                 }
                 _ => None,
             };
+            let allows_commands = |rule: &Rule| rule.command.is_some() && rule.policy < ApprovalPolicy::Prompt;
+            let is_involved = needs.footprint.commands.iter().any(|command| command.words.is_none());
+            let unmatched = (is_involved && !is_forced && self.book().rules().any(allows_commands)).then(|| {
+                "The rules that allow commands hold only without expansions, assignments, redirections and `env`."
+                    .into()
+            });
             let is_concerning = concern.is_some();
-            let reasons = question.map(str::to_owned).into_iter().chain(by_rule).chain(concern).collect();
+            let reasons = [question.map(str::to_owned), by_rule, unmatched, concern].into_iter().flatten().collect();
             Next::Ask(Question { reasons, is_concerning, is_forced })
         });
         Ok(Assessment { ruling, next })

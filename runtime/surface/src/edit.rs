@@ -52,13 +52,14 @@ pub fn insert_slot(
     Ok(if index + 1 < ids.len() { above_comments(text, &edited) } else { edited })
 }
 
-/// Moves the line that `edited` adds above the comments before it, since they are about the item that follows.
-fn above_comments(text: &str, edited: &str) -> String {
+/// Moves the item that `edited` adds above the comments before it, since they are about the item that follows.
+pub(crate) fn above_comments(text: &str, edited: &str) -> String {
     let mut lines: Vec<&str> = edited.split_inclusive('\n').collect();
     let added = text.split_inclusive('\n').zip(&lines).take_while(|(old, new)| old == *new).count();
     if lines.get(added).is_some_and(|line| line.trim_start().starts_with("- ")) {
         let comments = lines[..added].iter().rev().take_while(|line| line.trim_start().starts_with('#')).count();
-        lines[added - comments..=added].rotate_right(1);
+        let length = lines.len().saturating_sub(text.split_inclusive('\n').count());
+        lines[added - comments..added + length].rotate_right(length);
     }
     lines.concat()
 }

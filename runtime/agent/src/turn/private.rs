@@ -6,6 +6,7 @@ use demiurge_grants::Name;
 use demiurge_grants::flow::in_words;
 use demiurge_store::{AuditEntry, Verdict};
 use demiurge_surface::Trust;
+use demiurge_surface::rules::Rulebook;
 use demiurge_tools::Needs;
 use tokio::sync::Mutex;
 
@@ -24,16 +25,23 @@ impl Turn {
         let Some(package) = trust.needs_private_grant().filter(|_| self.record.marks().is_private()) else {
             return Ok(None);
         };
+        let is_denied = Rulebook::new(&self.core, &self.info.callers).denies_outright(Name::ConversationPrivate);
         let mut admitted = self.admissions.0.lock().await;
         if !admitted.contains_key(package) {
             let earlier = self.runtime.store().read(|view| view.admission(self.root_session(), package))?;
             let answer = match earlier {
+                _ if is_denied => false,
                 Some(answer) => answer,
                 None => self.ask_to_admit(trust, package, path).await?,
             };
             admitted.insert(package.into(), answer);
         }
         let refusal = trust.private_denial().filter(|_| !admitted[package]).map(|denial| {
+            let denial = if is_denied {
+                "`approval` in agent.yaml denies conversation.private".into()
+            } else {
+                denial.to_string()
+            };
             format!("this session is private, and the package {package} could send its text away ({denial})")
         });
         let verdict = if refusal.is_some() { Verdict::Denied } else { Verdict::Approved };

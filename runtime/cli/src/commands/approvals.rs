@@ -231,11 +231,8 @@ async fn explain(app: &App, question: Question) -> CommandResult {
             Fate::Denied => Text::new().bad("denied"),
         };
         ui.line(verdict.plain(format_args!(": {}", explanation.summary)));
-        let source = explanation
-            .rule
-            .as_ref()
-            .map_or("no rule".to_owned(), |rule| format!("rule {} in {}", rule.number, rule.file()));
-        ui.paragraph(2, Text::new().dim(format_args!("Its policy is {}, by {source}.", explanation.policy)));
+        let source = explanation.rule.as_ref().map(|rule| format!(", by {rule}")).unwrap_or_default();
+        ui.paragraph(2, Text::new().dim(format_args!("Its policy is {}{source}.", explanation.policy)));
         explanation.reasons.iter().chain(&explanation.remedy).for_each(|sentence| ui.paragraph(2, sentence));
         if !explanation.offered {
             ui.paragraph(2, "The model is not offered this tool in that sender's turns.");

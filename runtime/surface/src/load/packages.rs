@@ -85,6 +85,8 @@ fn judge(cores: &Cores<'_>, core: &Core, package: PackageRef, record: Option<&Pa
     let mut parts = core.components().filter(|one| matches!(one.origin(), Origin::Package(owner) if *owner == package));
     let holds_private = record.is_some_and(|record| record.grants().holds(Name::ConversationPrivate))
         || parts.any(|part| part.grants().holds(Name::ConversationPrivate));
+    let holds_private =
+        holds_private && !crate::rules::Rulebook::new(core, &[]).denies_outright(Name::ConversationPrivate);
     let way_out = cores.way_out(&package, record);
     Trust::of(package, record.map_or(TrustLevel::Untrusted, |record| record.trust), way_out, holds_private)
 }

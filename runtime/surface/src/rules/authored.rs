@@ -35,6 +35,13 @@ impl Rulebook<'_> {
         bans
     }
 
+    /// Whether `name` is denied to all code, for every sender.
+    pub fn denies_outright(&self, name: Name) -> bool {
+        let whole = Capability::bare(name);
+        let outright = Rule { capability: Some(whole.clone()), policy: ApprovalPolicy::Deny, ..Rule::default() };
+        !self.denied_capabilities(|denied| *denied == whole).is_empty() || self.rules().any(|rule| *rule == outright)
+    }
+
     /// `component` as it runs for `sender`, if that differs from how it was loaded.
     pub fn bound(&self, component: &Component, sender: &Sender) -> Option<Component> {
         let bans = Some(self.bans(component, Some(sender))).filter(|bans| bans != component.grants().bans())?;

@@ -34,7 +34,13 @@ pub fn place_for(rules: &[Rule], rule: &Rule) -> usize {
 /// The text with `rule` at `index` of its rules.
 pub fn insert(path: &Path, text: &str, index: usize, rule: &Rule) -> Result<String, Fault> {
     let rule = serde_json::to_value(rule).map_err(|error| Fault::new(path, error.to_string()))?;
-    change(path, text, |rules| rules.insert(index.min(rules.len()), rule))
+    let mut is_last = false;
+    let edited = change(path, text, |rules| {
+        is_last = index >= rules.len();
+        rules.insert(index.min(rules.len()), rule);
+    })?;
+    let moved = crate::edit::above_comments(text, &edited);
+    Ok(if !is_last && rules_in(path, &moved).ok() == rules_in(path, &edited).ok() { moved } else { edited })
 }
 
 /// The text without the rule at `index`.
