@@ -46,7 +46,7 @@ fn write(path: &str, fate: Fate) -> (&'static str, Value, Fate) {
 fn a_command_is_allowed_only_if_every_part_of_a_plain_line_is() {
     let home = Home::new();
     let allow = |command: &str| json!({"tool": "terminal", "command": command, "policy": "auto"});
-    set_rules(&home, json!([allow("touch"), allow("mkdir -p")]));
+    set_rules(&home, json!([allow("touch"), allow("mkdir\u{a0}-p")]));
     let mut calls = commands(vec![
         (r#"touch a "b\.c" HEAD~1 # ; touch no"#, Ran),
         ("mkdir -p d &&\n'touch' d/e", Ran),

@@ -154,7 +154,9 @@ impl FromStr for Commands {
                 "{sign:?} cannot match, since `command` is the first words of one command, such as `git status`"
             ));
         }
-        match shlex::split(text).filter(|words| !words.is_empty()) {
+        // Text that was pasted from a page has no-break spaces between its words.
+        let spaced = unquoted().replace(char::is_whitespace, " ") + &text[unquoted().len()..];
+        match shlex::split(&spaced).filter(|words| !words.is_empty()) {
             None => Err("this is not a command; see that each quote is closed".into()),
             Some(words) if words[0].contains('=') => {
                 Err("a command that starts with an assignment never matches".into())
