@@ -69,7 +69,7 @@ fn another_model_another_workspace_and_a_damaged_index_each_start_afresh() {
     assert_eq!(indexed(&other).len(), 2);
 
     let data = home.path.join("runtime/data");
-    let index = tree(&data).into_iter().map(|(name, _)| name).find(|name| name.ends_with(".sqlite")).unwrap();
+    let index = tree(&data).into_keys().find(|name| name.ends_with(".sqlite")).unwrap();
     home.write(data.join(index), &"not a database ".repeat(100));
     assert_says(&search(&home, "cat eats"), &["cat.md", "was damaged"]);
 
