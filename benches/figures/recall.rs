@@ -42,7 +42,7 @@ fn search(home: &Home, passage: usize, refresh: bool) -> Duration {
     let turn = home.run("Look it up.");
     let trace = home.json(&["trace", &turn.turn_id]);
     let seconds = |is_wanted: fn(&Value) -> bool| -> f64 {
-        let events = trace["events"].as_array().unwrap().iter().filter(|event| is_wanted(event));
+        let events = trace["turn"]["events"].as_array().unwrap().iter().filter(|event| is_wanted(event));
         events.map(|event| event["millis"].as_f64().unwrap() / 1e3).sum()
     };
     Duration::from_secs_f64(seconds(|event| event["type"] == "tool") - seconds(|event| event["model"] == "words"))

@@ -2,6 +2,6 @@ description: Stops a sender at the day's ceiling, and chooses the cheaper model 
 failure_policy: hard
 capabilities:
   - state.sender.read:budget
-  - state.sender.write:budget
+  - state.sender.write:budget.*
   - input.reply
   - model.choose:${options.cheaper_model}

@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 from recall import vectors
 from recall.documents import Entry
 
-SHORTLIST = 128
-
 # The codes have a table of their own, so that reading them all reads few pages.
 TABLES = """
     pragma page_size = 16384;
@@ -103,7 +101,12 @@ class Index:
             self._sql("insert into codes values (?, ?)", [key, vectors.code(vector)])
 
     def nearest(self, query: Sequence[float], count: int) -> list[Hit]:
-        keys = ",".join(map(str, vectors.shortlist(query, self._sql("select * from codes"), SHORTLIST)))
+        # Making a row of Python objects for each code would take longer than comparing them.
+        ids, codes = self._sql("select group_concat(id), cast(group_concat(code, '') as blob) from codes").fetchone()
+        if ids is None:
+            return []
+        listed = ids.split(",")
+        keys = ",".join(listed[place] for place in vectors.shortlist(query, codes))
         rows = self._sql(
             f"select vector, line, text, entries.* from passages join entries using (path) where id in ({keys})"
         )

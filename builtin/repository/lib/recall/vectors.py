@@ -7,10 +7,13 @@ its sign. Comparing two codes is a few operations on integers, and that picks th
 import heapq
 import math
 from array import array
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 # Large models put what matters most in their first dimensions.
-CODE_BITS = 1024
+CODE_BITS = 512
+# The shortlist is as long as this many products allow, within these bounds.
+MOST_PRODUCTS = 100_000
+SHORTEST_LIST, LONGEST_LIST = 48, 128
 
 
 def unit(vector: Sequence[float]) -> list[float]:
@@ -41,14 +44,16 @@ def code(vector: Sequence[float]) -> bytes:
     return _bits([number > 0 for number in vector[:CODE_BITS]]).to_bytes((min(len(vector), CODE_BITS) + 7) // 8)
 
 
-def shortlist(query: Sequence[float], codes: Iterable[tuple[int, bytes]], count: int) -> list[int]:
-    """The ids of the codes that best share the query's signs, in the half of its dimensions that are strongest."""
+def shortlist(query: Sequence[float], codes: bytes) -> list[int]:
+    """The places of the codes that best share the query's signs, in the half of its dimensions that are strongest."""
     sizes = [abs(number) for number in query[:CODE_BITS]]
     median = sorted(sizes)[(len(sizes) - 1) // 2]
     strong = _bits([size > median for size in sizes]) or -1
-    signs, number = int.from_bytes(code(query)), int.from_bytes
-    distances = [(((number(other) ^ signs) & strong).bit_count(), key) for key, other in codes]
-    return [key for _, key in heapq.nsmallest(count, distances)]
+    own = code(query)
+    signs, number, width = int.from_bytes(own), int.from_bytes, len(own)
+    distances = [((number(codes[at : at + width]) ^ signs) & strong).bit_count() for at in range(0, len(codes), width)]
+    count = max(SHORTEST_LIST, min(LONGEST_LIST, MOST_PRODUCTS // len(query)))
+    return heapq.nsmallest(count, range(len(distances)), key=distances.__getitem__)
 
 
 def _bits(flags: list[bool]) -> int:
