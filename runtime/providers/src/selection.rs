@@ -98,12 +98,13 @@ impl Providers {
     }
 
     /// The model that embeds for a turn on `turn`: the one `named`, else that of `providers.embeddings`, else the
-    /// preset's. Failing those it is the turn's own, since a server of one model, as llama.cpp is, ignores the name.
+    /// preset's. A custom provider may serve one model and ignore the name, as llama.cpp does, so it needs none.
     pub fn embedding_model(&self, turn: &Model, named: Option<&str>) -> Result<Model, Error> {
         let config::Embeddings { provider, model } = &self.config.embeddings;
         let id = first_id([provider.as_deref()]).unwrap_or_else(|| turn.provider_id.clone());
         let preset = self.preset(&id);
-        let usual = preset.map_or(Some(turn.name.as_str()), |preset| preset.embedding_model());
+        let unnamed = if id == turn.provider_id { turn.name.as_str() } else { "default" };
+        let usual = preset.map_or(Some(unnamed), |preset| preset.embedding_model());
         match first_name([named, model.as_deref(), usual]) {
             None => Err(Error::NoEmbeddings { provider: id }),
             Some(name) if id == turn.provider_id => Ok(turn.named(&name)),
