@@ -107,5 +107,6 @@ fn chat(home: &Home, lines: &[&str]) -> String {
 /// Answers the next question that shows `about` in a chat on a terminal.
 fn answer(terminal: &Terminal, about: &str, key: &str) {
     terminal.wait_for(about);
-    terminal.press(key);
+    terminal.wait_for("Allow?");
+    terminal.press(key).press("\r");
 }

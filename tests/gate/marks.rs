@@ -12,7 +12,8 @@ fn the_marks_are_shown_in_the_status_the_trace_and_the_audit_and_a_new_session_i
     read_page(&home).call("erase", json!({}));
     let said = chat(&home, &["go", "/status", "/new", "/status"]);
     assert!(
-        said.contains("untrusted (read_file page.txt); private (read_file page.txt)") && said.contains("Marks: none"),
+        said.contains("untrusted (page.txt through read_file); private (page.txt through read_file)")
+            && said.contains("Marks: none"),
         "{said}"
     );
     assert!(home.ok(&["trace", "--session", "s"]).contains("The session is untrusted and private."));

@@ -111,7 +111,7 @@ fn the_operator_can_let_a_package_in_once_or_for_good() {
         read_page(&home).say("First.");
         let terminal = home.terminal(&home.turn_flags());
         terminal.press("go\r");
-        answer(&terminal, "page.txt, which", key);
+        answer(&terminal, "Let the package", key);
         wait_for("the package to run", || host.count() == 1);
         terminal.wait_for("First.");
         terminal.press("/exit\r");

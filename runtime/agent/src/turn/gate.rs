@@ -78,7 +78,9 @@ impl<'a> Call<'a> {
         mut result: ToolResult,
     ) -> Result<ToolResult, ToolError> {
         let what = match &self.needs.target {
-            Some(target) if tool.trust(&self.turn.core).is_none() => format!("{} {target}", self.name),
+            Some(target) if tool.trust(&self.turn.core).is_none() => {
+                format!("{} through {}", excerpt(target, 90), self.name)
+            }
             _ => format!("a result of {}", self.name),
         };
         self.turn.mark_result(&tool.labels, &what, site.read_workspace.load(Ordering::Relaxed));

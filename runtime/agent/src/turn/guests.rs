@@ -44,7 +44,8 @@ impl Turn {
         tracing::debug!(parent: &span, status = %status.as_str(), "the slot ended");
         let added = host.take_fragments();
         let mut prompt = added.clone();
-        if may_be_redacted {
+        // A hook that fails withholds the result that it saw.
+        if may_be_redacted || (phase == Phase::AfterTool && status != Status::Ok) {
             let texts = prompt.iter_mut().map(|fragment| &mut fragment.text).chain([&mut printed]);
             for text in texts.filter(|text| !text.is_empty()) {
                 *text = format!("({} bytes, not recorded, since a later slot may redact them)", text.len());
