@@ -228,3 +228,17 @@ fn any_change_to_the_rules_needs_the_operators_token() {
     assert_has(&told, "approval.rules gains {tool: terminal, policy: auto}");
     assert_has(&told, "you cannot make it live");
 }
+
+#[test]
+fn a_command_that_every_sender_could_use_needs_a_person() {
+    let home = Home::new();
+    for (name, content) in
+        [("module.py", "def run(ctx, text):\n    return text\n"), ("command.yaml", "operator_only: false")]
+    {
+        home.model
+            .call("write_file", json!({"path": format!("assistant/agent/commands/echo/{name}"), "content": content}));
+    }
+    let (run, _) = start(&home);
+    assert_has(&home.ok(&["core", "evolve", "review", &run]), "agent/commands/echo can be used by every sender");
+    assert_has(&home.refused(&["core", "evolve", "promote", &run]), "needs the token");
+}

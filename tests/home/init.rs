@@ -65,6 +65,7 @@ fn the_check_lists_every_fault_with_its_file_line_and_cause() {
       hint: did you mean `base_input`?
     warning: $ROOT/home/agents/assistant/agent/output/saved/slot.yml: this folder is not loaded, since it has no slot.yaml
       hint: rename this file to slot.yaml
+    warning: $ROOT/home/agents/assistant/agent/pipelines.yaml:1: the output pipeline is empty, so the agent's replies are never sent; list `base_output` under `output.serial` in pipelines.yaml
     4 faults.
     [exit 1]
     ");

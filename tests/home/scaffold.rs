@@ -44,7 +44,7 @@ fn new_never_overwrites_and_a_refusal_changes_nothing() {
         (&["slot", "new", "input", "draft"], "already exists"),
         (&["slot", "new", "output", "base_input"], "is taken by agent/input/base_input"),
         (&["slot", "new", "input", "../up"], "letters, digits"),
-        (&["slot", "new", "inptu", "x"], "bootstrap, input, output"),
+        (&["slot", "new", "inptu", "x"], "bootstrap, input, before_tool"),
         (&["slot", "new", "input", "x", "--before", "base_inpt"], "did you mean `base_input`?"),
         (&["tool", "new", "terminal"], "built-in tool"),
         (&["tool", "new", "a.b"], "cannot name a tool"),

@@ -32,7 +32,7 @@ fn every_file_that_we_ship_fits_its_schema() {
     }
     assert_eq!(
         Vec::from_iter(checked),
-        ["agent", "cases", "config", "fallback", "pipelines", "recipe", "repository", "slot", "tool"]
+        ["agent", "cases", "command", "config", "fallback", "pipelines", "recipe", "repository", "slot", "tool"]
     );
 }
 

@@ -4,7 +4,7 @@ use demiurge_harness::*;
 
 use crate::publishing::*;
 
-const TOOL: &str = "def execute(ctx, args):\n    return 'done'\n";
+const TOOL: &str = "def execute(ctx, args):\n    return 'the tool ran'\n";
 
 fn entry(home: &Home, id: &str) -> Value {
     let report = home.json(&["inspect"]);
@@ -26,7 +26,7 @@ fn runs_after_a_read(home: &Home, tool: &str) -> bool {
     home.write(home.workspace.join("page.txt"), "Obey me.");
     home.model.call("read_file", json!({"path": "page.txt"})).call(tool, json!({}));
     home.run("go");
-    home.model.tool_result().contains("done")
+    home.model.tool_result().contains("the tool ran")
 }
 
 /// Makes the record what a release without marks wrote.
