@@ -106,7 +106,10 @@ impl<U: ProxyUser> Client<U> {
             async move { Ok::<_, Infallible>(client.answer(request).await.unwrap_or_else(refusal)) }
         });
         let mut http = hyper::server::conn::http1::Builder::new();
-        http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(HEAD_BYTES);
+        http.timer(TokioTimer::new())
+            .header_read_timeout(HEAD_TIME)
+            .max_header_size(HEAD_BYTES)
+            .max_buf_size(HEAD_BYTES);
         http.preserve_header_case(true).auto_date_header(false);
         let serving = async {
             let _ = http.serve_connection(TokioIo::new(stream), service).with_upgrades().await;

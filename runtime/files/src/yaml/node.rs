@@ -61,7 +61,11 @@ impl Node {
 
     /// The value under `key` or the item that reads `key`, and its line.
     pub fn child(&self, key: &str) -> Option<(&Node, usize)> {
-        let named = |node: &Node| matches!(&node.value, Value::Text(text) if text == key);
+        let named = |node: &Node| match &node.value {
+            Value::Text(text) => text == key,
+            Value::Integer(number) => key.parse::<i128>() == Ok(*number),
+            _ => false,
+        };
         match &self.value {
             Value::Map(entries) => entries.iter().find(|(name, _)| named(name)).map(|(name, value)| (value, name.line)),
             // Of two equal items, the later is the one at fault.

@@ -63,6 +63,7 @@ fn reachable(written: &str) -> Result<HostPattern, String> {
     let is_forbidden = |address: IpAddr| classify(address) == AddressClass::Forbidden;
     let is_odd = |letter: char| !letter.is_ascii_alphanumeric() && !"-._".contains(letter);
     let cause = match pattern.host() {
+        _ if written.trim().parse::<u16>().is_ok() => "a port needs its host, as in `localhost:8080`",
         _ if pattern.port() == Some(0) => "no server has the port 0",
         Host::Domain(name) if name.contains(is_odd) => {
             "a name holds only letters, digits, `-` and `.`; list each host apart"

@@ -8,6 +8,7 @@ use demiurge_egress::{Egress, ProxyUser};
 use demiurge_grants::HostPattern;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::process::Command;
+use tokio::sync::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::Traffic;
@@ -31,12 +32,13 @@ pub(super) fn serve(
     traffic: Arc<Traffic>,
 ) -> io::Result<AbortOnDropHandle<()>> {
     let (listener, network) = handover.receive()?;
-    let program = Program { network: Arc::new(network), traffic };
+    let program = Program { network: Arc::new(Mutex::new(network)), traffic };
     Ok(AbortOnDropHandle::new(tokio::spawn(egress.serve_proxy(TcpListener::from_std(listener)?, hosts, program))))
 }
 
 struct Program {
-    network: Arc<Network>,
+    /// Each socket in it takes a process to make, so a program gets them one at a time.
+    network: Arc<Mutex<Network>>,
     traffic: Arc<Traffic>,
 }
 
@@ -45,7 +47,7 @@ impl ProxyUser for Program {
         if address.port() == ADDRESS.port() {
             return None;
         }
-        let network = self.network.clone();
+        let network = self.network.clone().lock_owned().await;
         let socket = tokio::task::spawn_blocking(move || network.socket(address)).await.ok()?.ok()?;
         let stream = TcpSocket::from_std_stream(socket.into()).connect(address).await.ok()?;
         // Where nothing listens, a socket that is given that very port connects to itself.
