@@ -10,7 +10,7 @@ import zoneinfo
 import wit_world.imports
 
 from demiurge._adapters import environ, fcntl, files, http_client, sockets
-from demiurge._runtime import event_loop, heap, importer
+from demiurge._runtime import event_loop, extensions, heap, importer
 
 _COMMON = """
     __future__ _colorize _strptime _suggestions ast base64 calendar collections contextlib copy csv dataclasses datetime
@@ -36,5 +36,6 @@ def prepare() -> None:
     for part in (event_loop, environ, sockets, files):
         part.install()
     importer.prepare()
+    extensions.install()
     sys.path_importer_cache.clear()
     heap.settle()

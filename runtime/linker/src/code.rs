@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use wasm_encoder::reencode::{Error, Reencode, RoundtripReencoder};
 use wasm_encoder::{
     CodeSection, ConstExpr, ElementSection, Elements, EntityType, ExportKind, ExportSection, FunctionSection,
-    GlobalSection, ImportSection, Instruction, TableSection, TypeSection,
+    GlobalSection, ImportSection, Instruction, NameMap, NameSection, TableSection, TypeSection,
 };
-use wasmparser::{ElementItems, ElementKind, FuncType, Operator};
+use wasmparser::{ElementItems, ElementKind, FuncType, FunctionBody, Operator, TableType};
 
 use crate::Result;
 use crate::graph::{Graph, Item, Kind, Module};
-use crate::memory;
+use crate::{memory, unwinding};
 
 pub struct Merged {
     pub bytes: Vec<u8>,
@@ -20,6 +20,9 @@ pub struct Merged {
     /// Each is exported under its place in this list.
     pub exports: Vec<Item>,
 }
+
+/// The function at each place of the table.
+pub type Table = BTreeMap<i32, Item>;
 
 pub const IMPORTS: &str = "component";
 
@@ -35,11 +38,14 @@ struct Layout<'a> {
     places: HashMap<Item, u32>,
 }
 
-pub fn merge(graph: &Graph) -> Result<Merged> {
-    let table = table_entries(graph)?;
+/// Every function of the host that a library imports stays an import, reached or not. The module then has the same type
+/// with native modules as without, so one component serves both.
+pub fn merge(graph: &Graph, table: Table) -> Result<Merged> {
     let is_ours = |item: &Item| item.kind() == Kind::Function && graph.definition(*item).is_some();
     let exports: Vec<Item> = graph.roots.iter().copied().filter(is_ours).collect();
-    let layout = Layout::of(graph, exports.iter().chain(table.values()).copied().collect())?;
+    let wanted = graph.libraries().flat_map(|library| &library.imports).map(|(_, item)| item);
+    let hosts = wanted.filter(|item| item.kind() == Kind::Function && !is_ours(item));
+    let layout = Layout::of(graph, exports.iter().chain(table.values()).chain(hosts).copied().collect())?;
     let mut module = wasm_encoder::Module::new();
 
     let mut types = TypeSection::new();
@@ -50,11 +56,15 @@ pub fn merge(graph: &Graph) -> Result<Merged> {
 
     let (mut imports, mut imported) = (ImportSection::new(), Vec::new());
     let (mut functions, mut code) = (FunctionSection::new(), CodeSection::new());
+    let mut labels = NameMap::new();
     for &function in &layout.functions {
         if let Some((library, nth)) = graph.definition(function) {
             let mut renumbering = Renumbering { graph, layout: &layout, library };
             functions.function(renumbering.type_index(library.function_types[nth])?);
             renumbering.parse_function_body(&mut code, library.bodies[nth].clone())?;
+            if let Some(label) = library.label {
+                labels.append(layout.places[&function], label);
+            }
         } else {
             let wanted = graph.libraries().find_map(|library| library.type_of_import(function));
             let index = layout.type_places[wanted.ok_or("no library imports a function that is used")?];
@@ -72,7 +82,8 @@ pub fn merge(graph: &Graph) -> Result<Merged> {
     let [table_type] = graph.libraries().flat_map(|library| &library.tables).collect::<Vec<_>>()[..] else {
         return Err("the libraries do not share one table".into());
     };
-    module.section(TableSection::new().table(RoundtripReencoder.table_type(*table_type)?));
+    let initial = table.keys().next_back().map_or(0, |last| *last as u64 + 1).max(table_type.initial);
+    module.section(TableSection::new().table(RoundtripReencoder.table_type(TableType { initial, ..*table_type })?));
 
     let mut globals = GlobalSection::new();
     for (library, nth) in layout.globals.iter().filter_map(|global| graph.definition(*global)) {
@@ -87,16 +98,22 @@ pub fn merge(graph: &Graph) -> Result<Merged> {
     module.section(&exported);
 
     let mut elements = ElementSection::new();
-    for run in Vec::from_iter(table).chunk_by(|one, next| one.0 + 1 == next.0) {
+    let entries: Vec<_> = table.into_iter().filter(|(_, function)| *function != Item::Absent).collect();
+    for run in entries.chunk_by(|one, next| one.0 + 1 == next.0) {
         let functions = run.iter().map(|(_, function)| layout.places[function]).collect();
         elements.active(None, &ConstExpr::i32_const(run[0].0), Elements::Functions(functions));
     }
     module.section(&elements).section(&code);
+    if !labels.is_empty() {
+        let mut names = NameSection::new();
+        names.functions(&labels);
+        module.section(&names);
+    }
     Ok(Merged { bytes: module.finish(), imports: imported, exports })
 }
 
 /// The table as it is once every library has been instantiated.
-fn table_entries(graph: &Graph) -> Result<BTreeMap<i32, Item>> {
+pub fn table(graph: &Graph) -> Result<Table> {
     let mut table = BTreeMap::new();
     for library in graph.libraries() {
         for element in &library.elements {
@@ -118,15 +135,19 @@ impl<'a> Layout<'a> {
     fn of(graph: &'a Graph, mut pending: Vec<Item>) -> Result<Layout<'a>> {
         let (mut reached, mut globals) = (BTreeSet::new(), BTreeSet::new());
         while let Some(function) = pending.pop() {
-            let is_new = reached.insert(function);
+            let is_new = function != Item::Absent && reached.insert(function);
             let Some((library, nth)) = graph.definition(function).filter(|_| is_new) else { continue };
             let global = |index| library.indices.get(Kind::Global, index);
-            for operator in library.bodies[nth].get_operators_reader()? {
+            for operator in unwinding::left_out(&library.bodies[nth])? {
                 match operator? {
                     Operator::Call { function_index } | Operator::ReturnCall { function_index } => {
                         pending.push(library.indices.get(Kind::Function, function_index));
                     }
-                    Operator::GlobalSet { global_index } => globals.extend([global(global_index)]),
+                    Operator::CallIndirect { type_index, .. } => pending.extend(library.detour(type_index)),
+                    Operator::GlobalSet { global_index } => match global(global_index) {
+                        Item::Constant(_) => return Err("a library calls its own start function".into()),
+                        written => globals.extend([written]),
+                    },
                     Operator::GlobalGet { global_index } if graph.initial_value(global(global_index)).is_none() => {
                         globals.insert(global(global_index));
                     }
@@ -176,14 +197,34 @@ impl Reencode for Renumbering<'_> {
         self.place(Kind::Global, index).ok_or_else(|| left_out("global"))
     }
 
-    fn instruction<'a>(&mut self, operator: Operator<'a>) -> std::result::Result<Instruction<'a>, Error<Self::Error>> {
-        if let Operator::GlobalGet { global_index } = operator
-            && self.place(Kind::Global, global_index).is_none()
-            && let Some(value) = self.graph.initial_value(self.library.indices.get(Kind::Global, global_index))
-        {
-            return Ok(Instruction::I32Const(value));
+    fn parse_function_body(
+        &mut self,
+        code: &mut CodeSection,
+        body: FunctionBody<'_>,
+    ) -> std::result::Result<(), Error<Self::Error>> {
+        let mut function = self.new_function_with_parsed_locals(&body)?;
+        for operator in unwinding::left_out(&body)? {
+            function.instruction(&self.instruction(operator?)?);
         }
-        wasm_encoder::reencode::utils::instruction(self, operator)
+        code.function(&function);
+        Ok(())
+    }
+
+    fn instruction<'a>(&mut self, operator: Operator<'a>) -> std::result::Result<Instruction<'a>, Error<Self::Error>> {
+        let indices = &self.library.indices;
+        let replaced = match operator {
+            Operator::GlobalGet { global_index } if self.place(Kind::Global, global_index).is_none() => {
+                self.graph.initial_value(indices.get(Kind::Global, global_index)).map(Instruction::I32Const)
+            }
+            Operator::Call { function_index } | Operator::ReturnCall { function_index } => {
+                (indices.get(Kind::Function, function_index) == Item::Absent).then_some(Instruction::Unreachable)
+            }
+            Operator::CallIndirect { type_index, .. } => {
+                self.library.detour(type_index).map(|detour| Instruction::Call(self.layout.places[&detour]))
+            }
+            _ => None,
+        };
+        replaced.map_or_else(|| wasm_encoder::reencode::utils::instruction(self, operator), Ok)
     }
 }
 

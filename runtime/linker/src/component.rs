@@ -70,7 +70,7 @@ pub fn rewrite(guest: &[u8], graph: &Graph, memory: &[u8], code: &Merged) -> Res
         }
     }
     // Nothing takes an item from the module that fills the host's table.
-    for (number, _) in graph.modules.iter().enumerate().filter(|(_, module)| !module.is_library()) {
+    for (number, _) in graph.modules.iter().enumerate().filter(|(_, module)| !module.is_library) {
         writer.instance(Part::Kept(number))?;
     }
     Ok(writer.component.finish())
@@ -111,7 +111,7 @@ impl Writer<'_> {
         let Item::Defined { module, kind, .. } = item else { return None };
         let owner = &self.graph.modules[module];
         Some(match kind {
-            _ if !owner.is_library() => {
+            _ if !owner.is_library => {
                 (Part::Kept(module), owner.exports.iter().find(|export| *export.1 == item)?.0.to_string())
             }
             Kind::Memory => (Part::Memory, memory::EXPORT.to_owned()),

@@ -3,11 +3,12 @@
 use std::collections::{BTreeSet, HashMap};
 
 use wasmparser::{
-    CanonicalFunction, CanonicalOption, Chunk, ComponentAlias, ConstExpr, Data, Element, ExternalKind, FuncType,
-    FunctionBody, Global, Import, Instance, MemoryType, Operator, Parser, Payload, TableType, TypeRef,
+    CanonicalFunction, CanonicalOption, Chunk, ComponentAlias, ConstExpr, CustomSectionReader, Data, Element,
+    ExternalKind, FuncType, FunctionBody, Global, Import, Instance, MemoryType, Operator, Parser, Payload, TableType,
+    TypeRef,
 };
 
-use crate::{Error, Result};
+use crate::Result;
 
 /// The table through which the libraries reach the host's functions. Those need the libraries' allocator, so the two
 /// modules that make and fill it cannot be merged with them.
@@ -27,6 +28,10 @@ pub enum Item {
     Defined { module: usize, kind: Kind, nth: usize },
     /// The `nth` core function that the component itself makes, of a host function or a resource.
     Canonical { nth: usize },
+    /// A global that holds an address which the linker chose.
+    Constant(i32),
+    /// A function that nothing defines. A call of it traps.
+    Absent,
 }
 
 /// What the indices of a module, or of the component, stand for.
@@ -47,6 +52,16 @@ pub struct Module<'a> {
     pub data: Vec<Data<'a>>,
     pub exports: HashMap<&'a str, Item>,
     pub indices: Indices,
+    pub start: Option<u32>,
+    /// The section `dylink.0`, which says what a shared library needs.
+    pub linking: Option<CustomSectionReader<'a>>,
+    pub names: Option<CustomSectionReader<'a>>,
+    /// Whether it is merged with the others.
+    pub is_library: bool,
+    /// The name that its functions have in a backtrace.
+    pub label: Option<&'a str>,
+    /// It calls these functions in place of a pointer of each type, and gives them the pointer as a last argument.
+    pub detours: Vec<(FuncType, Item)>,
 }
 
 #[derive(Default)]
@@ -59,13 +74,13 @@ pub struct Graph<'a> {
 }
 
 impl Kind {
-    fn of(kind: ExternalKind) -> Result<Kind> {
-        Ok(match kind {
+    fn of(kind: ExternalKind) -> Option<Kind> {
+        Some(match kind {
             ExternalKind::Func => Kind::Function,
             ExternalKind::Table => Kind::Table,
             ExternalKind::Memory => Kind::Memory,
             ExternalKind::Global => Kind::Global,
-            other => return Err(Error::Unsupported(format!("a module exports a {other:?}"))),
+            _ => return None,
         })
     }
 }
@@ -74,7 +89,8 @@ impl Item {
     pub fn kind(self) -> Kind {
         match self {
             Item::Defined { kind, .. } => kind,
-            Item::Canonical { .. } => Kind::Function,
+            Item::Canonical { .. } | Item::Absent => Kind::Function,
+            Item::Constant(_) => Kind::Global,
         }
     }
 }
@@ -82,6 +98,10 @@ impl Item {
 impl Indices {
     pub fn get(&self, kind: Kind, index: u32) -> Item {
         self.0[kind as usize][index as usize]
+    }
+
+    pub fn all_mut(&mut self, kind: Kind) -> &mut [Item] {
+        &mut self.0[kind as usize]
     }
 
     fn push(&mut self, item: Item) {
@@ -169,13 +189,20 @@ impl<'a> Graph<'a> {
     ) -> Result<HashMap<&'a str, Item>> {
         match instance {
             Instance::FromExports(exports) => {
-                exports.iter().map(|one| Ok((one.name, self.indices.get(Kind::of(one.kind)?, one.index)))).collect()
+                let kind = |kind| Kind::of(kind).ok_or("an instance exports a tag");
+                exports.iter().map(|one| Ok((one.name, self.indices.get(kind(one.kind)?, one.index)))).collect()
             }
             Instance::Instantiate { module_index, args } => {
                 let args: HashMap<_, _> = args.iter().map(|arg| (arg.name, &earlier[arg.index as usize])).collect();
                 let resolve = |import: &Import| args[import.module][import.name];
-                let module = Module::read(sources[module_index as usize], self.modules.len(), resolve)?;
-                if !module.is_library() {
+                let mut module = Module::read(sources[module_index as usize], self.modules.len(), resolve)?;
+                if module.start.is_some() {
+                    return Err("a module has a start function".into());
+                }
+                // The one that fills the host's table imports from a module with no name.
+                let fills_table = module.imports.first().is_some_and(|(import, _)| import.module.is_empty());
+                module.is_library = !fills_table && !module.exports.contains_key(HOST_TABLE);
+                if !module.is_library {
                     self.roots.extend(module.imports.iter().map(|(_, item)| *item));
                 }
                 let exports = module.exports.clone();
@@ -186,13 +213,13 @@ impl<'a> Graph<'a> {
     }
 
     pub fn libraries(&self) -> impl Iterator<Item = &Module<'a>> {
-        self.modules.iter().filter(|module| module.is_library())
+        self.modules.iter().filter(|module| module.is_library)
     }
 
     /// The library that defines `item`, and its place there. None means that it comes from the component.
     pub fn definition(&self, item: Item) -> Option<(&Module<'a>, usize)> {
         let Item::Defined { module, nth, .. } = item else { return None };
-        Some((&self.modules[module], nth)).filter(|(module, _)| module.is_library())
+        Some((&self.modules[module], nth)).filter(|(module, _)| module.is_library)
     }
 
     /// The value of an expression of `module`, if it is a plain 32-bit number.
@@ -208,14 +235,18 @@ impl<'a> Graph<'a> {
     }
 
     pub fn initial_value(&self, global: Item) -> Option<i32> {
+        if let Item::Constant(value) = global {
+            return Some(value);
+        }
         let (module, nth) = self.definition(global)?;
         self.evaluate(module, &module.globals[nth].init_expr)
     }
 }
 
 impl<'a> Module<'a> {
-    fn read(bytes: &'a [u8], number: usize, resolve: impl Fn(&Import) -> Item) -> Result<Module<'a>> {
-        let mut module = Module { bytes, ..Module::default() };
+    /// Reads a valid module that will be the graph's `number`th. Its tags are passed over, since nothing unwinds.
+    pub fn read(bytes: &'a [u8], number: usize, resolve: impl Fn(&Import) -> Item) -> wasmparser::Result<Module<'a>> {
+        let mut module = Module { bytes, is_library: true, ..Module::default() };
         for payload in Parser::new(0).parse_all(bytes) {
             let mut define = |kind, count: u32| {
                 (0..count as usize).for_each(|nth| module.indices.push(Item::Defined { module: number, kind, nth }));
@@ -224,8 +255,10 @@ impl<'a> Module<'a> {
                 Payload::TypeSection(section) => module.types = all(section.into_iter_err_on_gc_types())?,
                 Payload::ImportSection(section) => {
                     for import in all(section.into_imports())? {
-                        module.indices.push(resolve(&import));
-                        module.imports.push((import, resolve(&import)));
+                        if !matches!(import.ty, TypeRef::Tag(_)) {
+                            module.indices.push(resolve(&import));
+                            module.imports.push((import, resolve(&import)));
+                        }
                     }
                 }
                 Payload::FunctionSection(section) => {
@@ -246,25 +279,59 @@ impl<'a> Module<'a> {
                 }
                 Payload::ExportSection(section) => {
                     for export in all(section)? {
-                        module.exports.insert(export.name, module.indices.get(Kind::of(export.kind)?, export.index));
+                        if let Some(kind) = Kind::of(export.kind) {
+                            module.exports.insert(export.name, module.indices.get(kind, export.index));
+                        }
                     }
                 }
                 Payload::ElementSection(section) => module.elements = all(section)?,
                 Payload::DataSection(section) => module.data = all(section)?,
                 Payload::CodeSectionEntry(body) => module.bodies.push(body),
-                Payload::StartSection { .. } | Payload::TagSection(_) => {
-                    return Err("a module has a start function or tags".into());
-                }
+                Payload::StartSection { func, .. } => module.start = Some(func),
+                Payload::CustomSection(section) if section.name() == "dylink.0" => module.linking = Some(section),
+                Payload::CustomSection(section) if section.name() == "name" => module.names = Some(section),
                 _ => {}
             }
         }
         Ok(module)
     }
 
-    pub fn is_library(&self) -> bool {
-        // The one that fills the host's table imports from a module with no name.
-        let fills_table = self.imports.first().is_some_and(|(import, _)| import.module.is_empty());
-        !fills_table && !self.exports.contains_key(HOST_TABLE)
+    /// Reads a module whose imports stand for nothing yet. There is only one memory and one table, so those never need to.
+    pub fn read_unbound(bytes: &'a [u8], number: usize) -> wasmparser::Result<Module<'a>> {
+        Module::read(bytes, number, |import| match import.ty {
+            TypeRef::Global(_) => Item::Constant(0),
+            TypeRef::Memory(_) => Item::Defined { module: 0, kind: Kind::Memory, nth: 0 },
+            TypeRef::Table(_) => Item::Defined { module: 0, kind: Kind::Table, nth: 0 },
+            _ => Item::Absent,
+        })
+    }
+
+    /// Says what each imported function and global stands for. `resolve` is given a function's type too.
+    pub fn bind<E>(
+        &mut self,
+        mut resolve: impl FnMut(&Import<'a>, Option<&FuncType>) -> std::result::Result<Item, E>,
+    ) -> std::result::Result<(), E> {
+        let mut counts = [0; 4];
+        for (import, item) in &mut self.imports {
+            let (kind, wanted) = match import.ty {
+                TypeRef::Func(index) => (Kind::Function, Some(&self.types[index as usize])),
+                TypeRef::Global(_) => (Kind::Global, None),
+                _ => continue,
+            };
+            *item = resolve(import, wanted)?;
+            self.indices.all_mut(kind)[counts[kind as usize]] = *item;
+            counts[kind as usize] += 1;
+        }
+        Ok(())
+    }
+
+    /// The type of the `nth` function that it defines.
+    pub fn function_type(&self, nth: usize) -> &FuncType {
+        &self.types[self.function_types[nth] as usize]
+    }
+
+    pub fn detour(&self, type_index: u32) -> Option<Item> {
+        self.detours.iter().find(|(from, _)| *from == self.types[type_index as usize]).map(|(_, to)| *to)
     }
 
     pub fn type_of_import(&self, item: Item) -> Option<&FuncType> {

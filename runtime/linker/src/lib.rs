@@ -5,15 +5,22 @@
 //! calls them directly, and fills its table on demand.
 //!
 //! The memory is a module of its own, so that a change to our Python leaves the interpreter's machine code in the cache.
+//!
+//! The build script calls [`link`]. The host calls [`native::extend`] to link the same again with the modules of wheels.
 #![forbid(unsafe_code)]
 
 mod code;
 mod component;
+mod glue;
 mod graph;
 mod memory;
+pub mod native;
+mod unwinding;
 
 use wasm_encoder::reencode;
 use wasmparser::Validator;
+
+pub use memory::module as memory_module;
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -23,6 +30,8 @@ pub enum Error {
     Input(#[from] wasmparser::Error),
     #[error("cannot link the guest: {0}")]
     Unsupported(String),
+    #[error("the native module {} cannot be used: {refusal}", path.escape_debug())]
+    Refused { path: String, refusal: native::Refusal },
     #[error("cannot make the object at {address:#x} immortal: {cause}")]
     NotAnObject { address: u32, cause: &'static str },
     #[error("a bug in the linker made the guest invalid: {0}")]
@@ -46,8 +55,10 @@ impl<E: std::fmt::Display> From<reencode::Error<E>> for Error {
 pub fn link(guest: &[u8], immortal: &[u8]) -> Result<Vec<u8>> {
     // What follows looks indices and names up without checking them.
     Validator::new().validate_all(guest)?;
-    let graph = graph::Graph::read(guest)?;
-    let linked = component::rewrite(guest, &graph, &memory::module(&graph, immortal)?, &code::merge(&graph)?)?;
+    let mut graph = graph::Graph::read(guest)?;
+    glue::add(&mut graph, glue::Addresses::default())?;
+    let memory = memory::module(memory::image(&graph)?, immortal)?;
+    let linked = component::rewrite(guest, &graph, &memory, &code::merge(&graph, code::table(&graph)?)?)?;
     Validator::new().validate_all(&linked).map_err(Error::Output)?;
     Ok(linked)
 }

@@ -4,7 +4,7 @@ use wasm_encoder::reencode::{Reencode, RoundtripReencoder};
 use wasm_encoder::{ConstExpr, DataSection, ExportKind, ExportSection, MemorySection, MemoryType};
 use wasmparser::DataKind;
 
-use crate::graph::{Graph, Item, Kind};
+use crate::graph::{Graph, Item, Kind, Module};
 use crate::{Error, Result};
 
 pub const EXPORT: &str = "memory";
@@ -26,12 +26,21 @@ pub fn only(graph: &Graph) -> Result<(Item, MemoryType)> {
     }
 }
 
-/// `immortal` holds addresses, of four bytes each. Taking a reference to such an object does not write to it, so a call
-/// does not have to copy its page.
-pub fn module(graph: &Graph, immortal: &[u8]) -> Result<Vec<u8>> {
-    let (_, memory) = only(graph)?;
-    let mut image = vec![0; memory.minimum as usize * PAGE_BYTES];
-    for library in graph.libraries() {
+/// The memory as it is once every library has been instantiated.
+pub fn image(graph: &Graph) -> Result<Vec<u8>> {
+    fill(graph, only(graph)?.1.minimum, graph.libraries())
+}
+
+/// The memory of a module that [`module`] made.
+pub fn image_in(module: &[u8]) -> Result<Vec<u8>> {
+    let module = Module::read_unbound(module, 0)?;
+    let pages = module.memories.first().ok_or("the snapshot has no memory")?.initial;
+    fill(&Graph::default(), pages, [&module].into_iter())
+}
+
+fn fill<'a, 'b: 'a>(graph: &Graph, pages: u64, libraries: impl Iterator<Item = &'a Module<'b>>) -> Result<Vec<u8>> {
+    let mut image = vec![0; pages as usize * PAGE_BYTES];
+    for library in libraries {
         for segment in &library.data {
             let DataKind::Active { offset_expr, .. } = &segment.kind else {
                 return Err("a data segment is passive".into());
@@ -42,6 +51,19 @@ pub fn module(graph: &Graph, immortal: &[u8]) -> Result<Vec<u8>> {
             place.ok_or("a data segment lies outside the memory")?.copy_from_slice(segment.data);
         }
     }
+    Ok(image)
+}
+
+/// The module whose memory starts as `image`, with zeros up to the end of its last page. Both arguments may be a guest's.
+///
+/// `immortal` holds the addresses of Python objects, of four bytes each. Taking a reference to such an object does not
+/// write to it, so a call does not have to copy its page.
+pub fn module(mut image: Vec<u8>, immortal: &[u8]) -> Result<Vec<u8>> {
+    if i32::try_from(image.len()).is_err() {
+        return Err("the memory is 2 GiB or larger".into());
+    }
+    let minimum = image.len().div_ceil(PAGE_BYTES) as u64;
+    let memory = MemoryType { minimum, maximum: None, memory64: false, shared: false, page_size_log2: None };
     let (addresses, []) = immortal.as_chunks() else { return Err("the list of immortal objects is cut short".into()) };
     for address in addresses.iter().copied().map(u32::from_le_bytes) {
         check_object(&image, address)?;

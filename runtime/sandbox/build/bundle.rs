@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::path::Path;
 
-const FILES: [&str; 4] = ["guest.wasm.zst", "files.index", "files.pack", "id"];
+const FILES: [&str; 5] = ["guest.wasm.zst", "kit.zst", "files.index", "files.pack", "id"];
 const HASHES: &str = "hashes";
 
 /// Records the hash of each file, and `source`, the hash of all that they were built from.

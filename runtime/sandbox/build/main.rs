@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use pack::{Pack, files_below};
-use tools::Tools;
+use tools::{CPP_LIBRARIES, Tools};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
@@ -29,6 +29,7 @@ fn run() -> Result<()> {
     let folders = [&wit, &python, &project.join("runtime/sandbox/build"), &project.join("runtime/linker/src")];
     let inputs = folders.into_iter().map(|folder| files_below(folder)).collect::<Result<Vec<_>>>()?.concat();
     let source = hash(&inputs)?;
+    println!("cargo::rustc-env=DEMIURGE_GUEST_SOURCE={source}");
     println!("cargo::rerun-if-env-changed=DEMIURGE_GUEST");
     if let Some(prebuilt) = env::var_os("DEMIURGE_GUEST") {
         println!("cargo::rerun-if-changed={}", prebuilt.display());
@@ -116,7 +117,13 @@ fn build(wit: &Path, python: &Path, work: &Path, bundle: &Path) -> Result<()> {
     pack.add("sdk", [("componentize_py_types.py".to_owned(), bindings.join("componentize_py_types.py"))])?;
     pack.write(&bundle.join("files.index"), &bundle.join("files.pack"))?;
 
-    let guest = demiurge_linker::link(&fs::read(guest)?, &fs::read(app.join("immortal"))?)?;
+    let cpp = work.join("cpp");
+    once(&cpp, &[input("requirements.txt")], |cpp| tools.copy_cpp_libraries(cpp))?;
+    let (unlinked, [abi, standard]) = (fs::read(guest)?, CPP_LIBRARIES.map(|name| fs::read(cpp.join(name))));
+    let kit = demiurge_linker::native::kit(&unlinked, &[&abi?, &standard?])?;
+    fs::write(bundle.join("kit.zst"), zstd::bulk::compress(&kit, pack::LEVEL)?)?;
+
+    let guest = demiurge_linker::link(&unlinked, &fs::read(app.join("immortal"))?)?;
     fs::write(bundle.join("guest.wasm.zst"), zstd::bulk::compress(&guest, pack::LEVEL)?)?;
     fs::write(bundle.join("id"), blake3::hash(&guest).to_string())?;
     Ok(fs::remove_dir_all(&tools.scratch)?)
