@@ -1,6 +1,7 @@
 //! Feeds any bytes to the parsers that Demiurge has of its own. A target panics if its parser does, or breaks a promise.
 
 mod files;
+mod linker;
 mod messages;
 mod strangers;
 
@@ -14,6 +15,7 @@ pub const TARGETS: &[(&str, Target)] = &[
     ("edit", files::edit),
     ("env", files::env),
     ("frames", strangers::frames),
+    ("linker", linker::library),
     ("mail", messages::mail),
     ("manifest", files::manifest),
     ("markdown", messages::markdown),
