@@ -1,6 +1,7 @@
 //! `demiurge deps`, against a local index.
 
 mod index;
+mod native;
 mod real;
 
 use demiurge_harness::{Home, json, tree};
