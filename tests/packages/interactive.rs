@@ -10,7 +10,7 @@ fn the_manager_asks_for_options_installs_and_uninstalls() {
     let terminal = home.terminal(&["package"]);
     for (seen, keys) in [
         ("Browse and install", "\r"),
-        ("builtin/context_reseed", "jj\r"),
+        ("builtin/context_reseed", "j\r"),
         ("After every reply", "j\r"),
         ("Option max_chars", "many\r"),
         ("it must be a whole number", "900\r"),

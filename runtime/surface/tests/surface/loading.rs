@@ -88,7 +88,7 @@ fn every_fault_of_a_core_is_reported_at_once() {
     agent/schedules/digest.yaml:4: there is no output slot `base_outpt`; did you mean `base_output`?
     agent/skills/b/SKILL.md: this skill is left out: the name `b` is taken by agent/skills/a.md; rename one of the two
     agent/tools/read_file/tool.yaml: tool name collision: the authored tool agent/tools/read_file and the builtin tool `read_file` of the toolset `coding`; rename the folder, or take `coding` out of `tools.toolsets` in agent.yaml
-    agent/tools/read_file/tool.yaml:1: unknown field `history_policy`; use one of `entrypoint`, `description`, `input_schema`, `risk`, `capability`, `approval_policy`, `display_policy`, `model_output_policy`, `capabilities`, `timeout_seconds`
+    agent/tools/read_file/tool.yaml:1: unknown field `history_policy`; use one of `entrypoint`, `description`, `input_schema`, `risk`, `capability`, `approval_policy`, `effect`, `recipients`, `result`, `private`, `display_policy`, `model_output_policy`, `capabilities`, `timeout_seconds`
     agent.yaml:3: `max_model_steps` must be from 1 to 90
     agent.yaml:6: tools.toolsets: unknown value `shedule`; did you mean `schedule`?
     agent.yaml:9: capabilities.defaults: unknown capability `fs.raed`; did you mean `fs.read`?
