@@ -10,7 +10,7 @@ from wit_world.imports.types import Ending, Ending_Done, Entrypoint, Role
 
 from demiurge import _contexts, _host
 from demiurge._adapters import unclosed
-from demiurge._runtime import event_loop, failure, importer, snapshot
+from demiurge._runtime import event_loop, failure, importer, snapshot, warming
 
 
 class Entry(exports.Entry):
@@ -50,6 +50,19 @@ class Entry(exports.Entry):
 
     def ping(self) -> None:
         pass
+
+    def link_native(self) -> None:
+        """The linker replaces this."""
+
+    def import_library(self, name: str, barred: list[str]) -> None:
+        if (cause := warming.import_library(name, barred)) is not None:
+            raise Err(_host.text(cause))
+
+    def settle(self) -> tuple[bytes, list[str] | None]:
+        return warming.settle()
+
+    def forget_host(self) -> None:
+        """The linker replaces this."""
 
 
 snapshot.prepare()

@@ -2,6 +2,7 @@
 
 import gc
 from array import array
+from collections.abc import Callable
 from io import FileIO
 from types import CodeType
 
@@ -24,8 +25,8 @@ def _everything() -> list[object]:
     found: dict[int, object] = {}
     while pending:
         value = pending.pop()
-        # A bytearray is the memory that is set aside to be freed.
-        if id(value) not in found and type(value) is not bytearray:
+        # A bytearray is the memory that is set aside to be freed. What an earlier snapshot kept is settled already.
+        if id(value) not in found and type(value) is not bytearray and value is not _kept:
             found[id(value)] = value
             pending += _parts(value)
     return list(found.values())
@@ -41,15 +42,20 @@ def _fill_holes(top: int) -> None:
             break
 
 
-def settle() -> None:
-    gc.collect()
-    objects = _everything()
-    _kept.append(objects)
-    addresses = array("I", map(id, objects))
+def _leave_for_the_build(addresses: array[int]) -> None:
     with FileIO(_IMMORTAL_FILE, "w") as file:
         rest = memoryview(addresses).cast("B")
         while rest:
             rest = rest[file.write(rest) :]
+
+
+def settle(report: Callable[[array[int]], None] = _leave_for_the_build) -> None:
+    """`report` is given the addresses of the objects that the host is to make immortal."""
+    gc.collect()
+    objects = _everything()
+    _kept.append(objects)
+    addresses = array("I", map(id, objects))
+    report(addresses)
     gc.collect()
     _fill_holes(max(addresses))
     gc.freeze()

@@ -15,6 +15,7 @@ from wit_world.imports.types import Entrypoint, Module
 
 from demiurge._adapters import files, libraries, missing
 from demiurge._host import ask, text
+from demiurge._runtime import fresh
 
 PYC_HEADER = 16
 SITE_PACKAGES = "/site-packages"
@@ -103,8 +104,12 @@ def prepare() -> None:
 
 def activate() -> None:
     """Waits for a call, since componentize-py still imports from its own folders after the snapshot is prepared."""
-    sys.meta_path = _finders
-    sys.path = [SITE_PACKAGES]
+    if fresh.is_snapshot:
+        # The search was set up for its libraries, which may have added to it.
+        fresh.renew()
+    else:
+        sys.meta_path = _finders
+        sys.path = [SITE_PACKAGES]
 
 
 def load(entrypoint: Entrypoint) -> Callable[..., Any]:

@@ -93,8 +93,10 @@ impl App {
         Ok(runtime.workspace(workspace).launched_in(launched_in).open()?)
     }
 
-    /// Loads the Python guest, with a spinner on the one occasion when it has to be compiled.
+    /// Loads the Python guest, with a spinner on the one occasion when it has to be compiled. Libraries get one too.
     pub async fn warm(&self, runner: &Runner) -> CommandResult {
+        let ui = self.ui.clone();
+        runner.show_progress(Box::new(move |step| Box::new(ui.progress(step.to_owned()))));
         let (ui, (keep, _shown)) = (self.ui.clone(), std::sync::mpsc::channel());
         Ok(runner
             .warm(move || drop(keep.send(ui.progress("Compiling the Python sandbox, which is done only once"))))

@@ -25,6 +25,9 @@ use crate::error::{CommandError, CommandResult, Explain};
 use crate::ui::Ui;
 
 pub fn main() -> ExitCode {
+    if let Some(status) = demiurge_ctx::serve_as_compiler() {
+        return status;
+    }
     set_panic_hook();
     let arguments: Vec<OsString> = std::env::args_os().collect();
     let parsed = Cli::command().try_get_matches_from(&arguments).and_then(|matches| {

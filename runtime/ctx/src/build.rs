@@ -1,8 +1,6 @@
-//! Compiles a core's code and the shared dependencies ahead of their first use.
+//! Compiles a core's code ahead of its first use.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -15,7 +13,6 @@ use crate::clients;
 use crate::code::{Prepared, compile_below, in_guest};
 use crate::error::Error;
 use crate::guest::Guest;
-use crate::mounts::SITE_PACKAGES;
 use crate::runner::Runner;
 
 #[derive(Debug, Default)]
@@ -48,6 +45,8 @@ impl Runner {
             // So that the first turn finds its component in the cache.
             sandbox.imports(clients::interfaces(component, usual_role(core, component))).await?;
         }
+        // And what the checks have imported in its snapshot.
+        sandbox.update_snapshots().await?;
         build.modules = files.len();
         for (path, code) in files {
             let Some(syntax) = code.fault() else { continue };
@@ -93,23 +92,6 @@ impl Runner {
         let (file, line) =
             last_frame(&report).map_or((component.entrypoint.file.as_str(), None), |(file, line)| (file, Some(line)));
         Ok(Some(Fault { line, ..Fault::new(core.root.join(file), cause) }))
-    }
-
-    /// Writes the bytecode of the Python files in a folder that guests will see as their dependencies.
-    pub async fn compile_site_packages(&self, folder: &Path) -> Result<usize, Error> {
-        let files = compile_below(&self.0.sandbox, folder, SITE_PACKAGES).await?;
-        for (path, code) in &files {
-            let source = folder.join(Path::new(path).strip_prefix(SITE_PACKAGES).unwrap_or(Path::new(path)));
-            // Where Python looks, under the guest's `sys.pycache_prefix`.
-            let target = folder.join(format!("__pycache__{path}")).with_extension("cpython-314.pyc");
-            let write = || {
-                let about = fs::metadata(&source)?;
-                fs::create_dir_all(target.parent().unwrap_or(folder))?;
-                code.pyc(about.mtime() as u32, about.len() as u32).map_or(Ok(()), |pyc| fs::write(&target, pyc))
-            };
-            write().map_err(|error| Fault::io(&target, "write", &error))?;
-        }
-        Ok(files.len())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use demiurge_grants::{Capability, DATA_FOLDERS, Folder, Grants, Name, Root, Target};
-use demiurge_sandbox::{CORE, Mount, Source};
+use demiurge_sandbox::{CORE, Mount, SITE_PACKAGES, Source};
 use demiurge_surface::{Component, Core, Home};
 
 use crate::call::TurnInfo;
@@ -12,7 +12,6 @@ use crate::code::in_guest;
 /// `ctx.data_dir`.
 const OWN: &str = "/own";
 const SCRATCH: &str = "/tmp";
-pub(crate) const SITE_PACKAGES: &str = "/site-packages";
 
 /// The mounts other than the component's code.
 pub(crate) fn of(home: &Home, core: &Core, component: &Component, turn: &TurnInfo) -> Vec<Mount> {

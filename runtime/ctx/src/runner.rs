@@ -1,13 +1,13 @@
 //! The one way to call a slot or a tool.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use demiurge_egress::{Egress, Secrets};
 use demiurge_grants::Role;
-use demiurge_sandbox::{Ending, Finished, Job, Sandbox};
+use demiurge_sandbox::{Ending, Finished, Job, Sandbox, ShowProgress, Warming};
 use demiurge_surface::rules::Rulebook;
-use demiurge_surface::{Component, Config, Home, ToolResult};
+use demiurge_surface::{Component, Config, Home, Limits, ToolResult};
 
 use crate::call::{Call, MOST_NESTED, Outcome, Status};
 use crate::clients::{self, Host};
@@ -29,6 +29,11 @@ impl Runner {
             limits.live_instances.get(),
             limits.child_depth + MOST_NESTED - 1,
             limits.guest_memory(),
+            Warming {
+                limits: call_limits(&limits, limits.call_timeout_seconds.duration()),
+                variables: usual_variables(),
+                excluded: config.dependencies.snapshot_exclude.clone(),
+            },
         ));
         Runner(Arc::new(Services { sandbox, programs: Arc::default(), home: home.clone(), limits, egress, secrets }))
     }
@@ -43,6 +48,11 @@ impl Runner {
     /// Loads the interpreter. `on_compile` is called first if it is not in the cache, which takes seconds.
     pub async fn warm(&self, on_compile: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         Ok(self.0.sandbox.warm(Box::new(on_compile)).await?)
+    }
+
+    /// Sets how the wait is shown when a call finds that the snapshot of its libraries has to be made.
+    pub fn show_progress(&self, show: ShowProgress) {
+        self.0.sandbox.show_progress(show);
     }
 
     /// The imports in the type of the component that would run.
@@ -149,17 +159,27 @@ impl Runner {
         mounts.extend_from_slice(&prepared.mounts);
         Job {
             mounts,
-            environment: vec![("HOME".into(), "/home/guest".into()), ("USER".into(), "guest".into())],
-            limits: demiurge_sandbox::Limits {
-                time: call.component.timeout(limits),
-                memory: limits.call_memory.bytes(),
-                output: limits.call_output.bytes(),
-                writes: limits.call_writes.bytes() as u64,
-            },
+            environment: usual_variables(),
+            limits: call_limits(limits, call.component.timeout(limits)),
+            notes_imports: true,
             depth: call.turn.depth + call.nesting,
             interfaces: clients::basic_interfaces(),
             ctx: Some(guest.clone()),
             data: Some(Box::new(Served { guest, host })),
         }
+    }
+}
+
+/// The variables that every call has.
+pub(crate) fn usual_variables() -> Vec<(String, String)> {
+    vec![("HOME".into(), "/home/guest".into()), ("USER".into(), "guest".into())]
+}
+
+pub(crate) fn call_limits(limits: &Limits, time: Duration) -> demiurge_sandbox::Limits {
+    demiurge_sandbox::Limits {
+        time,
+        memory: limits.call_memory.bytes(),
+        output: limits.call_output.bytes(),
+        writes: limits.call_writes.bytes() as u64,
     }
 }

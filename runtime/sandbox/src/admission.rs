@@ -85,12 +85,14 @@ impl Admission {
     }
 
     /// Moves a call to the waiting places, once it is seen to wait and there is room. It stays there until it ends.
-    pub async fn free_when(&self, place: &Place, is_waiting: impl Fn() -> bool) -> Infallible {
+    ///
+    /// `libraries` is the size of those in its snapshot. Their pages are shared, but it may have written to any of them.
+    pub async fn free_when(&self, place: &Place, libraries: usize, is_waiting: impl Fn() -> bool) -> Infallible {
         loop {
             tokio::time::sleep(PATIENCE).await;
             if is_waiting()
                 && let Ok(permit) = self.waiting.clone().acquire_owned().await
-                && let Ok(memory) = self.memory.reserve(INSTANCE_BYTES)
+                && let Ok(memory) = self.memory.reserve(INSTANCE_BYTES + libraries)
             {
                 *place.0.lock() = Permits::Waiting(permit, memory);
                 break;

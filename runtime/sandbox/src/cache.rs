@@ -76,14 +76,30 @@ impl Cache {
 
     /// Keeps other processes from compiling the same thing at the same time, where the cache can be written at all.
     pub fn lock(&self) -> Option<File> {
+        self.lock_for("interpreter")
+    }
+
+    /// The same for other work, which need not wait for the interpreter.
+    pub fn lock_for(&self, work: &str) -> Option<File> {
         self.create().ok()?;
-        File::create(self.folder.join("lock")).ok().filter(|file| file.lock().is_ok())
+        File::create(self.folder.join(format!("{work}.lock"))).ok().filter(|file| file.lock().is_ok())
+    }
+
+    /// The key and the age of each entry of one kind.
+    pub fn entries(&self, kind: &str) -> Vec<(String, Duration)> {
+        let entries = fs::read_dir(&self.folder).into_iter().flatten().flatten();
+        let of_kind = entries.filter(|entry| Path::new(&entry.file_name()).extension().is_some_and(|end| end == kind));
+        of_kind.filter_map(|entry| Some((entry.file_name().into_string().ok()?, age(&entry)))).collect()
+    }
+
+    pub fn remove(&self, key: &str) {
+        // One that stays costs only its space.
+        let _ = (fs::remove_file(self.folder.join(key)), fs::remove_file(self.folder.join(seal_key(key))));
     }
 
     pub fn remove_stale(&self) {
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
-            let age = entry.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok());
-            if age.is_some_and(|age| age > STALE) {
+            if age(&entry) > STALE {
                 let _ = fs::remove_file(entry.path());
             }
         }
@@ -121,6 +137,10 @@ impl Cache {
         });
         false
     }
+}
+
+fn age(entry: &fs::DirEntry) -> Duration {
+    entry.metadata().and_then(|about| about.modified()).ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
 }
 
 fn seal_key(key: &str) -> String {

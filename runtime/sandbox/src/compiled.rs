@@ -63,6 +63,13 @@ pub(crate) fn cached_or_made<T: Compiled>(
     Ok(cached(engine, cache, key).unwrap_or(made))
 }
 
+/// `bytes` must be what this very program wrote when it was started as the compiler.
+#[allow(unsafe_code)]
+pub(crate) fn precompiled(engine: &Engine, bytes: &[u8]) -> Result<Module> {
+    // SAFETY: they come from `Engine::precompile_module` in a child that ended well, through a pipe that only it had.
+    unsafe { Module::deserialize(engine, bytes) }
+}
+
 pub(crate) fn compatibility(engine: &Engine) -> [u8; 8] {
     let mut hasher = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut hasher);
@@ -90,6 +97,9 @@ impl Reopenable {
     pub fn for_engine(&self, engine: &Engine) -> Result<Reopenable> {
         Ok(match self {
             Reopenable::File(file) => Reopenable::File(file.try_clone()?),
+            Reopenable::Resident(module) if Engine::same(module.engine(), engine) => {
+                Reopenable::Resident(module.clone())
+            }
             // SAFETY: the bytes are what `serialize` has just given.
             Reopenable::Resident(module) => {
                 Reopenable::Resident(unsafe { Module::deserialize(engine, module.serialize()?) }?)

@@ -9,6 +9,9 @@ use crate::wit::types::Module;
 /// A hash of the guest.
 pub(crate) const GUEST_ID: &str = include_str!(concat!(env!("OUT_DIR"), "/id"));
 static GUEST: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/guest.wasm.zst"));
+/// A hash of all that decides how native modules are linked.
+pub(crate) const KIT_ID: &str = env!("DEMIURGE_GUEST_SOURCE");
+static KIT: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/kit.zst"));
 static INDEX: &str = include_str!(concat!(env!("OUT_DIR"), "/files.index"));
 static PACK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/files.pack"));
 
@@ -25,6 +28,11 @@ pub(crate) fn guest() -> std::io::Result<Vec<u8>> {
     zstd::decode_all(GUEST)
 }
 
+/// What the linker needs to add native modules to the guest.
+pub(crate) fn kit() -> std::io::Result<Vec<u8>> {
+    zstd::decode_all(KIT)
+}
+
 /// A file by its path without the leading slash, such as `python/csv.pyc`.
 pub(crate) fn read(path: &str) -> Option<Vec<u8>> {
     zstd::decode_all(*FILES.get(path)?).ok()
@@ -39,9 +47,18 @@ pub(crate) fn list(folder: &str) -> BTreeSet<(&'static str, bool)> {
     below.map(|path| path.split_once('/').map_or((path, false), |(name, _)| (name, true))).collect()
 }
 
-pub(crate) fn standard_module(name: &str) -> Option<Module> {
+/// Where a standard module's source would be, each with whether that makes it a package.
+fn places(name: &str) -> [(String, bool); 2] {
     let stem = format!("python/{}", name.replace('.', "/"));
-    [(format!("{stem}/__init__.py"), true), (format!("{stem}.py"), false)].into_iter().find_map(|(path, is_package)| {
+    [(format!("{stem}/__init__.py"), true), (format!("{stem}.py"), false)]
+}
+
+pub(crate) fn has_standard_module(name: &str) -> bool {
+    !name.contains('/') && places(name).iter().any(|(path, _)| FILES.contains_key(format!("{path}c").as_str()))
+}
+
+pub(crate) fn standard_module(name: &str) -> Option<Module> {
+    places(name).into_iter().find_map(|(path, is_package)| {
         Some(Module { code: read(&format!("{path}c"))?, path: format!("/{path}"), is_package, compiled: true })
     })
 }

@@ -1,6 +1,6 @@
 //! Says how a call ended, at the author's line, when the guest could not say so itself.
 
-use wasmtime::{Store, Trap, WasmCoreDump};
+use wasmtime::{Store, Trap, WasmBacktrace, WasmCoreDump};
 use wasmtime_wasi::I32Exit;
 
 use crate::frames::{self, Frame};
@@ -43,9 +43,7 @@ impl Ended<'_> {
     }
 
     pub fn by_trap(&self, store: &Store<State>, trap: &wasmtime::Error) -> Ending {
-        let memories = trap.downcast_ref::<WasmCoreDump>().map(WasmCoreDump::memories).unwrap_or_default();
-        let memory = memories.iter().map(|memory| memory.data(store)).max_by_key(|data| data.len());
-        let stack = frames::read(memory.unwrap_or_default());
+        let stack = frames::read(memory_at(store, trap).unwrap_or_default());
         let with_frames = |cause: String| traceback(&authors(&stack), &cause);
         match trap.downcast_ref::<Expired>().filter(|_| store.data().clock.is_up()) {
             Some(Expired(waiting)) if waiting.is_empty() => Ending::Timeout(with_frames(self.timeout())),
@@ -53,7 +51,7 @@ impl Ended<'_> {
             None if store.data().refused_memory.is_some() => {
                 Ending::OutOfMemory(with_frames(self.out_of_memory(store)))
             }
-            None => Ending::Raised(with_frames(self.cause(trap, &stack))),
+            None => Ending::Raised(with_frames(self.cause(store, trap, &stack))),
         }
     }
 
@@ -72,15 +70,22 @@ impl Ended<'_> {
         }
     }
 
-    fn cause(&self, trap: &wasmtime::Error, stack: &[Frame]) -> String {
+    fn cause(&self, store: &Store<State>, trap: &wasmtime::Error, stack: &[Frame]) -> String {
         if let Some(I32Exit(status)) = trap.downcast_ref() {
             return format!("SystemExit: {status}");
         }
-        if let Some((ctx, interface)) = self.ctx.zip(self.absent_interface(stack)) {
-            return format!("CapabilityDenied: {}", ctx.called_absent(&interface));
+        if let Some(interface) = self.absent_interface(stack) {
+            let denial = self.ctx.map(|ctx| ctx.called_absent(&interface));
+            return format!(
+                "CapabilityDenied: {}",
+                denial.as_deref().unwrap_or("only a call has `ctx` or the network")
+            );
         }
-        match trap.downcast_ref() {
-            Some(Trap::StackOverflow) => "RecursionError: the interpreter's stack is exhausted".into(),
+        match (trap.downcast_ref(), native_library(trap).filter(|_| store.data().has_native_modules)) {
+            (Some(Trap::StackOverflow), _) => "RecursionError: the interpreter's stack is exhausted".into(),
+            (_, Some(library)) => {
+                format!("RuntimeError: the native code of the library {library} failed: {}", trap.root_cause())
+            }
             _ => format!("RuntimeError: the sandbox stopped the interpreter: {}", trap.root_cause()),
         }
     }
@@ -90,6 +95,18 @@ impl Ended<'_> {
         let name = stack.last()?.file.split_once("wit_world/imports/")?.1.strip_suffix(".py")?.replace('_', "-");
         Some(name).filter(|name| !self.interfaces.has(name))
     }
+}
+
+/// The interpreter's memory, as a trap left it.
+pub(crate) fn memory_at<'a>(store: &'a Store<State>, trap: &wasmtime::Error) -> Option<&'a [u8]> {
+    let memories = trap.downcast_ref::<WasmCoreDump>()?.memories();
+    memories.iter().map(|memory| memory.data(store)).max_by_key(|data| data.len())
+}
+
+/// The library whose native code was running, or had called what was. The linker names only such functions, each after its
+/// library.
+fn native_library(trap: &wasmtime::Error) -> Option<&str> {
+    trap.downcast_ref::<WasmBacktrace>()?.frames().iter().find_map(|frame| frame.func_name())
 }
 
 fn authors(stack: &[Frame]) -> String {

@@ -12,8 +12,13 @@ const WASM_STACK: usize = 64 * MIB;
 pub(crate) fn new(instances: u32) -> Result<Engine> {
     pooled(instances).or_else(|error| {
         tracing::info!("no address space for a pool of instances, so each is mapped on demand: {error:#}");
-        Engine::new(&settings())
+        unpooled()
     })
+}
+
+/// What it compiles also runs in a pool.
+pub(crate) fn unpooled() -> Result<Engine> {
+    Engine::new(&settings())
 }
 
 fn settings() -> Config {
@@ -27,7 +32,8 @@ fn settings() -> Config {
         .memory_guaranteed_dense_image_size(256 * MIB as u64)
         // The dump is how the Python frames of a stopped guest are read.
         .coredump_on_trap(true)
-        .wasm_backtrace_max_frames(NonZeroUsize::new(1))
+        // Enough to reach a native module from where the C library gave up for it.
+        .wasm_backtrace_max_frames(NonZeroUsize::new(16))
         .generate_address_map(false)
         .native_unwind_info(cfg!(not(target_os = "linux")));
     config
@@ -41,7 +47,7 @@ pub(crate) fn pooled(instances: u32) -> Result<Engine> {
         .total_memories(instances.saturating_mul(2))
         .total_tables(instances.saturating_mul(4))
         .total_stacks(instances)
-        .table_elements(16_384)
+        .table_elements(demiurge_linker::native::MOST_TABLE_ENTRIES)
         .max_component_instance_size(4 * MIB)
         .max_core_instance_size(4 * MIB)
         .table_keep_resident(MIB / 8)

@@ -12,6 +12,9 @@ use crate::{Answer, embedded};
 
 /// `flock` cannot be cancelled while it waits, so a lock that is held elsewhere is tried again this often.
 const LOCK_RETRY: Duration = Duration::from_millis(2);
+/// The imports of one call that are noted for its environment's snapshot, and the longest name among them.
+const MOST_NOTED: usize = 8192;
+const LONGEST_NOTED: usize = 256;
 
 impl types::Host for State {
     /// A wait that the call's own clock cut short is a trap, so that the guest's frames can still be read.
@@ -33,7 +36,19 @@ impl modules::Host for State {
     }
 
     async fn standard(&mut self, name: String) -> Result<Option<Module>> {
-        Ok(embedded::standard_module(&name))
+        let found = embedded::standard_module(&name);
+        // The guest asks here first for any module that it lacks and that is not the author's.
+        if let Some(imported) = &mut self.imported
+            && imported.len() < MOST_NOTED
+            && name.len() <= LONGEST_NOTED
+        {
+            imported.push(name);
+        }
+        Ok(found)
+    }
+
+    async fn variables(&mut self) -> Result<Vec<(String, String)>> {
+        Ok(self.variables.clone())
     }
 }
 

@@ -16,7 +16,7 @@ pub(crate) struct Instance {
     pub store: Store<State>,
     guest: Guest,
     /// Last, so that the place is given up only after the store has left the pool.
-    _place: Arc<Place>,
+    pub place: Arc<Place>,
 }
 
 impl Instance {
@@ -26,10 +26,10 @@ impl Instance {
         store.epoch_deadline_callback(|mut store| store.data_mut().on_tick());
         store.set_epoch_deadline(u64::MAX / 2);
         let guest = component.instantiate_async(&mut store).await?;
-        Ok(Instance { store, guest, _place: place })
+        Ok(Instance { store, guest, place })
     }
 
-    /// Makes the instance's one call. An error is a trap.
+    /// An error is a trap. Only an instance that makes a snapshot is called more than once.
     pub async fn call<T>(
         &mut self,
         export: impl for<'a> FnOnce(&'a entry::Guest, &'a mut Store<State>) -> BoxFuture<'a, Result<T>>,

@@ -60,7 +60,6 @@ impl Interpreter {
             Component::new(&pool.engine, derive::derive(&embedded::guest()?, &interfaces)?)
         })?;
         let mut linker = Linker::new(&pool.engine);
-        linker.root().module(derive::CODE, &pool.code)?;
         interfaces.link(&mut linker)?;
         Ok(Derived { interfaces, component, linker })
     }

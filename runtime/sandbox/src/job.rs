@@ -1,10 +1,11 @@
 //! Everything that one call is given.
 
 use std::any::Any;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Ctx, Interfaces, Mount};
+use crate::{Ctx, Interfaces, Mount, Source};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -27,8 +28,20 @@ pub struct Job {
     /// How many parents the turn has.
     pub depth: usize,
     pub ctx: Option<Arc<dyn Ctx>>,
+    /// Whether the modules that it imports join the snapshot of its libraries, as those of a core's own code do.
+    pub notes_imports: bool,
     /// What the host functions of `interfaces` need.
     pub data: Option<Box<dyn Any + Send + Sync>>,
+}
+
+impl Job {
+    /// The folder of its libraries.
+    pub(crate) fn libraries(&self) -> Option<&Path> {
+        self.mounts.iter().rev().find_map(|mount| match &mount.source {
+            Source::Dependencies(folder) => Some(folder.as_path()),
+            _ => None,
+        })
+    }
 }
 
 impl Default for Limits {

@@ -1,7 +1,7 @@
 //! The one way to run Python: a job, in a fresh instance of the component for its interfaces.
 
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -15,27 +15,36 @@ use wasmtime::Store;
 use crate::admission::{Admission, run_fairly};
 use crate::cache::{Cache, key};
 use crate::ending::Ended;
+use crate::environment::{self, Environments, Image};
 use crate::instance::Instance;
 use crate::interpreter::Interpreter;
 use crate::pool::Pool;
 use crate::snapshot::Derived;
 use crate::state::State;
+use crate::ticker::Ticking;
 use crate::wit::exports::demiurge::ctx::entry;
 use crate::wit::types::Role;
-use crate::{Code, Ending, Interfaces, Job, Program, SyntaxFault, embedded, wit};
+use crate::{
+    Code, Ending, Interfaces, Job, LeftOut, Program, Progress, ShowProgress, SyntaxFault, Warming, embedded, wit,
+};
 
 /// A guest that is blocked in a WASI call sees no tick, so it is dropped this long after its time is up. That is longer
 /// than a round of many busy guests, each of which would rather be stopped by its tick and report its line.
-const OVERRUN: Duration = Duration::from_secs(2);
+pub(crate) const OVERRUN: Duration = Duration::from_secs(2);
 
 /// The sandbox itself could not be set up. What a guest does is never this.
 #[derive(Clone, Debug, thiserror::Error)]
-#[error("the sandbox could not start: {0}")]
-pub struct Error(String);
+pub enum Error {
+    #[error("the sandbox could not start: {0}")]
+    Start(String),
+    /// Nothing can run with these libraries.
+    #[error("{0}")]
+    Libraries(String),
+}
 
 impl From<wasmtime::Error> for Error {
     fn from(error: wasmtime::Error) -> Error {
-        Error(format!("{error:#}"))
+        Error::Start(format!("{error:#}"))
     }
 }
 
@@ -48,10 +57,11 @@ pub struct Finished {
 ///
 /// Its parts and its futures are behind `dyn`. Otherwise the compiler would go through all of wasmtime's types to prove
 /// each future above this crate `Send`, which takes it minutes.
-pub struct Sandbox(Box<dyn Deref<Target = Parts> + Send + Sync>);
+pub struct Sandbox(Box<dyn Deref<Target = Arc<Parts>> + Send + Sync>);
 
-struct Parts {
-    cache: Cache,
+pub(crate) struct Parts {
+    pub cache: Cache,
+    pub environments: Environments,
     admission: Admission,
     interpreter: OnceCell<Arc<Interpreter>>,
 }
@@ -61,12 +71,39 @@ type Pending<'a, T> = BoxFuture<'a, Result<T, Error>>;
 impl Sandbox {
     /// `cache` must be outside every mount. At most `instances` calls run at once, in turns nested `deepest` deep,
     /// and all guests together have `memory` bytes.
-    pub fn new(cache: PathBuf, instances: usize, deepest: usize, memory: usize) -> Sandbox {
-        Sandbox(Box::new(Box::new(Parts {
+    pub fn new(cache: PathBuf, instances: usize, deepest: usize, memory: usize, warming: Warming) -> Sandbox {
+        Sandbox(Box::new(Box::new(Arc::new(Parts {
             cache: Cache::new(cache),
+            environments: Environments::new(warming),
             admission: Admission::new(instances.min(10_000), deepest, memory),
             interpreter: OnceCell::new(),
-        })))
+        }))))
+    }
+
+    /// Sets how the wait is shown when a call finds that the snapshot of its libraries has to be made.
+    pub fn show_progress(&self, show: ShowProgress) {
+        self.0.environments.show.get_or_init(|| show);
+    }
+
+    /// Links, compiles and imports the libraries in `folder`, ahead of the calls that will mount it, and says which it could
+    /// not import. This runs their code, in an instance with no grants. The folder may then be renamed, but not moved.
+    pub fn prepare_libraries<'a>(&'a self, folder: &'a Path, progress: Progress<'a>) -> Pending<'a, Vec<LeftOut>> {
+        Box::pin(self.0.prepare(folder, progress))
+    }
+
+    /// Does now what the first call that mounts `folder` would wait for.
+    pub fn load_libraries<'a>(&'a self, folder: &'a Path) -> BoxFuture<'a, ()> {
+        Box::pin(self.0.environment(folder).map(drop))
+    }
+
+    /// Puts in the snapshots now what calls have had to import. Otherwise that is done a while later, beside other calls.
+    pub fn update_snapshots(&self) -> Pending<'_, ()> {
+        Box::pin(self.0.catch_up())
+    }
+
+    /// Removes from the cache what was made for libraries that are no longer installed.
+    pub fn prune_snapshots(&self) {
+        environment::prune(&self.0.cache);
     }
 
     /// Loads the interpreter. `on_compile` is called first if it is not in the cache, which takes seconds.
@@ -121,7 +158,7 @@ impl Sandbox {
 }
 
 impl Parts {
-    async fn compile(&self, path: &str, source: Vec<u8>) -> Result<Code, Error> {
+    async fn compile(self: &Arc<Self>, path: &str, source: Vec<u8>) -> Result<Code, Error> {
         let key = key("pyc", &[embedded::GUEST_ID.as_bytes(), path.as_bytes(), &source]);
         if let Some(bytes) = self.cache.read(&key) {
             return Ok(Code { bytes, fault: None });
@@ -147,7 +184,7 @@ impl Parts {
         Ok(Code { bytes: source, fault: Some(SyntaxFault { line: Some(line).filter(|line| *line > 0), message }) })
     }
 
-    async fn interpreter(&self, on_compile: impl FnOnce() + Send + 'static) -> Result<&Arc<Interpreter>, Error> {
+    pub async fn interpreter(&self, on_compile: impl FnOnce() + Send + 'static) -> Result<&Arc<Interpreter>, Error> {
         let load = || {
             let (cache, instances) = (self.cache.clone(), self.admission.total());
             blocking(move || Interpreter::load(cache, instances, on_compile).map(Arc::new))
@@ -155,7 +192,24 @@ impl Parts {
         self.interpreter.get_or_try_init(load).await
     }
 
-    async fn call<F>(&self, job: Job, program: Option<Arc<Program>>, export: F) -> Result<Finished, Error>
+    /// Waits for a place. The pool stays, and its guests can be interrupted, for as long as the [`Ticking`] is held.
+    pub async fn instantiate(
+        &self,
+        job: Job,
+        program: Option<Arc<Program>>,
+        image: Option<&Image>,
+    ) -> Result<(Instance, Ticking), Error> {
+        let interpreter = self.interpreter(|| ()).await?;
+        let ticking = interpreter.ticker.during_call();
+        let pool = interpreter.pool();
+        let component = component(interpreter, &pool, job.interfaces.clone()).await?;
+        let place = self.admission.enter(&job.interfaces, job.depth, program.as_deref()).await?;
+        let linked = pool.link(&component, image)?;
+        let state = State::new(job, program, image, &self.admission.memory);
+        Ok((Instance::new(&linked, state, place).await?, ticking))
+    }
+
+    async fn call<F>(self: &Arc<Self>, job: Job, program: Option<Arc<Program>>, export: F) -> Result<Finished, Error>
     where
         F: for<'a> FnOnce(
             &'a entry::Guest,
@@ -165,29 +219,34 @@ impl Parts {
     {
         let (interfaces, ctx) = (job.interfaces.clone(), job.ctx.clone());
         let ended = Ended { limits: job.limits, interfaces: &interfaces, ctx: ctx.as_deref() };
-        let interpreter = self.interpreter(|| ()).await?;
-        let _ticking = interpreter.ticker.during_call();
-        let pool = interpreter.pool();
-        let component = component(interpreter, &pool, interfaces.clone()).await?;
-        let place = self.admission.enter(&interfaces, job.depth, program.as_deref()).await?;
-        let linked = pool.snapshot.link(&component)?;
-        let mut instance =
-            Instance::new(&linked, State::new(job, program, &self.admission.memory), place.clone()).await?;
+        let environment = match job.libraries() {
+            Some(folder) => self.environment(folder).await,
+            None => None,
+        };
+        let image = match &environment {
+            Some(environment) => environment.image(self, &job.environment).await?,
+            None => None,
+        };
+        let (mut instance, _ticking) = self.instantiate(job, program, image.as_deref()).await?;
+        let (place, libraries) = (instance.place.clone(), image.map_or(0, |image| image.extra));
         let State { is_busy, clock, printed, .. } = instance.store.data();
         let (is_busy, clock, printed) = (is_busy.clone(), clock.clone(), printed.clone());
         let call = async move {
             let outcome = instance.call(export).await;
             (instance, outcome)
         };
-        let (instance, outcome) = tokio::select! {
+        let (mut instance, outcome) = tokio::select! {
             biased;
             called = run_fairly(call.boxed(), &is_busy) => called?,
-            never = self.admission.free_when(&place, || clock.is_idle() || !is_busy.load(Ordering::Relaxed)) => match never {},
+            never = self.admission.free_when(&place, libraries, || clock.is_idle() || !is_busy.load(Ordering::Relaxed)) => match never {},
             () = clock.runs_out().then(|()| tokio::time::sleep(OVERRUN)) => {
                 return Ok(Finished { ending: ended.by_overrun(), printed: printed.text() });
             }
         };
 
+        if let Some((environment, imported)) = environment.zip(instance.store.data_mut().imported.take()) {
+            environment.note_imports(self, imported);
+        }
         let ending = outcome.map_or_else(
             |trap| ended.by_trap(&instance.store, &trap),
             |ending| ended.by_guest(&instance.store, ending),
@@ -209,6 +268,8 @@ async fn component(
     cell.get_or_try_init(derive).await.cloned()
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> wasmtime::Result<T> + Send + 'static) -> Result<T, Error> {
-    Ok(spawn_blocking(work).await.map_err(|error| Error(error.to_string()))??)
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> wasmtime::Result<T> + Send + 'static,
+) -> Result<T, Error> {
+    Ok(spawn_blocking(work).await.map_err(|error| Error::Start(error.to_string()))??)
 }

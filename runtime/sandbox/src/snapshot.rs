@@ -11,11 +11,11 @@ use wasmtime::{Module, Result};
 
 use crate::Interfaces;
 use crate::compiled::Reopenable;
-use crate::derive::MEMORY;
+use crate::derive::{CODE, MEMORY};
 use crate::state::State;
 use crate::wit::GuestPre;
 
-/// The component for one set of interfaces, with all that it imports but the memory.
+/// The component for one set of interfaces, with all that it imports but the code and the memory.
 pub(crate) struct Derived {
     pub interfaces: Interfaces,
     pub component: Component,
@@ -24,6 +24,7 @@ pub(crate) struct Derived {
 
 pub(crate) struct Snapshot {
     pub source: Reopenable,
+    code: Module,
     mapped: Mutex<Option<Mapped>>,
 }
 
@@ -33,8 +34,8 @@ struct Mapped {
 }
 
 impl Snapshot {
-    pub fn new(source: Reopenable) -> Snapshot {
-        Snapshot { source, mapped: Mutex::new(None) }
+    pub fn new(source: Reopenable, code: Module) -> Snapshot {
+        Snapshot { source, code, mapped: Mutex::new(None) }
     }
 
     pub fn link(&self, derived: &Derived) -> Result<GuestPre<State>> {
@@ -47,6 +48,7 @@ impl Snapshot {
             return Ok(guest.clone());
         }
         let mut linker = derived.linker.clone();
+        linker.root().module(CODE, &self.code)?;
         linker.root().module(MEMORY, memory)?;
         let guest = GuestPre::new(linker.instantiate_pre(&derived.component)?)?;
         guests.insert(derived.interfaces.clone(), guest.clone());

@@ -3,14 +3,16 @@
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use wasmtime::component::ResourceTable;
 use wasmtime::{ResourceLimiter, Result, UpdateDeadline};
-use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi::{HostMonotonicClock, WasiCtx, WasiCtxView, WasiView};
 
 use crate::admission::PREPAID_GROWTH;
+use crate::environment::Image;
 use crate::fs::{Files, FilesView};
 use crate::memory::{Budget, Exceeded, Reservation};
 use crate::operations::Operations;
@@ -26,6 +28,11 @@ pub struct State {
     pub(crate) ctx: Option<Arc<dyn Ctx>>,
     data: Option<Box<dyn Any + Send + Sync>>,
     pub(crate) program: Option<Arc<Program>>,
+    /// What a guest that starts from a snapshot of libraries puts in `os.environ`.
+    pub(crate) variables: Vec<(String, String)>,
+    /// The modules that it has asked for, if those are noted.
+    pub(crate) imported: Option<Vec<String>>,
+    pub(crate) has_native_modules: bool,
     pub(crate) files: Files,
     pub operations: Operations,
     pub(crate) printed: Printed,
@@ -47,12 +54,36 @@ pub struct State {
 #[error("the call's time is up")]
 pub(crate) struct Expired(pub String);
 
+/// A monotonic clock that does not start at zero, so that it never seems to a library to have run backwards.
+struct Continued {
+    from: Duration,
+    started: Instant,
+}
+
+impl HostMonotonicClock for Continued {
+    fn resolution(&self) -> u64 {
+        1
+    }
+
+    fn now(&self) -> u64 {
+        (self.from + self.started.elapsed()).as_nanos() as u64
+    }
+}
+
 impl State {
     /// Starts the call's clock.
-    pub(crate) fn new(job: Job, program: Option<Arc<Program>>, all_guests: &Arc<Budget>) -> State {
+    pub(crate) fn new(
+        job: Job,
+        program: Option<Arc<Program>>,
+        image: Option<&Image>,
+        all_guests: &Arc<Budget>,
+    ) -> State {
         let printed = Printed::new(job.limits.output);
         let mut wasi = WasiCtx::builder();
         wasi.envs(&job.environment).stdout(printed.clone()).stderr(printed.clone()).max_random_size(16 << 20);
+        if let Some(image) = image {
+            wasi.monotonic_clock(Continued { from: image.age, started: Instant::now() });
+        }
         let mut table = ResourceTable::new();
         table.set_max_capacity(MOST_RESOURCES);
         State {
@@ -62,10 +93,14 @@ impl State {
             ctx: job.ctx,
             data: job.data,
             program,
+            variables: job.environment,
+            imported: job.notes_imports.then(Vec::new),
+            has_native_modules: image.is_some_and(|image| image.native.is_some()),
             operations: Operations::new(Budget::new(job.limits.memory, Some(all_guests.clone()))),
             printed,
             clock: Clock::start(job.limits.time),
-            memory_limit: job.limits.memory,
+            // The libraries in the snapshot take nothing from the call's allowance.
+            memory_limit: job.limits.memory.saturating_add(image.map_or(0, |image| image.extra)),
             growth: 0,
             reserved: all_guests.reservation(),
             refused_memory: None,
@@ -104,7 +139,7 @@ impl State {
     /// Waits on the guest's operations, which is the only time that its clock can stop.
     pub(crate) async fn idle<T>(&mut self, wait: impl FnOnce(&mut Operations) -> BoxFuture<'_, T>) -> Answer<T> {
         self.clock.set_idle(true);
-        let waited = std::time::Instant::now();
+        let waited = Instant::now();
         let outcome = self.clock.within(wait(&mut self.operations)).await;
         self.clock.set_idle(false);
         self.has_just_waited |= waited.elapsed() > crate::ticker::TICK;

@@ -46,7 +46,7 @@ impl Ticker {
                     thread::sleep(TICK);
                     continue;
                 }
-                pool().iter().for_each(|pool| pool.snapshot.release());
+                pool().iter().for_each(|pool| pool.release());
                 if seen.most_at_once.load(SeqCst) > BURST && !seen.wait_for_more_than(ended, REST) {
                     current.upgrade().iter().for_each(|current| seen.replace_pool(current, instances, ended));
                 }

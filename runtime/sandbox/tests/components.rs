@@ -8,7 +8,7 @@ use demiurge_sandbox::{Ending, Interface, Interfaces, Job, Program, Sandbox, Sta
 const CACHE: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/cache");
 
 fn sandbox(instances: usize) -> Sandbox {
-    Sandbox::new(CACHE.into(), instances, 3, 1 << 30)
+    Sandbox::new(CACHE.into(), instances, 3, 1 << 30, Default::default())
 }
 
 #[cfg(target_os = "linux")]
@@ -81,7 +81,8 @@ async fn a_quiet_sandbox_lets_go_of_its_snapshot_and_maps_it_again_without_the_c
     let source = "def execute(ctx, args):\n    return 'done'\n";
     run_tool(&sandbox(4), source).await;
     let cache = copy_of_the_cache();
-    let (sandbox, folder) = (Sandbox::new(cache.path().into(), 4, 3, 1 << 30), cache.path().display().to_string());
+    let (sandbox, folder) =
+        (Sandbox::new(cache.path().into(), 4, 3, 1 << 30, Default::default()), cache.path().display().to_string());
     // Instances map the snapshot privately, and nothing else of the cache is writable.
     let is_mapped = || {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
@@ -106,7 +107,8 @@ async fn after_a_burst_the_pool_is_replaced_and_its_guests_can_still_be_stopped(
     let source = "import time\ndef execute(ctx, args):\n    time.sleep(0.1)\n";
     run_tool(&sandbox(4), source).await;
     let cache = copy_of_the_cache();
-    let (sandbox, folder) = (Sandbox::new(cache.path().into(), 16, 3, 4 << 30), cache.path().display().to_string());
+    let (sandbox, folder) =
+        (Sandbox::new(cache.path().into(), 16, 3, 4 << 30, Default::default()), cache.path().display().to_string());
     // Each pool maps the interpreter's code, and the components that it has run, for itself.
     let code = || {
         let maps = std::fs::read_to_string("/proc/self/maps").unwrap();

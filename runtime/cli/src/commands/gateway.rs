@@ -34,6 +34,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     // Without a usable provider every message would be answered with an apology.
     let status = runtime.status(&core)?;
     app.warm(runtime.runner()).await?;
+    runtime.runner().load_libraries().await;
     runtime.hold(core.clone());
     tracing::info!("model {} of {}, in {}", status.model, status.provider, status.workspace.display());
 

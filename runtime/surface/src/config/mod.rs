@@ -193,4 +193,6 @@ pub struct DependenciesConfig {
     /// The Python package index that `demiurge deps` installs from.
     #[serde(deserialize_with = "trimmed")]
     pub index_url: Option<String>,
+    /// Libraries, or modules of them, that each call imports for itself and no snapshot holds.
+    pub snapshot_exclude: Vec<String>,
 }
