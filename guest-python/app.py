@@ -58,7 +58,7 @@ class Entry(exports.Entry):
         if (cause := warming.import_library(name, barred)) is not None:
             raise Err(_host.text(cause))
 
-    def settle(self) -> tuple[bytes, list[str] | None]:
+    def settle(self) -> tuple[bytes, list[str]]:
         return warming.settle()
 
     def forget_host(self) -> None:

@@ -1,7 +1,7 @@
 """Renews, for each call, what a snapshot of libraries would otherwise have frozen.
 
-componentize-py does this for the interpreter's own snapshot, in the first call into it. For a snapshot of libraries, that
-call was the one that imported them.
+componentize-py does this for the interpreter's own snapshot, in the first call into it. For a snapshot of libraries,
+that call was the one that imported them.
 """
 
 import os

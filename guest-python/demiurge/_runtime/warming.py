@@ -23,6 +23,9 @@ from demiurge._runtime import first_uses, fresh, heap, importer
 _OF_A_CALL = ("/core", "/own", "/tmp")
 # These look for the source of any frame, and do without it.
 _INSPECTING = {"inspect", "linecache"}
+# Modules that take something of a call, and have been read to see that sharing it changes nothing. They look for their own
+# settings, and make keys that never leave the memory.
+_HARMLESS = {"networkx.utils.backends", "openai.lib.bedrock", "opentelemetry.context"}
 _DESCRIPTORS = range(3, 80)
 
 
@@ -36,7 +39,7 @@ class _Watch:
     def __init__(self) -> None:
         self.barred: Sequence[str] = ()
         self.objection: str | None = None
-        self.variables: set[str] | None = set()
+        self.variables: set[str] = set()
         self.generators: weakref.WeakSet[random.Random] = weakref.WeakSet()
         self.is_on = True
         self._undo = contextlib.ExitStack()
@@ -95,11 +98,12 @@ class _Watch:
             self.generators.discard(generator)
 
     def _on_variable(self, _: object, key: object) -> None:
-        if self.variables is not None and isinstance(key, str) and key.isprintable():
+        if isinstance(key, str) and key.isprintable():
             self.variables.add(key)
 
     def _on_all_variables(self, _: object) -> None:
-        self.variables = None
+        if (library := _library_at_work()) is not None:
+            self._object(f"{library} reads the whole environment while it is imported")
 
     def _on_path(self, function: Any, /, *args: Any, **kwargs: Any) -> None:
         path = args[0] if args and function.__name__ != "chdir" else kwargs.get("file", kwargs.get("path", "."))
@@ -112,12 +116,12 @@ class _Watch:
 
 
 def _library_at_work() -> str | None:
-    """The nearest library's module on the stack, unless the standard library is acting for itself."""
+    """The nearest library's module on the stack, unless the standard library is acting for itself or it does no harm."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))
         if frame.f_code.co_filename.startswith(f"{importer.SITE_PACKAGES}/"):
-            return module
+            return None if module in _HARMLESS else module
         if frame.f_code.co_name == "<module>" or module in _INSPECTING:
             return None
         frame = frame.f_back
@@ -176,7 +180,7 @@ def import_library(name: str, barred: Sequence[str]) -> str | None:
     return watch.objection or cause
 
 
-def settle() -> tuple[bytes, list[str] | None]:
+def settle() -> tuple[bytes, list[str]]:
     watch = _watch()
     watch.stop()
     for stream in (sys.stdout, sys.stderr):
@@ -186,4 +190,4 @@ def settle() -> tuple[bytes, list[str] | None]:
     fresh.is_snapshot = True
     listed: list[bytes] = []
     heap.settle(lambda addresses: listed.append(addresses.tobytes()))
-    return listed[0], None if watch.variables is None else sorted(watch.variables)
+    return listed[0], sorted(watch.variables)

@@ -194,8 +194,8 @@ impl Environment {
     /// does its own importing, so that the library finds it.
     pub async fn image(&self, parts: &Parts, variables: &[(String, String)]) -> Result<Option<Arc<Image>>, Error> {
         let warmed = self.warmed.lock().clone();
-        let (usual, read) = (&parts.environments.warming.variables, warmed.made.variables.as_ref());
-        if variables.iter().all(|one| usual.contains(one) || read.is_some_and(|read| !read.contains(&one.0))) {
+        let (usual, read) = (&parts.environments.warming.variables, &warmed.made.variables);
+        if variables.iter().all(|one| usual.contains(one) || !read.contains(&one.0)) {
             return Ok(warmed.image.clone());
         }
         let bare = || async { self.snapshot(parts, Holding::Nothing, &parts.shown_progress()).await }.boxed();
@@ -280,22 +280,25 @@ impl Environment {
             return Err(Error::Libraries("the libraries were changed while they were being imported".into()));
         }
 
-        let (cache, interpreter, variables) = (parts.cache.clone(), interpreter.clone(), captured.variables.clone());
-        let entries = native.as_ref().map(|native| native.entries.clone()).unwrap_or_default();
-        let image = blocking(move || {
+        let warming::Captured { memory, immortal, variables } = captured;
+        let (memory, module) = blocking(move || {
             // The list is the guest's word. Without it the snapshot works as well, and a call writes to more pages.
-            let module = memory_module(captured.memory.clone(), &captured.immortal)
+            let module = memory_module(memory.clone(), &immortal)
                 .inspect_err(|error| tracing::info!("the objects of a snapshot stay mortal: {error}"))
-                .or_else(|_| memory_module(captured.memory, &[]))?;
-            Image::warmed(&interpreter, &cache, &key(record::SNAPSHOT, &[&module, &machine]), Some(&module), native)
+                .or_else(|_| memory_module(memory, &[]))?;
+            Ok((key(record::SNAPSHOT, &[&module, &machine]), module))
         })
         .await?;
-        let memory = image.as_ref().map(|image| image.key.clone()).unwrap_or_default();
+        let entries = native.as_ref().map(|native| native.entries.clone()).unwrap_or_default();
         let made = Made { memory, native: entries, seen: seen.len(), left_out, variables, used: record::today() };
+        // The record comes first, so that no other process takes the new entry for an unused one.
         record::update(&parts.cache, &self.contents, |record| {
             record.seen.extend(seen);
             record.made.insert(variant, made.clone());
         });
+        let (cache, interpreter, memory) = (parts.cache.clone(), interpreter.clone(), made.memory.clone());
+        let image =
+            blocking(move || Image::warmed(&interpreter, &cache, &memory, Some(module.as_slice()), native)).await?;
         prune(&parts.cache);
         Ok(Warmed { image, made })
     }

@@ -39,8 +39,8 @@ pub(super) struct Made {
     pub seen: usize,
     /// Each module with why.
     pub left_out: BTreeMap<String, String>,
-    /// The variables that the libraries looked for. None if one looked at them all.
-    pub variables: Option<BTreeSet<String>>,
+    /// The variables that the libraries looked for.
+    pub variables: BTreeSet<String>,
     /// The last day on which a process took it up.
     pub used: u64,
 }

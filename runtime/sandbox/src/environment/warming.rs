@@ -38,8 +38,8 @@ pub(super) struct Captured {
     pub memory: Vec<u8>,
     /// The addresses of its objects, of four bytes each.
     pub immortal: Vec<u8>,
-    /// The variables that were looked for. None stands for all.
-    pub variables: Option<BTreeSet<String>>,
+    /// The variables that were looked for.
+    pub variables: BTreeSet<String>,
 }
 
 enum Attempt {
@@ -175,9 +175,10 @@ impl Stage<'_> {
         });
         let trap = stopped.await.err().filter(|trap| matches!(trap.downcast_ref(), Some(Trap::Interrupt)));
         let memory = trap.and_then(|trap| memory_at(&instance.store, &trap)).ok_or("the memory could not be read")?;
-        let variables =
-            variables.filter(|names| names.iter().map(|name| name.len() + 1).sum::<usize>() <= MOST_VARIABLE_BYTES);
-        Ok(Captured { memory: memory.to_vec(), immortal, variables: variables.map(BTreeSet::from_iter) })
+        if variables.iter().map(|name| name.len() + 1).sum::<usize>() > MOST_VARIABLE_BYTES {
+            return Err("the libraries look for too many variables".into());
+        }
+        Ok(Captured { memory: memory.to_vec(), immortal, variables: variables.into_iter().collect() })
     }
 
     /// One call, with the time of one, away from the threads that serve turns. An error is why the instance ended.
