@@ -14,7 +14,7 @@ use crate::measure::{figure, median, millis};
 const RUNS: usize = 500;
 pub const TRIVIAL: &str = "def process(ctx):\n    ctx.input.add_context('Be brief.')\n";
 
-struct Bench {
+pub struct Bench {
     runner: Runner,
     core: Arc<Core>,
     turn: Arc<TurnInfo>,
@@ -106,7 +106,7 @@ fn within_a_turn(home: &Home, server: &Server, fetch: &str) {
 }
 
 impl Bench {
-    fn new(scratch: &Home) -> Bench {
+    pub fn new(scratch: &Home) -> Bench {
         let home = demiurge_surface::Home::at(&scratch.path);
         let runner = Runner::new(
             &home,
@@ -127,7 +127,12 @@ impl Bench {
         self.core.slots.iter().chain(&self.core.tools).find(|one| one.id == id).unwrap()
     }
 
-    async fn call(&self, id: &str) -> Duration {
+    pub async fn build(&self) {
+        let faults = self.runner.build(&self.core).await.unwrap().faults;
+        assert!(faults.is_empty(), "{faults:?}");
+    }
+
+    pub async fn call(&self, id: &str) -> Duration {
         let component = self.component(id);
         let role = component.phase().map_or(Role::Tool, |phase| Role::Slot(phase, Lane::Serial));
         let call = Call {

@@ -43,10 +43,9 @@ pub fn run() {
     for (id, _, start) in SLOTS {
         home.slot("input", id, &format!("{start}\n{TRIVIAL}"));
     }
-    home.ok(&["build"]);
     bare.slot("input", "trivial", TRIVIAL);
 
-    let benches = Arc::new([&bare, &home].map(|home| Bench::with_cache(home, &cache)));
+    let benches = Arc::new([&bare, &home].map(Bench::new));
     tokio::runtime::Runtime::new().unwrap().block_on(async { tokio::spawn(calls(benches)).await.unwrap() });
     shared_by_packages(&home);
 }
@@ -54,6 +53,7 @@ pub fn run() {
 /// The kinds take turns, so that a noisy moment falls on them all alike.
 async fn calls(benches: Arc<[Bench; 2]>) {
     let [bare, bench] = &*benches;
+    bench.build().await;
     let mut times = vec![Vec::new(); SLOTS.len() + 1];
     for _ in 0..RUNS {
         times[0].push(bare.call("trivial").await);

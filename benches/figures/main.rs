@@ -3,6 +3,7 @@
 mod calls;
 mod gateway;
 mod hooks;
+mod libraries;
 mod load;
 mod measure;
 mod packages;
@@ -20,6 +21,7 @@ const AREAS: &[(&str, fn())] = &[
     ("recall", recall::run),
     ("gateway", gateway::run),
     ("hooks", hooks::run),
+    ("libraries", libraries::run),
     ("load", load::run),
     ("rules", rules::run),
     ("soak", soak::run),
