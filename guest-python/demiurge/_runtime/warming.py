@@ -23,8 +23,8 @@ from demiurge._runtime import first_uses, fresh, heap, importer
 _OF_A_CALL = ("/core", "/own", "/tmp")
 # These look for the source of any frame, and do without it.
 _INSPECTING = {"inspect", "linecache"}
-# Modules that take something of a call, and have been read to see that sharing it changes nothing. They look for their own
-# settings, and make keys that never leave the memory.
+# Modules that take something of a call, and have been read to see that sharing it changes nothing. They look for
+# their own settings, and make keys that never leave the memory.
 _HARMLESS = {"networkx.utils.backends", "openai.lib.bedrock", "opentelemetry.context"}
 _DESCRIPTORS = range(3, 80)
 
@@ -63,7 +63,11 @@ class _Watch:
     def _replace(self, holder: object, name: str, value: object) -> None:
         original = getattr(holder, name)
         setattr(holder, name, value)
-        self._undo.callback(lambda: getattr(holder, name) is value and setattr(holder, name, original))
+
+        @self._undo.callback
+        def restore() -> None:
+            if getattr(holder, name) is value:
+                setattr(holder, name, original)
 
     def _before(self, holder: object, name: str, note: Callable[..., None]) -> None:
         """A library may keep what stands in, as `from os import urandom` does, so it must go on working."""
@@ -116,7 +120,7 @@ class _Watch:
 
 
 def _library_at_work() -> str | None:
-    """The nearest library's module on the stack, unless the standard library is acting for itself or it does no harm."""
+    """The nearest library's module on the stack, unless it is harmless or the standard library acts for itself."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         module = str(frame.f_globals.get("__name__"))

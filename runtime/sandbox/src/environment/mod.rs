@@ -148,7 +148,7 @@ impl Parts {
         Ok(())
     }
 
-    fn shown_progress(&self) -> impl Fn(&str) + Sync + '_ {
+    fn shown_progress(&self) -> impl Fn(&str) + Send + Sync + '_ {
         let shown = Mutex::new(None);
         move |step: &str| {
             tracing::info!("{step}");
