@@ -3,6 +3,7 @@
 mod index;
 mod native;
 mod real;
+mod snapshots;
 
 use demiurge_harness::{Home, json, tree};
 use index::{Index, wheel};

@@ -96,7 +96,8 @@ fn a_variable_reaches_a_library_that_reads_it_as_it_is_imported() {
 fn a_library_that_takes_something_of_a_call_is_imported_by_each_call() {
     let home = Home::new();
     let server = Server::pong();
-    let fetching = format!("import urllib.request\ntry: urllib.request.urlopen({:?})\nexcept Exception: pass", server.url);
+    let fetching =
+        format!("import urllib.request\ntry: urllib.request.urlopen({:?})\nexcept Exception: pass", server.url);
     let libraries = [
         ("fit", "", ""),
         ("nonce", "import uuid\nID = uuid.uuid4().hex", "draws random bytes"),
@@ -127,7 +128,8 @@ fn importing_is_held_to_the_limits_of_a_call_and_has_no_grants() {
     home.config(|config| config["limits"] = json!({"call_timeout_seconds": 5, "call_memory": "64MiB"}));
     let marker = home.workspace.join("ran");
     let writing = format!("open({marker:?}, 'w')");
-    let libraries = [("fit", ""), ("endless", "while True: pass"), ("greedy", "X = bytearray(99 << 20)"), ("writer", &writing)];
+    let libraries =
+        [("fit", ""), ("endless", "while True: pass"), ("greedy", "X = bytearray(99 << 20)"), ("writer", &writing)];
     let said = add(&home, &libraries).printed();
     assert!(said.contains("TimeoutError") && said.contains("MemoryError") && !marker.exists(), "{said}");
     assert_eq!(held(&home, "endless fit greedy writer"), json!(["fit"]));
@@ -157,7 +159,11 @@ fn the_operator_can_leave_a_library_out() {
 #[test]
 fn what_the_core_imports_joins_the_snapshot_but_its_own_code_never_does() {
     let home = Home::new();
-    home.ok(&["deps", "add", &library(&home, "lazy", json!({"lazy/built.py": "", "lazy/run.py": "", "lazy/unused.py": ""}))]);
+    home.ok(&[
+        "deps",
+        "add",
+        &library(&home, "lazy", json!({"lazy/built.py": "", "lazy/run.py": "", "lazy/unused.py": ""})),
+    ]);
     let all = "lazy lazy.built lazy.run lazy.unused ours sqlite3";
     assert_eq!(held(&home, all), json!(["lazy"]));
 
@@ -195,7 +201,8 @@ fn equal_environments_share_a_snapshot_and_others_are_not_touched() {
     let mut homes = [(); 3].map(|()| Home::new());
     let cache = own_cache(&mut homes[0]);
     let shared = library(&homes[0], "shared", json!({}));
-    let meddler = library(&homes[0], "meddler", json!({"meddler/__init__.py": "import shared\nshared.VERSION = 'mine'"}));
+    let meddler =
+        library(&homes[0], "meddler", json!({"meddler/__init__.py": "import shared\nshared.VERSION = 'mine'"}));
     for (home, wheels) in homes.iter_mut().zip([&[&*shared][..], &[&*shared, &*meddler], &[&*shared]]) {
         home.env("DEMIURGE_CACHE_DIR", &cache).ok(&[&["deps", "add"][..], wheels].concat());
     }
