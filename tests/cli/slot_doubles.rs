@@ -122,6 +122,31 @@ fn a_case_answers_for_the_model() {
 }
 
 #[test]
+fn a_command_returns_text_a_prompt_or_nothing() {
+    let home = Home::new();
+    home.write("agent/commands/say/command.yaml", "description: Says.\ncapabilities: ['agents.run:reader']");
+    let code = "
+        async def run(ctx, text):
+            if text == 'child':
+                return str((await ctx.agents.run('reader', 'Spam?', quarantine={'type': 'boolean'})).result)
+            return eval(text)
+    ";
+    home.write("agent/commands/say/module.py", code);
+    let cases = r#"
+        cases:
+          - {name: text, given: {text: "'Hi'"}, expect: {content: Hi, prompt: null}}
+          - {name: a prompt, given: {text: "{'prompt': 'Hi'}"}, expect: {content: null, prompt: Hi}}
+          - {name: nothing, given: {text: None}, expect: {content: null, prompt: null}}
+          - {name: anything else, given: {text: "[1]"}, expect: {error: {contains: not list}}}
+          - name: a quarantined child
+            given: {text: child, agents: {reader: {result: true}}}
+            expect: {content: "True", agent_calls: [{quarantine: {type: boolean}}]}
+    "#;
+    home.write("agent/commands/say/cases.yaml", cases);
+    assert_eq!(home.json(&["slot", "test", "say"])["passed"], 5);
+}
+
+#[test]
 fn a_case_holds_binary_files() {
     let code = "
         def process(ctx):

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use demiurge_grants::Name;
 use demiurge_surface::{Component, real_path};
 use demiurge_trial::{CASES_FILE, CaseReport, Fix, Record, Source, Sources, Stage, SuiteReport, Verdict, has_cases};
 use serde::Serialize;
@@ -135,6 +136,9 @@ pub fn show_suite(ui: &Ui, component: Option<&Component>, suite: &SuiteReport) {
         let needed: Vec<_> = grant.needed.iter().map(ToString::to_string).collect();
         let verdict = match grant.verdict {
             Verdict::Used => Text::new().dim("used"),
+            Verdict::Unobservable if grant.declared.name().implies(Name::ToolObserve) => {
+                Text::new().dim("kept, since it says when the slot runs")
+            }
             Verdict::Unobservable => Text::new().dim("kept, since its use cannot be seen"),
             Verdict::Unused => Text::new().warn("not used"),
             Verdict::Wider => Text::new().warn("used only as ").plain(needed.join(", ")),
