@@ -24,7 +24,7 @@ const STYLES: [&str; 7] = [
 #[test]
 fn removing_a_slot_that_was_inserted_gives_back_the_same_bytes() {
     let lanes = Phase::ALL.iter().flat_map(|&phase| Lane::ALL.iter().map(move |&lane| (phase, lane)));
-    for (phase, lane) in lanes.filter(|&lane| lane != (Phase::Bootstrap, Lane::Parallel)) {
+    for (phase, lane) in lanes.filter(|&(phase, lane)| phase.refuses(lane).is_none()) {
         for text in STYLES {
             let ids = yaml::parse::<PipelinesManifest>("x", text).unwrap().ids(phase, lane).to_vec();
             let beside = ids.iter().zip(0..).flat_map(|(id, at)| [(Place::Before(id), at), (Place::After(id), at + 1)]);
