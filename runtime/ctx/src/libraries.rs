@@ -25,7 +25,7 @@ impl Runner {
 
     /// Does now what the first call that sees the operator's libraries would wait for.
     pub async fn load_libraries(&self) {
-        self.0.sandbox.load_libraries(&self.0.home.runtime_dir().join("site-packages")).await;
+        self.0.sandbox.load_libraries(&self.0.home.libraries_dir(None)).await;
     }
 
     /// Removes from the cache what was made for libraries that are no longer installed.
