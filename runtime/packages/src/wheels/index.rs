@@ -16,6 +16,8 @@ use super::{Error, Result};
 const PUBLIC_INDEX: &str = "https://pypi.org/simple";
 const FORMS: &str = "application/vnd.pypi.simple.v1+json, application/vnd.pypi.simple.v1+html;q=0.2, text/html;q=0.1";
 
+type Answer = std::result::Result<Response, demiurge_egress::Error>;
+
 pub struct Index {
     url: Url,
     egress: Egress,
@@ -47,7 +49,7 @@ impl Index {
     /// No files if the index has no such project.
     pub(super) async fn offers(&self, name: &PackageName) -> Result<Vec<Offer>> {
         let page = self.url.join(&format!("{name}/")).map_err(|error| self.fault(error))?;
-        let Some(response) = self.get(page, FORMS).await? else { return Ok(Vec::new()) };
+        let Some(response) = self.found(self.get(page, FORMS).await)? else { return Ok(Vec::new()) };
         let base = Url::parse(&response.url).map_err(|error| self.fault(error))?;
         if !response.header("content-type").is_some_and(|kind| kind.contains("json")) {
             return Ok(links(&response.into_text().await, &base));
@@ -65,12 +67,16 @@ impl Index {
         Ok(offers.collect())
     }
 
-    pub(super) async fn download(&self, offer: &Offer) -> Result<Vec<u8>> {
-        let response = self.get(offer.url.clone(), "*/*").await?;
-        Ok(response.ok_or_else(|| self.fault(format!("it lists {}, and does not have it", offer.file)))?.body)
+    /// `None` if the file is too large to fetch.
+    pub(super) async fn download(&self, offer: &Offer) -> Result<Option<Vec<u8>>> {
+        let answer = match self.get(offer.url.clone(), "*/*").await {
+            Err(demiurge_egress::Error::TooLarge { .. }) => return Ok(None),
+            answer => self.found(answer)?,
+        };
+        Ok(Some(answer.ok_or_else(|| self.fault(format!("it lists {}, and does not have it", offer.file)))?.body))
     }
 
-    async fn get(&self, mut url: Url, accept: &str) -> Result<Option<Response>> {
+    async fn get(&self, mut url: Url, accept: &str) -> Answer {
         if url.origin() == self.url.origin() && url.username().is_empty() {
             // Neither fails for an http URL.
             let _ = (url.set_username(self.url.username()), url.set_password(self.url.password()));
@@ -81,7 +87,12 @@ impl Index {
             idle_timeout: Some(Duration::from_secs(60)),
             ..Request::new("GET", url)
         };
-        let response = self.egress.fetch(request, Access::Private, &[]).await.map_err(|error| self.fault(error))?;
+        self.egress.fetch(request, Access::Private, &[]).await
+    }
+
+    /// `None` if the index has no such thing.
+    fn found(&self, answer: Answer) -> Result<Option<Response>> {
+        let response = answer.map_err(|error| self.fault(error))?;
         match response.status {
             200 => Ok(Some(response)),
             404 => Ok(None),

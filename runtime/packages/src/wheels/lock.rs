@@ -31,6 +31,9 @@ pub struct Pin {
     pub required_by: Vec<String>,
     /// Optional native modules that its wheel has and the environment does not.
     pub left_out: Vec<String>,
+    /// Its native modules, which are WebAssembly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub native: Vec<String>,
 }
 
 impl Lock {
@@ -40,6 +43,10 @@ impl Lock {
 
     pub fn pin(&self, name: &PackageName) -> Option<&Pin> {
         self.packages.iter().find(|pin| pin.name == *name)
+    }
+
+    pub(super) fn is_in(folder: &Path) -> bool {
+        folder.join(FILE).is_file()
     }
 
     pub(super) fn read(folder: &Path) -> Result<Self> {

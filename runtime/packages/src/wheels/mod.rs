@@ -1,12 +1,17 @@
-//! The Python libraries that all guests share: pinned pure-Python wheels, unpacked without running any of their code.
+//! Python libraries: wheels that are pinned by hash, and unpacked without running any of their code.
 //!
-//! A change builds a whole new folder, with its own lock file inside, and swaps it for the old one in one step.
+//! An environment is a folder with its lock file inside. The operator has one, and so has each package that lists
+//! `dependencies`. A change builds a whole new folder, and puts it in its place in one step.
 
+mod explain;
 pub(crate) mod index;
 mod lock;
 mod native;
+mod packaged;
+mod project;
 mod requirement;
 mod resolve;
+mod solve;
 pub(crate) mod wheel;
 
 use std::fs::{self, File};
@@ -14,11 +19,20 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use demiurge_surface::Home;
+use demiurge_surface::consent::Ledger;
 pub use index::Index;
 pub use lock::{Lock, Pin};
+pub(crate) use packaged::{dependency_fault, resolve_for_package};
+pub use packaged::{lost_environments, prune};
 use pep508_rs::PackageName;
-use resolve::{Resolver, Wanted};
+use project::Flaw;
+use requirement::Requirement;
+pub use resolve::Resolution;
+use resolve::Resolver;
 use wheel::Wheel;
+
+/// Is told of each step that takes time.
+pub type Progress<'a> = &'a (dyn Fn(&str) + Sync);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -27,6 +41,8 @@ pub enum Error {
     Requirement { text: String, cause: String },
     #[error("{wheel} cannot be installed: {cause}")]
     Refused { wheel: String, cause: String },
+    #[error("{}", explain::refusal(.library, .flaw))]
+    Unusable { library: String, flaw: Flaw },
     #[error("{0}")]
     Unresolved(String),
     #[error("cannot read the package index {index}: {cause}")]
@@ -41,9 +57,9 @@ fn at<E: ToString>(path: &Path) -> impl FnOnce(E) -> Error {
     move |cause| Error::File { path: path.to_owned(), cause: cause.to_string() }
 }
 
-/// The libraries of one runtime home.
+/// The operator's libraries.
 pub struct Environment {
-    runtime: PathBuf,
+    home: Home,
 }
 
 pub enum Change<'a> {
@@ -57,66 +73,77 @@ pub enum Change<'a> {
 pub struct Staged {
     pub before: Lock,
     pub after: Lock,
+    /// What the operator should know of the choice of versions.
+    pub notes: Vec<String>,
     folder: PathBuf,
-    environment: Environment,
+    live: PathBuf,
+    home: Home,
     _exclusive: File,
+}
+
+/// Where the pinned wheels are kept, so that a change needs the index only for what is new.
+fn kept_wheels(home: &Home) -> PathBuf {
+    home.runtime_dir().join("wheels")
+}
+
+/// Waits until no other process is changing any environment of the home.
+fn exclusive(home: &Home) -> Result<File> {
+    let path = home.runtime_dir().join("wheels.lock");
+    demiurge_surface::files::lock(&path).map_err(at(&path))
 }
 
 impl Environment {
     pub fn of(home: &Home) -> Self {
-        Self { runtime: home.runtime_dir() }
-    }
-
-    /// The folder that guests import from.
-    pub fn folder(&self) -> PathBuf {
-        self.runtime.join("site-packages")
-    }
-
-    /// Where the pinned wheels are kept, so that a change needs the index only for what is new.
-    fn wheels(&self) -> PathBuf {
-        self.runtime.join("wheels")
+        Self { home: home.clone() }
     }
 
     pub fn lock(&self) -> Result<Lock> {
-        Lock::read(&self.folder())
+        Lock::read(&self.home.libraries_dir(None))
     }
 
-    /// Resolves, fetches and unpacks. `progress` is told of each download.
-    pub async fn stage(self, change: Change<'_>, index: &Index, progress: &(dyn Fn(&str) + Sync)) -> Result<Staged> {
-        let wheels = self.wheels();
-        fs::create_dir_all(&wheels).map_err(at(&wheels))?;
-        let exclusive = demiurge_surface::files::lock(&self.runtime.join("wheels.lock")).map_err(at(&wheels))?;
-        let before = self.lock()?;
-        let mut resolver = Resolver::new(index, &wheels, &before, progress);
-        let mut wanted = before.requested.iter().map(|text| Wanted::parse(text)).collect::<Result<Vec<_>>>()?;
+    /// Resolves, fetches and unpacks.
+    pub async fn stage(self, change: Change<'_>, index: &Index, progress: Progress<'_>) -> Result<Staged> {
+        let (exclusive, kept, before) = (exclusive(&self.home)?, kept_wheels(&self.home), self.lock()?);
+        let mut resolver = Resolver::new(index, &kept, progress);
+        before.packages.iter().for_each(|pin| resolver.pin(&pin.file, &pin.sha256));
+        let mut wanted = before.requested.iter().map(|text| parse(text)).collect::<Result<Vec<_>>>()?;
         match change {
             Change::Add { wanted: texts, upgrade } => {
                 for text in texts {
-                    let one = resolver.want(text.trim(), upgrade)?;
-                    wanted.retain(|other| other.name() != one.name());
+                    let one = want(&mut resolver, text.trim(), upgrade)?;
+                    wanted.retain(|other| other.name != one.name);
                     wanted.push(one);
                 }
             }
             Change::Remove(names) => {
                 let names = names.iter().map(|name| added_name(name, &wanted, &before)).collect::<Result<Vec<_>>>()?;
-                wanted.retain(|one| !names.contains(one.name()));
+                wanted.retain(|one| !names.contains(&one.name));
             }
         }
-        let (after, chosen) = resolver.resolve(&wanted).await?;
-
-        let folder = self.runtime.join("site-packages.next");
-        remove_all(&folder).and_then(|()| fs::create_dir(&folder)).map_err(at(&folder))?;
-        let staged = Staged { before, after, folder, environment: self, _exclusive: exclusive };
-        chosen.iter().try_for_each(|wheel| wheel.unpack(&staged.folder))?;
-        chosen.iter().try_for_each(|wheel| wheel.keep(&wheels))?;
-        staged.after.write(&staged.folder)?;
-        Ok(staged)
+        resolver.resolve(wanted).await?.unpack(&self.home, self.home.libraries_dir(None), before, exclusive)
     }
 }
 
-fn added_name(text: &str, wanted: &[Wanted], lock: &Lock) -> Result<PackageName> {
-    let name = Wanted::parse(text.trim())?.name().clone();
-    if wanted.iter().any(|one| *one.name() == name) {
+fn parse(text: &str) -> Result<Requirement> {
+    requirement::parse(text).map_err(|cause| Error::Requirement { text: text.into(), cause })
+}
+
+/// Reads an argument of `deps add`.
+fn want(resolver: &mut Resolver<'_>, text: &str, upgrade: bool) -> Result<Requirement> {
+    let is_file = text.ends_with(".whl") && !text.contains("://");
+    let wanted = if is_file { parse(&resolver.take_file(Path::new(text))?)? } else { parse(text)? };
+    if requirement::is_built_in(&wanted.name) {
+        return Err(Error::Unresolved(format!("{} is built in: slots can import it already", wanted.name)));
+    }
+    if upgrade && !is_file {
+        resolver.unpin(&wanted.name);
+    }
+    Ok(wanted)
+}
+
+fn added_name(text: &str, wanted: &[Requirement], lock: &Lock) -> Result<PackageName> {
+    let name = parse(text.trim())?.name;
+    if wanted.iter().any(|one| one.name == name) {
         return Ok(name);
     }
     let installed = lock.packages.iter().map(|pin| pin.name.as_ref());
@@ -129,24 +156,31 @@ fn added_name(text: &str, wanted: &[Wanted], lock: &Lock) -> Result<PackageName>
     }))
 }
 
+impl Resolution {
+    /// Makes the folder that is to replace `live`, beside it.
+    fn unpack(&self, home: &Home, live: PathBuf, before: Lock, exclusive: File) -> Result<Staged> {
+        let (folder, kept) = (live.with_extension("next"), kept_wheels(home));
+        remove_all(&folder).and_then(|()| fs::create_dir_all(&folder)).map_err(at(&folder))?;
+        let (after, notes, home) = (self.lock.clone(), self.notes.clone(), home.clone());
+        let staged = Staged { before, after, notes, folder, live, home, _exclusive: exclusive };
+        self.wheels.iter().try_for_each(|wheel| wheel.unpack(&staged.folder))?;
+        fs::create_dir_all(&kept).map_err(at(&kept))?;
+        self.wheels.iter().try_for_each(|wheel| wheel.keep(&kept))?;
+        staged.after.write(&staged.folder)?;
+        Ok(staged)
+    }
+}
+
 impl Staged {
-    /// The new folder, for compiling its modules before it is used.
+    /// The new folder, for preparing it before it is used.
     pub fn folder(&self) -> &Path {
         &self.folder
     }
 
     pub fn commit(&self) -> Result<()> {
         use rustix::fs::{CWD, RenameFlags, renameat_with};
-        let live = self.environment.folder();
-        let flags = if live.exists() { RenameFlags::EXCHANGE } else { RenameFlags::empty() };
-        renameat_with(CWD, &self.folder, CWD, &live, flags).map_err(at(&live))?;
-        for entry in fs::read_dir(self.environment.wheels()).into_iter().flatten().flatten() {
-            if !self.after.packages.iter().any(|pin| entry.file_name() == *Wheel::kept_name(&pin.sha256)) {
-                // One that stays costs only its space.
-                let _ = fs::remove_file(entry.path());
-            }
-        }
-        Ok(())
+        let flags = if self.live.exists() { RenameFlags::EXCHANGE } else { RenameFlags::empty() };
+        renameat_with(CWD, &self.folder, CWD, &self.live, flags).map_err(at(&self.live))
     }
 }
 
@@ -155,6 +189,24 @@ impl Drop for Staged {
     fn drop(&mut self) {
         // The next change tries again.
         let _ = remove_all(&self.folder);
+        remove_unused(&self.home);
+    }
+}
+
+/// Deletes the wheels and the packages' environments that nothing pins. The caller holds the [`exclusive`] lock.
+/// One that stays costs only its space, so a failure is passed over.
+fn remove_unused(home: &Home) {
+    let Ok(ledger) = Ledger::load(home.root()) else { return };
+    let entries = |folder: PathBuf| fs::read_dir(folder).into_iter().flatten().flatten();
+    let in_use: Vec<String> = ledger.packages.iter().filter_map(|record| record.environment()).collect();
+    for unused in entries(home.environments_dir()).filter(|entry| in_use.iter().all(|id| entry.file_name() != **id)) {
+        let _ = fs::remove_dir_all(unused.path());
+    }
+    let Ok(lock) = Environment::of(home).lock() else { return };
+    let packaged = ledger.packages.iter().flat_map(|record| &record.wheels).map(|wheel| &wheel.sha256);
+    let pinned: Vec<_> = packaged.chain(lock.packages.iter().map(|pin| &pin.sha256)).map(|hash| Wheel::kept_name(hash)).collect();
+    for unused in entries(kept_wheels(home)).filter(|entry| pinned.iter().all(|name| entry.file_name() != **name)) {
+        let _ = fs::remove_file(unused.path());
     }
 }
 

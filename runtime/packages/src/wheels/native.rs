@@ -1,20 +1,55 @@
-//! Native code in a wheel. A guest can load none, so all that matters is whether the package does without it.
+//! Native code in a wheel: which modules the sandbox can load, and whether the library does without the rest.
 
 use std::collections::BTreeMap;
 
-const SUFFIXES: [&str; 5] = [".so", ".pyd", ".dylib", ".dll", ".a"];
+use demiurge_linker::native::{check, is_library};
 
-pub(super) fn is_native(path: &str) -> bool {
+use super::project::Flaw;
+use super::wheel::Platform;
+
+const SUFFIXES: [&str; 4] = [".so", ".pyd", ".dylib", ".dll"];
+
+/// The native modules of a wheel, by their paths.
+#[derive(Default)]
+pub(super) struct Sorted {
+    pub kept: Vec<String>,
+    pub left_out: Vec<String>,
+}
+
+/// Keeps the modules that can be linked, and leaves out those that only make the library faster.
+pub(super) fn sort(platform: Platform, files: &BTreeMap<String, Vec<u8>>) -> Result<Sorted, Flaw> {
+    let mut sorted = Sorted::default();
+    for (path, bytes) in files.iter().filter(|(path, _)| is_native(path)) {
+        let flaw = match platform {
+            Platform::Wasm if is_library(path) => {
+                check(path, bytes).err().map(|refusal| Flaw::Unfit(format!("its module {path} is refused: {refusal}")))
+            }
+            Platform::Other => Some(Flaw::NeedsNative),
+            _ => Some(Flaw::Unfit(format!("it holds native code ({path}) for another platform"))),
+        };
+        match flaw {
+            None => sorted.kept.push(path.clone()),
+            Some(_) if is_optional(path, files) => sorted.left_out.push(path.clone()),
+            Some(flaw) => return Err(flaw),
+        }
+    }
+    // Such a wheel is for its platform because of a program that it ships.
+    if platform == Platform::Other && sorted.left_out.is_empty() { Err(Flaw::NeedsNative) } else { Ok(sorted) }
+}
+
+fn is_native(path: &str) -> bool {
     let path = path.to_ascii_lowercase();
     SUFFIXES.iter().any(|suffix| path.ends_with(suffix)) || path.contains(".so.")
 }
 
-/// Whether this extension module only makes the package faster: the same module is there in Python too, or every
-/// import of it falls back on something else, as MarkupSafe's does.
-pub(super) fn is_optional(path: &str, files: &BTreeMap<String, Vec<u8>>) -> bool {
+/// Whether this extension module only makes the package faster: the same module is there in Python too, as `x.py` or,
+/// beside `x_cpp`, as `x_py.py`; or every import of it falls back on something else, as MarkupSafe's does.
+fn is_optional(path: &str, files: &BTreeMap<String, Vec<u8>>) -> bool {
     let (folder, file) = path.split_at(path.rfind('/').map_or(0, |slash| slash + 1));
     let module = file.split('.').next().unwrap_or_default();
-    if files.contains_key(&format!("{folder}{module}.py")) {
+    let stems = module.match_indices('_').map(|(end, _)| &module[..end]).filter(|stem| !stem.is_empty());
+    let mut twins = stems.map(|stem| format!("{stem}_py")).chain([module.to_owned()]);
+    if twins.any(|twin| files.contains_key(&format!("{folder}{twin}.py"))) {
         return true;
     }
     let sources = files.iter().filter(|(path, _)| path.ends_with(".py"));
@@ -23,7 +58,7 @@ pub(super) fn is_optional(path: &str, files: &BTreeMap<String, Vec<u8>>) -> bool
 }
 
 /// For each import of `module` that runs with the file, whether it stands in a `try` whose `except` takes an
-/// `ImportError` and raises nothing. A wrong answer is no danger: native files are never unpacked.
+/// `ImportError` and raises nothing. A wrong answer is no danger: what is left out is never unpacked.
 fn fallbacks(source: &str, module: &str) -> Vec<bool> {
     let lines = source.lines().map(|line| (line.len() - line.trim_start().len(), line.trim()));
     let lines: Vec<_> = lines.filter(|(_, text)| !text.is_empty() && !text.starts_with('#')).collect();

@@ -1,14 +1,17 @@
 //! A PEP 508 requirement, from an operator or from a stranger's wheel.
 
-use pep508_rs::{Pep508Error, Requirement};
+use pep508_rs::pep440_rs::VersionSpecifiers;
+use pep508_rs::{PackageName, Pep508Error, VersionOrUrl};
 use url::Url;
+
+pub(super) type Requirement = pep508_rs::Requirement<Url>;
 
 /// pep508_rs takes time with the square of a list of versions.
 const MOST_BYTES: usize = 4 << 10;
 /// pep508_rs recurses into brackets, and its work can double with each pair of conditions.
 const MOST_CONDITIONS: usize = 40;
 
-pub(super) fn parse(text: &str) -> Result<Requirement<Url>, String> {
+pub(super) fn parse(text: &str) -> Result<Requirement, String> {
     if text.len() > MOST_BYTES {
         return Err(format!("it is past the limit of {} KiB", MOST_BYTES >> 10));
     }
@@ -17,6 +20,23 @@ pub(super) fn parse(text: &str) -> Result<Requirement<Url>, String> {
     }
     refuse_what_panics(text)?;
     text.parse().map_err(|error: Pep508Error<Url>| error.message.to_string())
+}
+
+/// The versions that it admits. An empty list admits all.
+pub(super) fn range_of(requirement: &Requirement) -> VersionSpecifiers {
+    match &requirement.version_or_url {
+        Some(VersionOrUrl::VersionSpecifier(range)) => range.clone(),
+        _ => VersionSpecifiers::empty(),
+    }
+}
+
+pub(super) fn has_url(requirement: &Requirement) -> bool {
+    matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_)))
+}
+
+/// Whether the library is part of every guest already.
+pub(super) fn is_built_in(name: &PackageName) -> bool {
+    name.as_ref() == "pyyaml"
 }
 
 /// pep508_rs panics on these mistakes. Catching that would not do: it can leave the library's global lock poisoned.

@@ -1,261 +1,216 @@
-//! Choosing one wheel for each package that is wanted or needed.
-//!
-//! Each gets its pinned version if that fits, and else the newest that does. When a later requirement rules a choice
-//! out, the walk starts again knowing it. Older versions of the package that made the requirement are not tried.
+//! Choosing one wheel for each library that is wanted or needed, and fetching what that choice takes.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use pep508_rs::pep440_rs::{Operator, Version, VersionSpecifier};
-use pep508_rs::{ExtraName, MarkerEnvironment, MarkerEnvironmentBuilder, PackageName, Requirement, VersionOrUrl};
-use url::Url;
+use futures::future::try_join_all;
+use pep508_rs::{ExtraName, PackageName};
+use pubgrub::External;
 
 use super::index::Offer;
-use super::wheel::{FileName, PYTHON, Wheel, suits_python};
-use super::{Error, Index, Lock, Pin, Result, at, requirement};
+use super::project::{Flaw, Project, State};
+use super::requirement::Requirement;
+use super::solve::{Fact, Known, Node, Stop};
+use super::wheel::{FileName, Wheel};
+use super::{Error, Index, Lock, Pin, Progress, Result, at, explain};
 
-/// Part of every guest already.
-const BUILT_IN: [&str; 1] = ["pyyaml"];
 const MOST_PACKAGES: usize = 500;
+/// Every wheel that is tried stays in memory until the choice is made.
+const MOST_FETCHED: usize = 1 << 30;
+/// The solver's own time, without that of the downloads.
+const MOST_TIME: Duration = Duration::from_secs(60);
+const LOOKUPS_AT_ONCE: usize = 8;
 
-/// A requirement, and the package that has it unless it is the operator's.
-#[derive(Clone)]
-pub(super) struct Wanted {
-    requirement: Requirement<Url>,
-    by: Option<PackageName>,
-}
-
-impl Wanted {
-    pub(super) fn parse(text: &str) -> Result<Self> {
-        let requirement = requirement::parse(text).map_err(|cause| Error::Requirement { text: text.into(), cause })?;
-        Ok(Self { requirement, by: None })
-    }
-
-    pub(super) fn name(&self) -> &PackageName {
-        &self.requirement.name
-    }
-
-    fn specifiers(&self) -> &[VersionSpecifier] {
-        match &self.requirement.version_or_url {
-            Some(VersionOrUrl::VersionSpecifier(specifiers)) => specifiers,
-            _ => &[],
-        }
-    }
-
-    fn admits(&self, version: &Version) -> bool {
-        self.specifiers().iter().all(|specifier| specifier.contains(version))
-    }
-
-    fn describe(&self) -> String {
-        let range: Vec<_> = self.specifiers().iter().map(ToString::to_string).collect();
-        let by = self.by.as_ref().map(|by| format!(" (needed by {by})")).unwrap_or_default();
-        format!("{}{}{by}", self.name(), range.join(","))
-    }
+/// The wheels that answer some requirements. It is all in memory: nothing has been written yet.
+pub struct Resolution {
+    pub lock: Lock,
+    /// What the operator should know of the choice, such as that a pre-release was taken.
+    pub notes: Vec<String>,
+    pub(super) wheels: Vec<Arc<Wheel>>,
 }
 
 pub(super) struct Resolver<'a> {
     index: &'a Index,
+    /// The folder of the wheels that were fetched before.
     kept: &'a Path,
-    progress: &'a (dyn Fn(&str) + Sync),
-    pins: HashMap<PackageName, &'a Pin>,
-    /// The last wheel that was opened for each package, which is kept for as long as it fits.
-    opened: HashMap<PackageName, Arc<Wheel>>,
-}
-
-struct Choice {
-    wheel: Arc<Wheel>,
-    extras: BTreeSet<ExtraName>,
-    wanted_by: BTreeSet<Option<PackageName>>,
+    progress: Progress<'a>,
+    held: BTreeMap<PackageName, Project>,
 }
 
 impl<'a> Resolver<'a> {
-    pub(super) fn new(index: &'a Index, kept: &'a Path, lock: &'a Lock, progress: &'a (dyn Fn(&str) + Sync)) -> Self {
-        let pins = lock.packages.iter().map(|pin| (pin.name.clone(), pin)).collect();
-        Self { index, kept, progress, pins, opened: HashMap::new() }
+    pub fn new(index: &'a Index, kept: &'a Path, progress: Progress<'a>) -> Self {
+        Self { index, kept, progress, held: BTreeMap::new() }
     }
 
-    /// Reads an argument of `deps add`.
-    pub(super) fn want(&mut self, text: &str, upgrade: bool) -> Result<Wanted> {
-        let path = Path::new(text);
-        if !text.ends_with(".whl") || text.contains("://") {
-            let wanted = Wanted::parse(text)?;
-            if BUILT_IN.contains(&wanted.name().as_ref()) {
-                return Err(Error::Unresolved(format!("{} is built in: slots can import it already", wanted.name())));
-            }
-            if upgrade {
-                self.pins.remove(wanted.name());
-            }
-            return Ok(wanted);
+    /// Keeps this file for its library, unless the requirements rule it out.
+    pub fn pin(&mut self, file: &str, sha256: &str) {
+        if let Some(named) = FileName::parse(file) {
+            let state = State::Pinned { file: file.into(), sha256: sha256.into() };
+            self.held.insert(named.name, Project::holding(named.version, state));
         }
+    }
+
+    pub fn unpin(&mut self, name: &PackageName) {
+        self.held.remove(name);
+    }
+
+    /// Makes the wheel at `path` the only release of its library, and gives the requirement for it.
+    pub fn take_file(&mut self, path: &Path) -> Result<String> {
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         if std::fs::metadata(path).map_err(at(path))?.len() > demiurge_egress::BODY_LIMIT as u64 {
             return Err(Error::Refused { wheel: file.into(), cause: "it is over the limit of 64 MiB".into() });
         }
-        let wheel = Wheel::open(&file, std::fs::read(path).map_err(at(path))?, None)?;
-        let wanted = Wanted::parse(&format!("{}=={}", wheel.name, wheel.version));
-        self.opened.insert(wheel.name.clone(), Arc::new(wheel));
-        wanted
+        let wheel = Arc::new(Wheel::open(&file, std::fs::read(path).map_err(at(path))?, None)?);
+        let mut project = Project::holding(wheel.version.clone(), State::Open(wheel.clone()));
+        project.is_listed = true;
+        self.held.insert(wheel.name.clone(), project);
+        Ok(format!("{}=={}", wheel.name, wheel.version))
     }
 
-    pub(super) async fn resolve(mut self, wanted: &[Wanted]) -> Result<(Lock, Vec<Arc<Wheel>>)> {
-        let mut limits = wanted.to_vec();
-        let chosen = loop {
-            match self.walk(wanted, &limits).await? {
-                Ok(chosen) => break chosen,
-                Err(unmet) => limits.push(unmet),
+    pub async fn resolve(mut self, wanted: Vec<Requirement>) -> Result<Resolution> {
+        let given: Vec<_> = self.held.values().filter_map(|one| one.releases.first()?.wheel().cloned()).collect();
+        let mut known = Known::new(wanted, std::mem::take(&mut self.held));
+        given.iter().for_each(|wheel| known.note(&wheel.requires));
+        let (mut time, mut room) = (MOST_TIME, MOST_FETCHED);
+        loop {
+            let started = Instant::now();
+            let solved = known.solve(started + time);
+            time = time.saturating_sub(started.elapsed());
+            match solved {
+                Ok(chosen) => return resolution(&known, &chosen),
+                Err(Stop::Unlisted(names)) => self.list(&mut known, names).await?,
+                Err(Stop::Unopened(name, place)) => {
+                    let size = self.open(&mut known, &name, place).await?;
+                    let over = || past_the_limit(format_args!("{} GiB of wheels", MOST_FETCHED >> 30));
+                    room = room.checked_sub(size).ok_or_else(over)?;
+                }
+                Err(Stop::ByUrl(name, by)) => {
+                    let by = by.map(|by| format!(" (needed by {by})")).unwrap_or_default();
+                    let advice = "download its wheel and add that file";
+                    return Err(Error::Unresolved(format!("{name}{by} is asked for by URL; {advice}")));
+                }
+                Err(Stop::Late) => return Err(past_the_limit(format_args!("{} s", MOST_TIME.as_secs()))),
+                // Pins hold until nothing else helps. Then those that are in the way may move.
+                Err(Stop::Impossible(facts)) => match pins_among(&known, &facts) {
+                    pins if pins.is_empty() => {
+                        return Err(Error::Unresolved(explain::failure(&known, &facts, &self.index.origin())));
+                    }
+                    pins => self.list(&mut known, pins).await?,
+                },
             }
+        }
+    }
+
+    async fn list(&self, known: &mut Known, mut names: Vec<PackageName>) -> Result<()> {
+        names.sort();
+        names.dedup();
+        let new = names.iter().filter(|name| !known.projects.contains_key(*name)).count();
+        if known.projects.len() + new > MOST_PACKAGES {
+            return Err(Error::Unresolved(format!("more than the limit of {MOST_PACKAGES} packages are needed")));
+        }
+        for names in names.chunks(LOOKUPS_AT_ONCE) {
+            (self.progress)(&format!("Looking up {}", Vec::from_iter(names.iter().map(AsRef::as_ref)).join(", ")));
+            let lookups: Vec<_> = names.iter().map(|name| self.index.offers(name)).collect();
+            for (name, offers) in names.iter().zip(try_join_all(lookups).await?) {
+                known.projects.entry(name.clone()).or_default().list(name, offers);
+            }
+        }
+        Ok(())
+    }
+
+    /// Opens a release's wheel, or notes why it cannot be used. Gives the bytes that it holds in memory.
+    async fn open(&self, known: &mut Known, name: &PackageName, place: usize) -> Result<usize> {
+        let project = known.projects.entry(name.clone()).or_default();
+        let release = &mut project.releases[place];
+        let opened = match &release.state {
+            State::Pinned { file, sha256 } => self.pinned(name, file, sha256).await,
+            State::Offered(offer) => self.fetch(offer, offer.sha256.as_deref()).await,
+            State::Open(_) | State::Unusable(_) => unreachable!("the solver chooses no unusable release"),
         };
-        let pins = chosen.values().map(|Choice { wheel, wanted_by, .. }| Pin {
-            name: wheel.name.clone(),
-            version: wheel.version.clone(),
-            file: wheel.file.clone(),
-            sha256: wheel.sha256.clone(),
-            requested: wanted_by.contains(&None),
-            required_by: wanted_by.iter().flatten().filter(|by| **by != wheel.name).map(ToString::to_string).collect(),
-            left_out: wheel.left_out.clone(),
-        });
-        let lock = Lock::new(wanted.iter().map(|one| one.requirement.to_string()).collect(), pins.collect());
-        Ok((lock, chosen.into_values().map(|choice| choice.wheel).collect()))
+        project.tries += 1;
+        match opened {
+            Ok(wheel) => {
+                let wheel = Arc::new(wheel);
+                release.state = State::Open(wheel.clone());
+                known.note(&wheel.requires);
+                Ok(wheel.size())
+            }
+            Err(Error::Unusable { flaw, .. }) => {
+                project.needs_native |= flaw == Flaw::NeedsNative;
+                release.state = State::Unusable(flaw);
+                Ok(0)
+            }
+            Err(error) => Err(error),
+        }
     }
 
-    /// Gives the choices, or the first requirement that an earlier choice does not meet.
-    async fn walk(
-        &mut self,
-        wanted: &[Wanted],
-        limits: &[Wanted],
-    ) -> Result<std::result::Result<BTreeMap<PackageName, Choice>, Wanted>> {
-        let (mut chosen, guest) = (BTreeMap::<_, Choice>::new(), guest());
-        let mut queue: VecDeque<_> =
-            wanted.iter().filter(|one| one.requirement.evaluate_markers(&guest, &[])).cloned().collect();
-        while let Some(one) = queue.pop_front() {
-            if matches!(one.requirement.version_or_url, Some(VersionOrUrl::Url(_))) {
-                return Err(Error::Unresolved(format!(
-                    "{} is asked for by URL; download its wheel and add that file",
-                    one.describe()
-                )));
-            }
-            if chosen.len() > MOST_PACKAGES {
-                return Err(Error::Unresolved(format!("more than the limit of {MOST_PACKAGES} packages are needed")));
-            }
-            let is_new = !chosen.contains_key(one.name());
-            let wheel = match chosen.get(one.name()) {
-                Some(choice) if !one.admits(&choice.wheel.version) => return Ok(Err(one)),
-                Some(choice) => choice.wheel.clone(),
-                None => self.choose(&one, limits).await?,
-            };
-            let offers = |extra: &ExtraName| {
-                wheel.extras.iter().any(|own| own.parse().is_ok_and(|own: ExtraName| own == *extra))
-            };
-            if let Some(extra) = one.requirement.extras.iter().find(|extra| one.by.is_none() && !offers(extra)) {
-                return Err(Error::Unresolved(format!("{} {} has no extra `{extra}`", wheel.name, wheel.version)));
-            }
-            let fresh = || Choice { wheel: wheel.clone(), extras: BTreeSet::new(), wanted_by: BTreeSet::new() };
-            let choice = chosen.entry(wheel.name.clone()).or_insert_with(fresh);
-            choice.wanted_by.insert(one.by);
-            let extras: Vec<_> =
-                one.requirement.extras.into_iter().filter(|extra| choice.extras.insert(extra.clone())).collect();
-            if is_new || !extras.is_empty() {
-                let applies = |needed: &&Requirement<Url>| {
-                    needed.evaluate_markers(&guest, &extras) && !BUILT_IN.contains(&needed.name.as_ref())
-                };
-                let needed = wheel.requires.iter().filter(applies);
-                queue.extend(needed.map(|needed| Wanted { requirement: needed.clone(), by: Some(wheel.name.clone()) }));
-            }
+    async fn pinned(&self, name: &PackageName, file: &str, sha256: &str) -> Result<Wheel> {
+        if let Some(archive) = Wheel::kept(self.kept, sha256) {
+            return Wheel::open(file, archive, Some(sha256));
         }
-        Ok(Ok(chosen))
-    }
-
-    async fn choose(&mut self, wanted: &Wanted, limits: &[Wanted]) -> Result<Arc<Wheel>> {
-        let name = wanted.name();
-        let limits: Vec<_> = limits.iter().filter(|limit| limit.name() == name).chain([wanted]).collect();
-        let fits = |version: &Version| limits.iter().all(|limit| limit.admits(version));
-        if let Some(wheel) = self.opened.get(name).filter(|wheel| fits(&wheel.version)) {
-            return Ok(wheel.clone());
-        }
-        let wheel = match self.pins.get(name).filter(|pin| fits(&pin.version)) {
-            Some(pin) => self.pinned(pin).await,
-            None => self.newest(name, &limits).await,
-        };
-        let wheel = Arc::new(wheel.map_err(|error| match (error, &wanted.by) {
-            (Error::Refused { wheel, cause }, Some(by)) => {
-                Error::Refused { wheel: format!("{wheel}, which {by} needs,"), cause }
-            }
-            (error, _) => error,
-        })?);
-        self.opened.insert(name.clone(), wheel.clone());
-        Ok(wheel)
-    }
-
-    async fn pinned(&self, pin: &Pin) -> Result<Wheel> {
-        let kept = std::fs::read(self.kept.join(Wheel::kept_name(&pin.sha256)));
-        if let Some(wheel) = kept.ok().and_then(|archive| Wheel::open(&pin.file, archive, Some(&pin.sha256)).ok()) {
-            return Ok(wheel);
-        }
-        let offer = self.index.offers(&pin.name).await?.into_iter().find(|offer| offer.file == pin.file);
-        let gone = || {
-            Error::Unresolved(format!(
-                "{} is neither kept here nor at the index; add it again with --upgrade",
-                pin.file
-            ))
-        };
-        self.fetch(&offer.ok_or_else(gone)?, Some(&pin.sha256)).await
-    }
-
-    async fn newest(&self, name: &PackageName, limits: &[&Wanted]) -> Result<Wheel> {
-        (self.progress)(&format!("Looking up {name}"));
-        let offers = self.index.offers(name).await?;
-        let specifiers = || limits.iter().flat_map(|limit| limit.specifiers());
-        let is_exact =
-            specifiers().any(|specifier| matches!(specifier.operator(), Operator::Equal | Operator::ExactEqual));
-        let takes_previews = specifiers().any(VersionSpecifier::any_prerelease);
-        let wheels = offers
-            .iter()
-            .filter_map(|offer| Some((offer, FileName::parse(&offer.file).filter(|file| file.name == *name)?)));
-        let fitting = wheels.filter(|(offer, file)| {
-            let is_usable = (is_exact || !offer.yanked) && offer.requires_python.as_deref().is_none_or(suits_python);
-            is_usable && limits.iter().all(|limit| limit.admits(&file.version))
-        });
-        // Only the Python files of a native wheel are used. The manylinux ones bundle the fewest libraries.
-        let best = fitting.max_by_key(|(offer, file)| {
-            let is_release = takes_previews || !file.version.any_prerelease();
-            (is_release, file.version.clone(), file.is_pure, offer.file.contains("manylinux"))
-        });
-        if let Some((offer, _)) = best {
-            return self.fetch(offer, offer.sha256.as_deref()).await;
-        }
-        let asked = limits.iter().map(|limit| limit.describe()).collect::<BTreeSet<_>>();
-        let asked = asked.into_iter().collect::<Vec<_>>().join(" and ");
-        Err(Error::Unresolved(if offers.is_empty() {
-            format!("{} has no package {asked}", self.index.origin())
-        } else if offers.iter().all(|offer| !offer.file.ends_with(".whl")) {
-            format!("{asked} comes only as source, and building that would run its code outside the sandbox")
-        } else {
-            format!("no wheel for Python {}.{} satisfies {asked}", PYTHON[0], PYTHON[1])
-        }))
+        let offer = self.index.offers(name).await?.into_iter().find(|offer| offer.file == file);
+        let gone =
+            || Error::Unresolved(format!("{file} is neither kept here nor at the index; add it again with --upgrade"));
+        self.fetch(&offer.ok_or_else(gone)?, Some(sha256)).await
     }
 
     async fn fetch(&self, offer: &Offer, sha256: Option<&str>) -> Result<Wheel> {
+        if let Some(archive) = sha256.and_then(|sha256| Wheel::kept(self.kept, sha256)) {
+            return Wheel::open(&offer.file, archive, sha256);
+        }
         (self.progress)(&format!("Downloading {}", offer.file));
-        Wheel::open(&offer.file, self.index.download(offer).await?, sha256)
+        match self.index.download(offer).await? {
+            Some(archive) => Wheel::open(&offer.file, archive, sha256),
+            None => Err(Wheel::too_large(&offer.file)),
+        }
     }
 }
 
-/// What a requirement's markers are tested against.
-fn guest() -> MarkerEnvironment {
-    let (version, full_version) = (Version::new(&PYTHON[..2]).to_string(), Version::new(PYTHON).to_string());
-    let described = MarkerEnvironmentBuilder {
-        implementation_name: "cpython",
-        implementation_version: &full_version,
-        os_name: "posix",
-        platform_machine: "wasm32",
-        platform_python_implementation: "CPython",
-        platform_release: "",
-        platform_system: "wasi",
-        platform_version: "",
-        python_full_version: &full_version,
-        python_version: &version,
-        sys_platform: "wasi",
-    };
-    described.try_into().expect("the versions are valid")
+fn past_the_limit(limit: std::fmt::Arguments<'_>) -> Error {
+    Error::Unresolved(format!("choosing versions takes more than the limit of {limit}; ask for narrower ones"))
+}
+
+/// The libraries in these facts of which only the pin is known.
+fn pins_among(known: &Known, facts: &[Fact]) -> Vec<PackageName> {
+    let nodes = facts.iter().flat_map(|fact| match fact {
+        External::FromDependencyOf(by, _, node, _) => [by, node],
+        External::NoVersions(node, _) | External::NotRoot(node, _) | External::Custom(node, ..) => [node, node],
+    });
+    let is_pin = |name: &&PackageName| known.projects.get(*name).is_some_and(|project| !project.is_listed);
+    nodes.filter_map(Node::name).filter(is_pin).cloned().collect()
+}
+
+fn resolution(known: &Known, chosen: &HashMap<Node, usize>) -> Result<Resolution> {
+    let mut needs = BTreeMap::<&PackageName, Vec<(Option<&PackageName>, &Requirement)>>::new();
+    for (node, place) in chosen {
+        known.needs(node, *place).into_iter().for_each(|one| needs.entry(&one.name).or_default().push((node.name(), one)));
+    }
+    let (mut pins, mut notes, mut wheels) = (Vec::new(), Vec::new(), Vec::new());
+    for (name, needs) in needs {
+        let place = chosen[&Node::Library(name.clone())];
+        let wheel = known.releases(name)[place].wheel().expect("the solver has read the wheels that it chose");
+        let offers = |extra: &ExtraName| wheel.extras.iter().any(|own| own.parse().is_ok_and(|own: ExtraName| own == *extra));
+        let mut wanted_extras = needs.iter().filter(|(by, _)| by.is_none()).flat_map(|(_, one)| &one.extras);
+        if let Some(extra) = wanted_extras.find(|extra| !offers(extra)) {
+            return Err(Error::Unresolved(format!("{name} {} has no extra `{extra}`", wheel.version)));
+        }
+        let others: BTreeSet<_> = needs.iter().filter_map(|(by, _)| by.filter(|by| *by != name)).collect();
+        pins.push(Pin {
+            name: name.clone(),
+            version: wheel.version.clone(),
+            file: wheel.file.clone(),
+            sha256: wheel.sha256.clone(),
+            requested: needs.iter().any(|(by, _)| by.is_none()),
+            required_by: others.into_iter().map(ToString::to_string).collect(),
+            left_out: wheel.left_out.clone(),
+            native: wheel.native.clone(),
+        });
+        let requirements: Vec<_> = needs.iter().map(|(_, one)| *one).collect();
+        notes.extend(explain::surprise(known, chosen, (name, place), &requirements));
+        wheels.push(wheel.clone());
+    }
+    let lock = Lock::new(known.wanted.iter().map(ToString::to_string).collect(), pins);
+    Ok(Resolution { lock, notes, wheels })
 }
