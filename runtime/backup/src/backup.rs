@@ -19,7 +19,8 @@ pub(crate) const STORE: &str = "runtime/store.redb";
 /// What commands change together, and so is read and replaced under the home's lock.
 pub(crate) const AUTHORED: &[&str] =
     &["config.yaml", "agents", ".core.git", ".core-ignore", "runtime/consent.json", "runtime/withheld.json"];
-pub(crate) const DATA: &[&str] = &["runtime/session-files", "runtime/data", "runtime/site-packages", "runtime/wheels"];
+pub(crate) const DATA: &[&str] =
+    &["runtime/session-files", "runtime/data", "runtime/site-packages", "runtime/environments", "runtime/wheels"];
 pub(crate) const SECRETS: &[&str] = &[".env", "runtime/secrets.json"];
 pub(crate) const WORKSPACE: &[&str] = &["workspace"];
 

@@ -64,6 +64,8 @@ pub struct Authority {
     pub origin: Origin,
     pub grants: Grants,
     pub libraries: Libraries,
+    /// The environment of its package's own wheels. Without one, it sees the operator's.
+    pub environment: Option<String>,
     /// A relative path, with forward slashes, that names its lasting folder. A package's slots and tools share one.
     pub data_name: String,
     pub secrets: Vec<SecretOption>,
@@ -125,6 +127,7 @@ impl CoreConsent<'_> {
             Some(Claim::Stray(package)) => Authority {
                 grants: self.operators_additions(request).iter().cloned().collect(),
                 libraries: self.libraries_of(request, &package),
+                environment: None,
                 data_name: format!("{}/slots/{}", self.core, request.path),
                 secrets: Vec::new(),
                 daily_tokens: None,
@@ -171,6 +174,7 @@ impl CoreConsent<'_> {
         Authority {
             origin: Origin::Operator,
             libraries: Libraries::AllBut(hidden.map(|(entry, _)| entry).collect()),
+            environment: None,
             grants,
             data_name: format!("{}/slots/{}", self.core, request.path),
             secrets: Vec::new(),
@@ -210,6 +214,7 @@ impl CoreConsent<'_> {
         Authority {
             origin: Origin::Package(record.package.clone()),
             libraries: self.libraries_of(request, &record.package),
+            environment: record.environment(),
             data_name: format!("{core}/packages/{}/{}", segment(repository), segment(id)),
             secrets: record.secrets.iter().map(|secret| secret.under(&grants)).collect(),
             daily_tokens: record.daily_tokens,

@@ -142,9 +142,15 @@ impl PackageRecord {
             options: Default::default(),
             secrets: Vec::new(),
             daily_tokens: None,
+            wheels: Vec::new(),
             approved: false,
             trust: TrustLevel::Untrusted,
         }
+    }
+
+    /// The name of the environment of its own libraries, if it has any.
+    pub fn environment(&self) -> Option<String> {
+        crate::environment_of(&self.wheels)
     }
 
     /// All that any of its slots, tools and commands was granted.

@@ -21,7 +21,8 @@ pub use ledger::{add_grant, settle, try_settle};
 pub use ownership::{CoreConsent, Problem, ServerRequest};
 pub use provenance::{PROVENANCE_FILE, Provenance, ProvenanceComponent, ProvenanceEntry};
 pub use record::{
-    ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, TrustLevel, is_within,
+    ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, TrustLevel, WheelRecord,
+    environment_of, is_within,
 };
 
 /// Why the record could not be read or changed.

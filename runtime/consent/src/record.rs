@@ -139,10 +139,28 @@ pub struct PackageRecord {
     /// The daily budget of tokens that its recipe asked for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub daily_tokens: Option<u64>,
+    /// The wheels that its recipe's `dependencies` resolved to. Its code sees these in place of the operator's.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub wheels: Vec<WheelRecord>,
     /// False for a package that was found in a core, until the operator approves it.
     pub approved: bool,
     #[serde(default)]
     pub trust: TrustLevel,
+}
+
+/// One of a package's own libraries.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WheelRecord {
+    pub name: String,
+    pub version: String,
+    pub file: String,
+    pub sha256: String,
+}
+
+/// The name of the environment that holds exactly these wheels, if there are any.
+pub fn environment_of(wheels: &[WheelRecord]) -> Option<String> {
+    let listed: Vec<_> = wheels.iter().map(|wheel| [&wheel.file, &wheel.sha256]).collect();
+    (!wheels.is_empty()).then(|| crate::hash_bytes(serde_json::json!(listed).to_string().as_bytes()))
 }
 
 /// How a package stands with the marks on a session. It is settled when the operator consents.

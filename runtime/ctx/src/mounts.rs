@@ -51,7 +51,8 @@ pub(crate) fn of(home: &Home, core: &Core, component: &Component, turn: &TurnInf
     // Packages find their core by walking up to this file. The real one can hold credentials.
     let identity = format!("schema_version: 1\nagent:\n  id: {}\n", serde_json::Value::from(core.id.as_str()));
     mounts.push(Mount::new(in_guest("agent.yaml"), Source::Bytes(identity.into_bytes().into())));
-    mounts.push(Mount::new(SITE_PACKAGES, Source::Dependencies(home.runtime_dir().join("site-packages"))));
+    let libraries = home.libraries_dir(component.authority.environment.as_deref());
+    mounts.push(Mount::new(SITE_PACKAGES, Source::Dependencies(libraries)));
     mounts
 }
 

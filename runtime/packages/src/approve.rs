@@ -113,7 +113,9 @@ pub(crate) fn grant_consent(
     (record.consents, record.approved) = (consents, true);
     let budget = stage.home.config()?.limits.package_budget(&record.package.id, record.daily_tokens);
     preview.describe(&record, &cast, ledger.find(&record.package), Some(budget));
-    preview.content = hash_bytes(serde_json::json!(record.components).to_string().as_bytes());
+    preview.describe_libraries(&record, ledger.find(&record.package));
+    let content = serde_json::json!(record.components).to_string() + &record.environment().unwrap_or_default();
+    preview.content = hash_bytes(content.as_bytes());
 
     match ledger.packages.iter_mut().find(|other| other.package == record.package) {
         Some(old) => *old = record.clone(),

@@ -15,6 +15,8 @@ pub enum Error {
     Faults(#[from] Faults),
     #[error(transparent)]
     Record(#[from] ConsentError),
+    #[error("the package's libraries cannot be installed: {0}")]
+    Libraries(#[from] crate::wheels::Error),
     /// What was asked for cannot be done. The message may quote a package, so it is kept to one inert line.
     #[error("{}", inert(.0))]
     Refused(String),

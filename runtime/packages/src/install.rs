@@ -11,17 +11,38 @@ use serde_json::Value;
 use crate::error::{Result, refuse};
 use crate::operation::{Effects, Step};
 use crate::options::Answers;
+use crate::plan::Libraries;
 use crate::preview::{Change, Fate};
 use crate::render::{Rendered, Renderer, secret_record};
 use crate::source::Files;
 use crate::stage::Stage;
-use crate::text::prose;
-use crate::{Action, Catalog, Operation, Preview, Recipe, approve, consent, drift, provenance, target, uninstall};
+use crate::text::{inert, prose};
+use crate::{
+    Action, Catalog, Operation, Preview, Recipe, Repository, approve, consent, drift, provenance, target, uninstall,
+};
 
-pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Result<(Preview, Effects)> {
-    let old = (operation.action == Action::Upgrade).then(|| operation.installed(&ledger)).transpose()?;
+/// The record that an upgrade replaces, and what is to be installed.
+pub(crate) fn find(
+    home: &Home,
+    operation: &Operation,
+    ledger: &Ledger,
+) -> Result<(Option<PackageRecord>, Repository, Recipe)> {
+    let old = (operation.action == Action::Upgrade).then(|| operation.installed(ledger)).transpose()?;
     let name = old.as_ref().map_or_else(|| operation.package.clone(), |old| old.package.to_string());
     let (repository, recipe) = Catalog::of(home)?.find(&name)?;
+    Ok((old, repository, recipe))
+}
+
+pub(crate) fn plan(
+    home: &Home,
+    operation: &Operation,
+    libraries: &Libraries,
+    mut ledger: Ledger,
+) -> Result<(Preview, Effects)> {
+    let (old, repository, recipe) = find(home, operation, &ledger)?;
+    if recipe.dependencies != libraries.asked {
+        refuse!("the package changed after the preview was made; run the command again");
+    }
     let package =
         PackageRef { core: operation.core.clone(), repository: repository.alias.clone(), id: recipe.id.clone() };
     let same_id = |other: &&PackageRecord| other.package.core == package.core && other.package.id == package.id;
@@ -56,6 +77,7 @@ pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Re
     record.components = rendered.iter().map(Rendered::record).collect();
     record.trust = repository.trust();
     record.daily_tokens = recipe.daily_tokens;
+    record.wheels = libraries.resolved.iter().flat_map(|resolved| resolved.records()).collect();
 
     let mut preview = Preview::new(operation.action, &record.package);
     if let Some(old) = &old {
@@ -74,6 +96,7 @@ pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Re
 
     preview.about = prose(format!("{}: {}", recipe.name, recipe.summary).trim_matches([':', ' ']));
     preview.manual_dependencies = recipe.manual_dependencies.iter().map(|name| prose(name)).collect();
+    preview.warnings.extend(libraries.resolved.iter().flat_map(|resolved| &resolved.notes).map(|note| inert(note)));
     preview.needs_consent = !repository.is_trusted();
     preview.suggest_hosts(rendered.iter().filter_map(|one| one.files.get("config.yaml")));
     Ok((preview, effects))

@@ -14,6 +14,8 @@ use serde_json::Value;
 
 use crate::options::{PackageOption, references};
 use crate::source::is_plain_path;
+use crate::text::inert;
+use crate::wheels::dependency_fault;
 
 /// The most components or options of a recipe, values of a config, and grants of a manifest.
 pub(crate) const MOST_ENTRIES: usize = 256;
@@ -30,6 +32,9 @@ pub struct Recipe {
     pub summary: String,
     #[serde(default)]
     pub tags: Vec<String>,
+    /// The Python libraries that its code imports, as requirements. They are installed for this package alone.
+    #[serde(default)]
+    pub dependencies: Vec<String>,
     /// Python distributions that the operator must add by hand.
     #[serde(default)]
     pub manual_dependencies: Vec<String>,
@@ -109,6 +114,7 @@ impl Recipe {
         if !is_valid_id(&recipe.id) {
             faults.push(document.fault(&["id"], format!("`{}` cannot be a package's id", recipe.id)).hint(ID_RULE));
         }
+        faults.extend(recipe.dependency_faults().into_iter().map(|cause| document.fault(&["dependencies"], cause)));
         let mut seen = HashSet::new();
         for option in &recipe.options {
             let repeated = (!seen.insert(&option.id)).then(|| "is declared twice".to_owned());
@@ -131,6 +137,20 @@ impl Recipe {
 
     pub fn option(&self, id: &str) -> Option<&PackageOption> {
         self.options.iter().find(|option| option.id == id)
+    }
+
+    fn dependency_faults(&self) -> Vec<String> {
+        if self.dependencies.len() > MOST_ENTRIES {
+            return vec![format!("a recipe is limited to {MOST_ENTRIES} dependencies")];
+        }
+        let unreadable = self.dependencies.iter().filter_map(|text| {
+            Some(inert(&format!("the dependency `{text:.200}` cannot be used: {}", dependency_fault(text)?)))
+        });
+        let both = (!self.dependencies.is_empty() && !self.manual_dependencies.is_empty()).then(|| {
+            "a package with `dependencies` sees none of the operator's libraries, so move its `manual_dependencies` there"
+                .to_owned()
+        });
+        unreadable.chain(both).collect()
     }
 
     fn unknown_options(&self, component: &RecipeComponent, at: impl Fn(&str) -> Fault) -> Vec<Fault> {

@@ -104,5 +104,9 @@ fn losses(record: &PackageRecord) -> Vec<String> {
             secret.option
         )
     });
-    added.chain(secrets).map(|note| inert(&note)).collect()
+    let names: Vec<&str> = record.wheels.iter().map(|wheel| wheel.name.as_str()).collect();
+    let libraries = (!names.is_empty()).then(|| {
+        format!("It will see your libraries in place of its own: {}. `demiurge deps add` adds them.", names.join(", "))
+    });
+    added.chain(secrets).chain(libraries).map(|note| inert(&note)).collect()
 }

@@ -119,10 +119,7 @@ impl Revisions {
         };
         copy(&Ledger::path(self.home.root()), &Ledger::path(home.root()))?;
         copy(&self.home.config_path(), &home.config_path())?;
-        let [installed, link] = [&self.home, &home].map(|home| home.runtime_dir().join("site-packages"));
-        if installed.exists() {
-            std::os::unix::fs::symlink(&installed, &link).map_err(failed("create", &link))?;
-        }
+        self.home.lend_libraries(&home).map_err(failed("write in", &home.runtime_dir()))?;
         Ok(TrialHome { home, core_ids, _folder: folder })
     }
 

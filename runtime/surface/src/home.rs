@@ -68,6 +68,27 @@ impl Home {
         self.root.join("runtime")
     }
 
+    /// The folder of the packages' own environments.
+    pub fn environments_dir(&self) -> PathBuf {
+        self.runtime_dir().join("environments")
+    }
+
+    /// The Python libraries of a package's environment, or else the operator's.
+    pub fn libraries_dir(&self, environment: Option<&str>) -> PathBuf {
+        environment.map_or_else(|| self.runtime_dir().join("site-packages"), |name| self.environments_dir().join(name))
+    }
+
+    /// Lets the code in the scratch home `other` import from this one's environments. A guest can only read them.
+    pub fn lend_libraries(&self, other: &Home) -> std::io::Result<()> {
+        let places = |home: &Home| [home.libraries_dir(None), home.environments_dir()];
+        for (own, link) in places(self).into_iter().zip(places(other)) {
+            let Ok(own) = own.canonicalize() else { continue };
+            std::fs::create_dir_all(other.runtime_dir())?;
+            std::os::unix::fs::symlink(own, link)?;
+        }
+        Ok(())
+    }
+
     /// The workspace when nothing chooses another.
     pub fn workspace_dir(&self) -> PathBuf {
         self.root.join("workspace")

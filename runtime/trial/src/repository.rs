@@ -12,7 +12,6 @@ use demiurge_surface::config::{Repository as Settings, RepositoryKind};
 use demiurge_surface::{Component, Fault, Home, real_path};
 use serde_json::Value;
 
-use crate::stage::lend_dependencies;
 use crate::{CASES_FILE, Error, Stage, SuiteReport};
 
 const ALIAS: &str = "trial";
@@ -70,17 +69,23 @@ impl Source {
         self.folder.join(CASES_FILE).exists()
     }
 
-    /// Installs its package apart from `real_home`, of which it gets only the Python dependencies.
-    pub fn stage(&self, runner: &Runner, real_home: &Home) -> Result<(Stage, Arc<Component>), Error> {
+    /// Installs its package apart from `real_home`, of which it gets only the operator's libraries and the index.
+    pub async fn stage(&self, runner: &Runner, real_home: &Home) -> Result<(Stage, Arc<Component>), Error> {
         let scratch = tempfile::Builder::new().prefix("demiurge-package-").tempdir()?;
         let home = Home::at(scratch.path().join("home"));
         home.create()?;
-        lend_dependencies(real_home, &home)?;
+        // The packages' environments are not lent, since an install here would prune them.
+        if let Ok(libraries) = real_home.libraries_dir(None).canonicalize() {
+            std::fs::create_dir_all(home.runtime_dir())?;
+            std::os::unix::fs::symlink(libraries, home.libraries_dir(None))?;
+        }
         let location = self.root.display().to_string();
         Catalog::of(&home)?.add(NewRepository { location, alias: Some(ALIAS.into()), ..NewRepository::default() })?;
         let core = home.config()?.runtime.default_core;
         let install = Operation::new(Action::Install, &core, &format!("{ALIAS}/{}", self.recipe.id));
-        Operation { options: self.options(), ..install }.plan(&home)?.apply(&home)?;
+        let mut plan = Operation { options: self.options(), ..install }.plan_apart(&home, real_home, &|_| {}).await?;
+        plan.prepare_libraries(&home, runner, &|_| {}).await?;
+        plan.apply(&home)?;
 
         let core = home.load_core(&core)?;
         let id = Path::new(self.listed.target.as_ref().unwrap_or(&self.listed.source)).file_name();
@@ -91,7 +96,7 @@ impl Source {
 
     /// Runs its cases. A package that cannot be installed is a fault of this report, and stops no other.
     pub async fn test(&self, runner: &Runner, real_home: &Home, filter: Option<&str>) -> Result<SuiteReport, Error> {
-        let mut report = match self.stage(runner, real_home) {
+        let mut report = match self.stage(runner, real_home).await {
             Ok((stage, component)) => {
                 let mut report = stage.test(&component, filter, false).await?;
                 report.faults.iter_mut().for_each(|fault| fault.path = self.folder.join(CASES_FILE));

@@ -174,7 +174,7 @@ impl Stage {
                 fs::remove_dir_all(folder)?;
             }
         }
-        lend_dependencies(&self.real_home, &self.home)?;
+        self.real_home.lend_libraries(&self.home)?;
         fs::create_dir(&folders.workspace)?;
         fs::create_dir(&folders.session)?;
         let texts = given.turn.files.iter().map(|(path, text)| (path, Ok(text.clone().into_bytes())));
@@ -257,13 +257,6 @@ impl Drop for Edits {
             let _ = before.as_ref().map_or_else(|| fs::remove_file(path), |bytes| fs::write(path, bytes));
         }
     }
-}
-
-/// Lets the code in `scratch` import what `demiurge deps` installed in `real`. A guest can only read that folder.
-pub(crate) fn lend_dependencies(real: &Home, scratch: &Home) -> io::Result<()> {
-    let Ok(installed) = real.runtime_dir().join("site-packages").canonicalize() else { return Ok(()) };
-    fs::create_dir_all(scratch.runtime_dir())?;
-    std::os::unix::fs::symlink(installed, scratch.runtime_dir().join("site-packages"))
 }
 
 /// Links are copied as what they lead to, so that nothing written to the copy can reach the original.

@@ -7,7 +7,7 @@ use crate::app::App;
 use crate::error::{CommandError, CommandResult};
 use crate::ui::{Table, Text};
 
-/// Install pure-Python libraries that every slot and tool can import
+/// Install Python libraries for slots and tools to import
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
@@ -76,12 +76,17 @@ async fn apply(app: &App, change: Change<'_>, index_url: Option<&str>) -> Comman
     drop(progress);
     let runner = app.runner(&home)?;
     app.warm(&runner).await?;
-    let progress = app.ui.progress("Compiling their modules in the sandbox");
-    runner.compile_site_packages(staged.folder()).await?;
+    let progress = app.ui.progress("Preparing the libraries in the sandbox");
+    let warnings = runner.prepare_libraries(staged.folder(), &|doing| progress.set(doing)).await?;
     staged.commit()?;
+    let (before, after, notes) =
+        (staged.before.clone(), staged.after.clone(), [&staged.notes[..], &warnings[..]].concat());
+    // The old folder goes first, so that its snapshot counts as unused.
+    drop(staged);
+    runner.prune_snapshots();
     drop(progress);
-    let (added, removed) = (only_in(&staged.after, &staged.before), only_in(&staged.before, &staged.after));
-    app.ui.report(&json!({"ok": true, "added": added, "removed": removed}), |ui| {
+    let (added, removed) = (only_in(&after, &before), only_in(&before, &after));
+    app.ui.report(&json!({"ok": true, "added": added, "removed": removed, "notes": notes}), |ui| {
         for pin in &removed {
             ui.line(Text::new().bad("- ").plain(format!("{} {}", pin.name, pin.version)));
         }
@@ -92,6 +97,7 @@ async fn apply(app: &App, change: Change<'_>, index_url: Option<&str>) -> Comman
         if added.is_empty() && removed.is_empty() {
             ui.line("The installed libraries are unchanged. `demiurge deps list` says what wants each.");
         }
+        notes.iter().for_each(|note| ui.warn(note));
     })
 }
 

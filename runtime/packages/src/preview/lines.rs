@@ -60,6 +60,12 @@ impl Preview {
         section("Files", changes.collect());
         let drift = if self.action == Action::Approve { "Edits that this accepts" } else { "Edits that this loses" };
         section(drift, self.drift.iter().map(plain).collect());
+        let libraries = self.libraries.iter().flat_map(|one| {
+            let (tone, new) = if one.new { (Tone::Warning, "+ new: ") } else { (Tone::Plain, "") };
+            let pin = format!("{}, SHA-256 {}", quoted(&one.file), one.sha256);
+            [line(2, tone, format!("{new}{} {}", one.name, one.version)), line(4, Tone::Quiet, pin)]
+        });
+        section("Python libraries, which only this package sees, and which run with its grants", libraries.collect());
         let skills =
             self.skills.iter().map(|skill| plain(format!("{}: {}", quoted(&skill.name), quoted(&skill.description))));
         section("Skills, which the model reads as instructions", skills.collect());

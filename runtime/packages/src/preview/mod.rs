@@ -8,7 +8,7 @@ mod lines;
 mod warnings;
 
 use demiurge_grants::flow::Labels;
-use demiurge_surface::consent::{Kind, PackageRef};
+use demiurge_surface::consent::{Kind, PackageRecord, PackageRef};
 use serde::Serialize;
 
 pub use lines::{Line, Tone};
@@ -31,6 +31,8 @@ pub struct Preview {
     pub changes: Vec<Change>,
     /// The operator's edits that the operation loses or, for an approval, accepts.
     pub drift: Vec<String>,
+    /// The package's own wheels, to whose hashes consent is bound.
+    pub libraries: Vec<LibraryPreview>,
     pub manual_dependencies: Vec<String>,
     pub skills: Vec<SkillPreview>,
     pub schedules: Vec<SchedulePreview>,
@@ -146,6 +148,16 @@ pub struct SchedulePreview {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct LibraryPreview {
+    pub name: String,
+    pub version: String,
+    pub file: String,
+    pub sha256: String,
+    /// Whether the package is installed, and did not have this wheel.
+    pub new: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize)]
 pub struct SkillPreview {
     pub name: String,
     pub description: String,
@@ -173,6 +185,7 @@ impl Preview {
             content: String::new(),
             changes,
             drift,
+            libraries: Vec::new(),
             manual_dependencies,
             skills,
             schedules,
@@ -186,6 +199,17 @@ impl Preview {
             notes,
             warnings,
         }
+    }
+
+    pub(crate) fn describe_libraries(&mut self, record: &PackageRecord, old: Option<&PackageRecord>) {
+        let libraries = record.wheels.iter().map(|wheel| LibraryPreview {
+            name: inert(&wheel.name),
+            version: inert(&wheel.version),
+            file: inert(&wheel.file),
+            sha256: inert(&wheel.sha256),
+            new: old.is_some_and(|old| !old.wheels.contains(wheel)),
+        });
+        self.libraries = libraries.collect();
     }
 }
 

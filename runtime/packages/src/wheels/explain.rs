@@ -130,7 +130,7 @@ fn predicate(flaw: &Flaw) -> String {
         Flaw::Placeholder => "is only a placeholder for later releases".into(),
         Flaw::PreRelease => "is a pre-release".into(),
         Flaw::Untried => format!("is past the limit of {MOST_TRIES} releases that are tried"),
-        Flaw::Unfit(cause) => format!("cannot be used: {cause}"),
+        Flaw::Unfit(cause) => format!("cannot be used: {}", crate::inert(cause)),
     }
 }
 

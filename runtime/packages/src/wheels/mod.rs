@@ -22,8 +22,8 @@ use demiurge_surface::Home;
 use demiurge_surface::consent::Ledger;
 pub use index::Index;
 pub use lock::{Lock, Pin};
-pub(crate) use packaged::{dependency_fault, resolve_for_package};
-pub use packaged::{lost_environments, prune};
+pub use packaged::lost_environments;
+pub(crate) use packaged::{dependency_fault, prune, resolve_for_package};
 use pep508_rs::PackageName;
 use project::Flaw;
 use requirement::Requirement;
@@ -204,7 +204,8 @@ fn remove_unused(home: &Home) {
     }
     let Ok(lock) = Environment::of(home).lock() else { return };
     let packaged = ledger.packages.iter().flat_map(|record| &record.wheels).map(|wheel| &wheel.sha256);
-    let pinned: Vec<_> = packaged.chain(lock.packages.iter().map(|pin| &pin.sha256)).map(|hash| Wheel::kept_name(hash)).collect();
+    let pinned: Vec<_> =
+        packaged.chain(lock.packages.iter().map(|pin| &pin.sha256)).map(|hash| Wheel::kept_name(hash)).collect();
     for unused in entries(kept_wheels(home)).filter(|entry| pinned.iter().all(|name| entry.file_name() != **name)) {
         let _ = fs::remove_file(unused.path());
     }

@@ -4,7 +4,9 @@ use demiurge_surface::Home;
 use demiurge_surface::consent::{Ledger, PackageRef, WheelRecord, environment_of};
 
 use super::resolve::Resolver;
-use super::{Index, Lock, Progress, Resolution, Result, Staged, exclusive, kept_wheels, parse, remove_unused, requirement};
+use super::{
+    Index, Lock, Progress, Resolution, Result, Staged, exclusive, kept_wheels, parse, remove_unused, requirement,
+};
 
 /// Why a recipe cannot list this. It names only what an index has: no file of the operator's, and no other address.
 pub(crate) fn dependency_fault(text: &str) -> Option<String> {
@@ -34,7 +36,16 @@ pub(crate) async fn resolve_for_package(
 impl Resolution {
     /// The wheels as the record of consent holds them.
     pub(crate) fn records(&self) -> Vec<WheelRecord> {
-        self.lock.packages.iter().map(|pin| WheelRecord { file: pin.file.clone(), sha256: pin.sha256.clone() }).collect()
+        self.lock
+            .packages
+            .iter()
+            .map(|pin| WheelRecord {
+                name: pin.name.to_string(),
+                version: pin.version.to_string(),
+                file: pin.file.clone(),
+                sha256: pin.sha256.clone(),
+            })
+            .collect()
     }
 
     /// Unpacks them as a package's environment. One that is there is built anew, which repairs it.
@@ -46,7 +57,7 @@ impl Resolution {
 }
 
 /// Deletes the environments and the wheels that no package has any more.
-pub fn prune(home: &Home) {
+pub(crate) fn prune(home: &Home) {
     if let Some(_exclusive) = home.environments_dir().exists().then(|| exclusive(home).ok()).flatten() {
         remove_unused(home);
     }

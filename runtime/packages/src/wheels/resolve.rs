@@ -151,8 +151,8 @@ impl<'a> Resolver<'a> {
             return Wheel::open(file, archive, Some(sha256));
         }
         let offer = self.index.offers(name).await?.into_iter().find(|offer| offer.file == file);
-        let gone =
-            || Error::Unresolved(format!("{file} is neither kept here nor at the index; add it again with --upgrade"));
+        let advice = "add it again with --upgrade or, if it is a package's, uninstall and install that";
+        let gone = || Error::Unresolved(format!("{file} is neither kept here nor at the index; {advice}"));
         self.fetch(&offer.ok_or_else(gone)?, Some(sha256)).await
     }
 
@@ -185,13 +185,17 @@ fn pins_among(known: &Known, facts: &[Fact]) -> Vec<PackageName> {
 fn resolution(known: &Known, chosen: &HashMap<Node, usize>) -> Result<Resolution> {
     let mut needs = BTreeMap::<&PackageName, Vec<(Option<&PackageName>, &Requirement)>>::new();
     for (node, place) in chosen {
-        known.needs(node, *place).into_iter().for_each(|one| needs.entry(&one.name).or_default().push((node.name(), one)));
+        known
+            .needs(node, *place)
+            .into_iter()
+            .for_each(|one| needs.entry(&one.name).or_default().push((node.name(), one)));
     }
     let (mut pins, mut notes, mut wheels) = (Vec::new(), Vec::new(), Vec::new());
     for (name, needs) in needs {
         let place = chosen[&Node::Library(name.clone())];
         let wheel = known.releases(name)[place].wheel().expect("the solver has read the wheels that it chose");
-        let offers = |extra: &ExtraName| wheel.extras.iter().any(|own| own.parse().is_ok_and(|own: ExtraName| own == *extra));
+        let offers =
+            |extra: &ExtraName| wheel.extras.iter().any(|own| own.parse().is_ok_and(|own: ExtraName| own == *extra));
         let mut wanted_extras = needs.iter().filter(|(by, _)| by.is_none()).flat_map(|(_, one)| &one.extras);
         if let Some(extra) = wanted_extras.find(|extra| !offers(extra)) {
             return Err(Error::Unresolved(format!("{name} {} has no extra `{extra}`", wheel.version)));

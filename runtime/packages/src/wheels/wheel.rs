@@ -5,8 +5,8 @@ use std::fs;
 use std::io::{Cursor, Read};
 use std::path::Path;
 
-use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
 use pep508_rs::PackageName;
+use pep508_rs::pep440_rs::{Version, VersionSpecifiers};
 use sha2::{Digest, Sha256};
 
 use super::project::Flaw;

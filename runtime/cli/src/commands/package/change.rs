@@ -1,8 +1,11 @@
 //! `package install`, `upgrade`, `uninstall`, `approve` and `adopt`: show the preview, ask, apply.
 
+use std::sync::OnceLock;
+
+use demiurge_ctx::Runner;
 use demiurge_grants::Capability;
 use demiurge_packages::preview::Tone;
-use demiurge_packages::{Action, Operation, Preview};
+use demiurge_packages::{Action, Operation, Plan, Preview};
 use demiurge_revisions::Revisions;
 use demiurge_surface::Home;
 use serde::Serialize;
@@ -104,7 +107,7 @@ struct Report<'a> {
     preview: &'a Preview,
 }
 
-pub fn run(app: &App, action: Action, args: UpgradeArgs) -> CommandResult {
+pub async fn run(app: &App, action: Action, args: UpgradeArgs) -> CommandResult {
     let ApproveArgs { target, grant, deny } = args.install.consent;
     // The text is not quoted back, since it may be a secret.
     let split = |text: &String| {
@@ -118,23 +121,39 @@ pub fn run(app: &App, action: Action, args: UpgradeArgs) -> CommandResult {
     let operation = Operation { options, grant, deny, force_drift: args.force_drift, ..named };
     if target.preview {
         // Drift is listed in a preview, and stops only the change itself.
-        let preview = Operation { force_drift: true, ..operation }.plan(&home)?.preview;
+        let preview = plan(&app.ui, &home, Operation { force_drift: true, ..operation }).await?.preview;
         return app.ui.report(&Report { ok: true, applied: false, revision: None, preview: &preview }, |ui| {
             show(ui, &preview);
             ui.line(Text::new().dim("\nThis was a preview: nothing was changed."));
         });
     }
-    carry_out(&app.ui, &home, operation, if target.yes { Ask::Never } else { Ask::IfUntrusted })
+    carry_out(app, &home, operation, if target.yes { Ask::Never } else { Ask::IfUntrusted }).await
 }
 
-pub fn carry_out(ui: &Ui, home: &Home, operation: Operation, ask: Ask) -> CommandResult {
-    let plan = operation.plan(home)?;
+async fn plan(ui: &Ui, home: &Home, operation: Operation) -> CommandResult<Plan> {
+    // Most packages have no libraries to fetch, and then nothing is shown.
+    let progress = OnceLock::new();
+    Ok(operation.plan(home, &|doing| progress.get_or_init(|| ui.progress(doing)).set(doing)).await?)
+}
+
+pub async fn carry_out(app: &App, home: &Home, operation: Operation, ask: Ask) -> CommandResult {
+    let ui = &app.ui;
+    let mut plan = plan(ui, home, operation).await?;
     show(ui, &plan.preview);
     ui.line("");
     if ask == Ask::Always || ask == Ask::IfUntrusted && plan.preview.needs_consent {
         ui.confirm(&format!("{} {}?", plan.preview.action.verb(), plan.preview.package), "--yes")?;
     }
+    if plan.has_libraries() {
+        let runner = app.runner(home)?;
+        app.warm(&runner).await?;
+        let progress = ui.progress("Preparing its libraries in the sandbox");
+        let notes = plan.prepare_libraries(home, &runner, &|doing| progress.set(doing)).await?;
+        drop(progress);
+        notes.into_iter().for_each(|note| ui.warn(note));
+    }
     let preview = plan.apply(home)?;
+    app.runner(home).iter().for_each(Runner::prune_snapshots);
     let done = match preview.action {
         Action::Install => "Installed",
         Action::Upgrade => "Upgraded",

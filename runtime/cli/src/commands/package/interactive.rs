@@ -16,21 +16,22 @@ use crate::ui::{Text, Ui};
 const INSTEAD: &str = "a subcommand, such as `demiurge package list`";
 
 struct Menus<'a> {
+    app: &'a App,
     ui: &'a Ui,
     home: Home,
     core: String,
 }
 
-pub fn run(app: &App) -> CommandResult {
+pub async fn run(app: &App) -> CommandResult {
     let home = app.ready_home()?;
-    let mut menus = Menus { ui: &app.ui, core: app.core_id(&home)?, home };
+    let mut menus = Menus { app, ui: &app.ui, core: app.core_id(&home)?, home };
     loop {
         let choices =
             ["Browse and install", "Browse by tag", "Installed packages", "Repositories", "Another core", "Quit"];
         let outcome = match menus.choose(&format!("Packages of {} (Esc goes back)", menus.core), &choices) {
-            Ok(0) => menus.install(None),
-            Ok(1) => menus.install_by_tag(),
-            Ok(2) => menus.manage(),
+            Ok(0) => menus.install(None).await,
+            Ok(1) => menus.install_by_tag().await,
+            Ok(2) => menus.manage().await,
             Ok(3) => menus.repositories(),
             Ok(4) => menus.switch_core(),
             Err(error) if error.kind != ErrorKind::Declined || !app.ui.is_interactive() => return Err(error),
@@ -63,13 +64,13 @@ impl Menus<'_> {
         Ok(())
     }
 
-    fn install_by_tag(&self) -> CommandResult {
+    async fn install_by_tag(&self) -> CommandResult {
         let offers = list::offers(self.ui, &self.home, &list::Args::default())?;
         let tags = Vec::from_iter(offers.into_iter().flat_map(|offer| offer.tags).collect::<BTreeSet<_>>());
-        self.install(Some(tags[self.choose("Tag", &tags)?].clone()))
+        self.install(Some(tags[self.choose("Tag", &tags)?].clone())).await
     }
 
-    fn install(&self, tag: Option<String>) -> CommandResult {
+    async fn install(&self, tag: Option<String>) -> CommandResult {
         let offers = list::offers(self.ui, &self.home, &list::Args { repo: None, tag })?;
         let labels: Vec<String> = offers.iter().map(|offer| format!("{}  {}", offer.package, offer.summary)).collect();
         let offer = &offers[self.choose("Package", &labels)?];
@@ -77,7 +78,7 @@ impl Menus<'_> {
         for option in &offer.recipe.options {
             operation.options.push((option.id.clone(), self.answer(option)?));
         }
-        carry_out(self.ui, &self.home, operation, Ask::Always)
+        carry_out(self.app, &self.home, operation, Ask::Always).await
     }
 
     fn answer(&self, option: &PackageOption) -> CommandResult<String> {
@@ -113,7 +114,7 @@ impl Menus<'_> {
         }
     }
 
-    fn manage(&self) -> CommandResult {
+    async fn manage(&self) -> CommandResult {
         let present = installed(&self.home, &self.core)?;
         if present.is_empty() {
             self.ui.line(format!("No package is installed in {}.", self.core));
@@ -135,7 +136,7 @@ impl Menus<'_> {
             operation.grant = self.capabilities("Grants to add, if any")?;
             operation.deny = self.capabilities("Grants to withhold, if any")?;
         }
-        carry_out(self.ui, &self.home, operation, Ask::Always)
+        carry_out(self.app, &self.home, operation, Ask::Always).await
     }
 
     fn capabilities(&self, question: &str) -> CommandResult<Vec<Capability>> {

@@ -41,13 +41,13 @@ enum Command {
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
     match args.command {
-        None => interactive::run(app),
+        None => interactive::run(app).await,
         Some(Command::List(args)) => list::run(app, args),
-        Some(Command::Install(args)) => change::run(app, Action::Install, args.into()),
-        Some(Command::Upgrade(args)) => change::run(app, Action::Upgrade, args),
-        Some(Command::Uninstall(args)) => change::run(app, Action::Uninstall, args.into()),
-        Some(Command::Approve(args)) => change::run(app, Action::Approve, args.into()),
-        Some(Command::Adopt(target)) => change::run(app, Action::Adopt, target.into()),
+        Some(Command::Install(args)) => change::run(app, Action::Install, args.into()).await,
+        Some(Command::Upgrade(args)) => change::run(app, Action::Upgrade, args).await,
+        Some(Command::Uninstall(args)) => change::run(app, Action::Uninstall, args.into()).await,
+        Some(Command::Approve(args)) => change::run(app, Action::Approve, args.into()).await,
+        Some(Command::Adopt(target)) => change::run(app, Action::Adopt, target.into()).await,
         Some(Command::Repo(args)) => repo::run(app, args),
         Some(Command::New(args)) => package_new::run(app, args).await,
     }

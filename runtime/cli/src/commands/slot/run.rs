@@ -71,7 +71,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     let home = app.home()?;
     let runner = app.runner(&home)?;
     let (stage, component) = match super::in_repository(&home, &args.slot)? {
-        Some(Sources { found, .. }) if found.len() == 1 => found[0].stage(&runner, &home)?,
+        Some(Sources { found, .. }) if found.len() == 1 => found[0].stage(&runner, &home).await?,
         Some(Sources { found, faults }) if found.is_empty() => return Err(Faults(faults).into()),
         Some(_) => return Err(CommandError::usage(format!("{} holds several slots or tools; name one", args.slot))),
         None => {
