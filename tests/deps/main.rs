@@ -2,7 +2,12 @@
 
 mod index;
 mod native;
+mod packaged;
+#[allow(dead_code, reason = "the tests of packages use the rest")]
+#[path = "../packages/publishing.rs"]
+mod publishing;
 mod real;
+mod resolver;
 mod snapshots;
 
 use demiurge_harness::{Home, json, tree};
@@ -50,7 +55,8 @@ fn versions_stay_pinned_until_an_upgrade_or_a_requirement_moves_them() {
     assert_eq!(home.ok(&["deps", "add", "base", "--upgrade"]), "- base 1.0\n+ base 2.0\n");
     home.ok(&["deps", "add", "strict"]);
     assert_eq!(installed(&home), ["base 1.0", "easy 1.0", "strict 1.0"]);
-    assert!(home.refused(&["deps", "add", "base==2.0"]).contains("base<2 (needed by strict) and base==2.0"));
+    let said = home.refused(&["deps", "add", "base==2.0"]);
+    publishing::assert_says(&said, &["base==2.0 is asked for", "strict 1.0 needs base<2"]);
 }
 
 #[test]
@@ -81,7 +87,8 @@ fn what_cannot_be_trusted_or_run_is_refused_with_the_reason_and_changes_nothing(
     home.ok(&["deps", "add", "good"]);
     let before = tree(home.path.join("runtime"));
     let reasons = [
-        ("needy", "which needy needs, cannot be installed: it holds native code (fast/_speedups.so)"),
+        ("needy", "fast 1.0 needs native code"),
+        ("needy", "needy 1.0 needs fast"),
         ("sly", "native code (sly/libsly.so.1)"),
         ("climber", "outside the package"),
         ("rival", "a different file at good/__init__.py"),
@@ -99,7 +106,7 @@ fn what_cannot_be_trusted_or_run_is_refused_with_the_reason_and_changes_nothing(
 }
 
 #[test]
-fn a_local_wheel_installs_without_python_and_without_running_or_its_optional_native_part() {
+fn a_local_wheel_installs_without_python_and_without_running_on_the_host_or_its_optional_native_part() {
     let mut home = Home::new();
     let marker = home.workspace.join("ran");
     let run = format!("import os; open({marker:?}, 'w')");
