@@ -87,7 +87,7 @@ fn an_upgrade_keeps_its_pins_until_the_recipe_rules_them_out_and_shows_what_is_n
     assert_eq!((home.probed().value(), environments(&home)), (json!({"theirs": "2.0"}), 1));
 
     // A revision holds no consent, so going back to one brings back no wheel.
-    home.ok(&["core", "rollback", "--yes"]);
+    home.ok(&["core", "rollback"]);
     assert_eq!(home.probed().value(), json!({"theirs": "2.0"}));
 }
 
