@@ -60,7 +60,7 @@ impl Runner {
         Ok(build)
     }
 
-    async fn check(
+    pub(crate) async fn check(
         &self,
         core: &Arc<Core>,
         component: &Component,
@@ -91,7 +91,7 @@ impl Runner {
         }
         let (file, line) =
             last_frame(&report).map_or((component.entrypoint.file.as_str(), None), |(file, line)| (file, Some(line)));
-        Ok(Some(Fault { line, ..Fault::new(core.root.join(file), cause) }))
+        Ok(Some(crate::missing::with_remedy(Fault { line, ..Fault::new(core.root.join(file), cause) }, component)))
     }
 }
 

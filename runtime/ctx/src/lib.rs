@@ -9,6 +9,7 @@ mod code;
 mod error;
 mod guest;
 mod libraries;
+mod missing;
 mod mounts;
 mod runner;
 mod script;

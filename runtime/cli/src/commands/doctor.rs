@@ -1,11 +1,14 @@
 //! `demiurge doctor`: whether this home, and the machine around it, are fit to run.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use demiurge_egress::{Egress, Secrets};
+use demiurge_packages::wheels::lost_environments;
 use demiurge_providers::{Overrides, Providers};
 use demiurge_revisions::{Error, Revisions, short};
 use demiurge_store::Store;
+use demiurge_surface::consent::PackageRef;
 use demiurge_surface::rules::Rulebook;
 use demiurge_surface::{Config, Core, Home, Templates};
 use demiurge_tools::native::Confinement;
@@ -16,7 +19,7 @@ use crate::app::App;
 use crate::error::{CommandError, CommandResult};
 use crate::ui::Text;
 
-/// Look over the home, the model's settings, revisions and confinement
+/// Look over the home, the model's settings, libraries, revisions and confinement
 ///
 /// It calls no model and starts no server. The exit code is 1 if it finds an error; a warning is not one.
 #[derive(clap::Args)]
@@ -65,6 +68,7 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
             Some(gap) => findings.add("confinement", Level::Warning, gap),
         }
     }
+    findings.libraries(app, &home).await;
     findings.storage(&home);
     findings.revisions(&home);
     findings.templates(&home, &Templates::locate(app.agents_root())?, app.core_flag());
@@ -115,6 +119,27 @@ impl Findings {
                 let message =
                     format!("{package} was installed before sessions had marks, and works as it did. {advice}");
                 self.add("packages", Level::Warning, demiurge_packages::inert(&message));
+            }
+        }
+    }
+
+    /// Libraries that are imported or consented to, and are not there.
+    async fn libraries(&mut self, app: &App, home: &Home) {
+        let is_wanted = |id: &str| app.core_flag().is_none_or(|only| only == id);
+        for PackageRef { core, id, .. } in lost_environments(home).into_iter().filter(|lost| is_wanted(&lost.core)) {
+            let message =
+                format!("those of {id} are gone; `demiurge package upgrade {id} --core {core}` restores them");
+            self.add("libraries", Level::Error, demiurge_packages::inert(&message));
+        }
+        // Settings that cannot be read, and a cache that cannot be written, are other findings.
+        let Ok(runner) = app.runner(home) else { return };
+        if app.warm(&runner).await.is_err() {
+            return self.add("libraries", Level::Warning, "not checked, since the sandbox does not start");
+        }
+        for core in home.core_ids().iter().filter(|id| is_wanted(id)).filter_map(|id| home.load_core(id).ok()) {
+            match runner.missing_libraries(&Arc::new(core)).await {
+                Ok(missing) => missing.iter().for_each(|fault| self.add("libraries", Level::Error, fault)),
+                Err(error) => self.add("libraries", Level::Warning, format_args!("not checked: {error}")),
             }
         }
     }
