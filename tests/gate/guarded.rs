@@ -91,7 +91,7 @@ fn an_approved_recipient_is_vouched_for_from_then_on() {
     read_page(&home).call("mail", json!({"to": "sam@b.test"})).say("Sent once.");
     let terminal = home.terminal(&[&["--session", "s"][..], &home.turn_flags()].concat());
     terminal.press("go\r");
-    crate::answer(&terminal, "can steer the model", "y");
+    crate::answer(&terminal, "Such text", "y");
     terminal.wait_for("Sent once.");
     terminal.press("/exit\r");
     terminal.finish();
