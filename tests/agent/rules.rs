@@ -78,6 +78,8 @@ fn a_denied_command_is_found_wherever_it_stands() {
         ("/bin/rm x", Denied),
         ("r'm' x", Denied),
         ("A=1 2>y rm x", Denied),
+        ("git 2>&1 push", Denied),
+        ("{out}>y rm x", Denied),
         ("echo x | xargs -n 1 rm", Denied),
         ("echo \"$(rm x)\"", Denied),
         ("sh -c 'rm x'", Denied),

@@ -118,15 +118,19 @@ impl Line {
     /// The words of one command, less its redirections. What they substitute is looked into.
     fn words(&mut self, tokens: &[Token], found: &mut Command, depth: usize) -> Vec<Word> {
         let (mut words, mut is_target): (Vec<Word>, _) = (Vec::new(), false);
-        for token in tokens {
-            let Token::Word(written, _) = token else {
-                // A number before a program and a redirection names a file descriptor.
-                if words.len() == 1 && words[0].text.chars().all(|c| c.is_ascii_digit()) {
-                    words.clear();
-                }
+        for (at, token) in tokens.iter().enumerate() {
+            let Token::Word(written, place) = token else {
                 is_target = true;
                 continue;
             };
+            // A number or `{name}` that touches a redirection is its file descriptor, wherever that stands.
+            let is_descriptor = written.chars().all(|c| c.is_ascii_digit())
+                || written.strip_prefix('{').and_then(|rest| rest.strip_suffix('}')).is_some_and(is_name);
+            let touches =
+                matches!(tokens.get(at + 1), Some(Token::Operator(_, sign)) if place.end.index == sign.start.index);
+            if is_descriptor && touches && !is_target {
+                continue;
+            }
             let literal = read::literal(written);
             if literal.is_none() && (written.contains("$(") || written.contains('`')) {
                 let inner = read::substitutions(written);
@@ -153,6 +157,10 @@ fn commands(tokens: &[Token]) -> impl Iterator<Item = &[Token]> {
 
 fn is_one_of(word: &Word, programs: &[&str]) -> bool {
     word.text.rsplit('/').next().is_some_and(|name| programs.contains(&name))
+}
+
+fn is_name(word: &str) -> bool {
+    word.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 fn is_assignment(word: &str) -> bool {
