@@ -1,6 +1,5 @@
 //! What a core's commands and the built-in packages do when an operator and others share a channel.
 
-use demiurge_harness::*;
 use serde_json::json;
 
 use crate::rig::*;
