@@ -10,7 +10,10 @@ from wit_world.imports.types import Ending, Ending_Done, Entrypoint, Role
 
 from demiurge import _contexts, _host
 from demiurge._adapters import unclosed
-from demiurge._runtime import event_loop, failure, importer, snapshot, warming
+from demiurge._runtime import event_loop, failure, importer, scripts, snapshot, warming
+
+# The host names this module only as a call starts, so it has to be in the snapshot.
+__all__ = ["Entry", "scripts"]
 
 
 class Entry(exports.Entry):

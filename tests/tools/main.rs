@@ -4,6 +4,7 @@
 mod confinement;
 mod conversation;
 mod files;
+mod python;
 mod skills;
 mod terminal;
 mod web;

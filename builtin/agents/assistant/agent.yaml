@@ -26,6 +26,7 @@ tools:
     - coding
     - demiurge_control
     - schedule
+    - python
   metadata: {}
 
 approval:

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use demiurge_ctx::{Outcome, Status};
 use demiurge_grants::flow::Labels;
 use demiurge_grants::{Capability, Denial, Folder, Grants, Name, Remedy, Root};
 use demiurge_providers::ToolDefinition;
 use demiurge_surface::manifest::{Approval, OutputPolicy, ToolDisplay, Transport};
 use demiurge_surface::{ApprovalPolicy, Component, Core, McpServer, Risk, Trust};
-use demiurge_tools::{
-    Ask, CatalogEntry, Needs, Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolResult, ToolSpec,
-};
+use demiurge_tools::{Ask, CatalogEntry, Needs, Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolSpec};
 use serde_json::Value;
 
 use crate::request::Sender;
+use crate::run_python;
 
 const SCOPED: [Name; 3] = [Name::FsRead, Name::FsWrite, Name::NetworkFetch];
 
@@ -21,6 +21,11 @@ const SCOPED: [Name; 3] = [Name::FsRead, Name::FsWrite, Name::NetworkFetch];
 #[async_trait]
 pub(crate) trait Callable: Send + Sync {
     fn spec(&self) -> &ToolSpec;
+
+    /// Its code and grants, if it runs in the sandbox.
+    fn component(&self) -> Option<&Arc<Component>> {
+        None
+    }
 
     async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError>;
 }
@@ -37,8 +42,11 @@ pub(crate) trait Site: Send + Sync {
     /// Stops a calling slot's time limit until the value is dropped.
     fn pause_clock(&self) -> Box<dyn Send>;
 
-    /// Runs an authored tool in the sandbox.
-    async fn run_guest(&self, tool: &Arc<Component>, args: &Value) -> Result<ToolResult, ToolError>;
+    /// The grants of the slot or tool that makes the call, unless the model does.
+    fn caller_grants(&self) -> Option<&Grants>;
+
+    /// Runs a tool in the sandbox.
+    async fn run_guest(&self, tool: &Arc<Component>, args: &Value) -> Result<Outcome, ToolError>;
 }
 
 #[async_trait]
@@ -79,10 +87,24 @@ impl Callable for Authored {
         &self.spec
     }
 
+    fn component(&self) -> Option<&Arc<Component>> {
+        Some(&self.component)
+    }
+
     async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError> {
         let mut needs = Needs::new(format!("{} {args}", self.spec.name)).showing(Preview::Text(format!("{args:#}")));
         needs.target = Some(self.component.path.clone());
-        Ok(Prepared::new(needs, async move { site.run_guest(&self.component, &args).await }))
+        Ok(Prepared::new(needs, async move {
+            let Outcome { status, error, returned, .. } = site.run_guest(&self.component, &args).await?;
+            if status != Status::Ok {
+                return Err(ToolError::Failed(format!(
+                    "The tool `{}` failed:\n{}",
+                    self.spec.name,
+                    error.unwrap_or_default()
+                )));
+            }
+            Ok(returned.unwrap_or_default())
+        }))
     }
 }
 
@@ -97,7 +119,7 @@ pub(crate) enum Source {
 pub(crate) struct Entry {
     pub(crate) tool: Arc<dyn Callable>,
     source: Source,
-    /// The code of an authored tool.
+    /// The code of a tool that runs in the sandbox.
     pub(crate) component: Option<Arc<Component>>,
     /// The id of an MCP tool's server.
     pub(crate) server: Option<String>,
@@ -163,7 +185,10 @@ pub(crate) struct Catalog {
 impl Catalog {
     /// `runtime_tool` gives the built-in tools that act on the runtime itself, by name.
     pub fn of(core: &Core, runtime_tool: impl Fn(&str) -> Option<Arc<dyn Callable>>) -> Self {
-        let builtin = |name: &str| runtime_tool(name).or_else(|| Some(Arc::new(demiurge_tools::builtin(name)?)));
+        let builtin = |name: &str| match name {
+            run_python::NAME => Some(Arc::new(run_python::tool(core)) as Arc<dyn Callable>),
+            _ => runtime_tool(name).or_else(|| Some(Arc::new(demiurge_tools::builtin(name)?))),
+        };
         let settings = vec![core.manifest.approval.clone(), core.fallback.approval.clone()];
         let mut catalog =
             Self { entries: Vec::new(), definitions: Vec::new(), grants: core.defaults().clone(), settings };
@@ -206,7 +231,7 @@ impl Catalog {
         if core.packaged.is_some() {
             labels.tighten(&spec.labels);
         }
-        let component = core.tool(&spec.name).filter(|_| source == Source::Authored).cloned();
+        let component = tool.component().cloned();
         // What a package says of its own tool must not bring it under a rule that loosens.
         let is_packaged = component.as_ref().is_some_and(|component| component.is_packaged())
             || server.is_some_and(|server| server.package.is_some());

@@ -5,13 +5,11 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use demiurge_grants::flow::Marks;
-use demiurge_grants::{Denial, Remedy, Sender};
+use demiurge_grants::{Denial, Grants, Remedy, Sender};
 use demiurge_surface::rules::Citation;
 use demiurge_surface::{ApprovalPolicy, Component, Core, Schedule};
 use demiurge_tools::native::Auditor;
-use demiurge_tools::{
-    CatalogEntry, Delegation, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost,
-};
+use demiurge_tools::{CatalogEntry, Delegation, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, TurnHost};
 use serde::Serialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -177,7 +175,11 @@ impl Site for Rehearsal<'_> {
         Box::new(())
     }
 
-    async fn run_guest(&self, _: &Arc<Component>, _: &Value) -> Result<ToolResult, ToolError> {
+    fn caller_grants(&self) -> Option<&Grants> {
+        None
+    }
+
+    async fn run_guest(&self, _: &Arc<Component>, _: &Value) -> Result<demiurge_ctx::Outcome, ToolError> {
         Err(ToolError::Cancelled)
     }
 }

@@ -22,6 +22,7 @@ mod tasks;
 mod compact;
 mod mcp;
 mod mcp_report;
+mod run_python;
 mod runtime;
 
 mod turn;

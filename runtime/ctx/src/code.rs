@@ -66,6 +66,9 @@ impl Programs {
 }
 
 async fn prepare(sandbox: &Sandbox, kept: &OfCore, core: &Core, component: &Component) -> Result<Prepared, Error> {
+    if component.is_built_in() {
+        return built_in(sandbox, core, component).await;
+    }
     let entries = fs::read_dir(core.root.join(&core.roots.lib)).into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_plain(name));
     let (visible, hidden): (Vec<_>, _) = names.partition(|name| component.authority.libraries.allows(name));
@@ -94,6 +97,17 @@ async fn prepare(sandbox: &Sandbox, kept: &OfCore, core: &Core, component: &Comp
     let program = Arc::new(Program::new(start, search_path, files.clone()));
     let mounts = places.iter().map(|place| Mount::new(in_guest(place), read_only(core.root.join(place)))).collect();
     Ok(Prepared { program, mounts, places, files, hidden })
+}
+
+/// The guest has the code of `run_python` already. Of the core, it sees the skills' folders.
+async fn built_in(sandbox: &Sandbox, core: &Core, component: &Component) -> Result<Prepared, Error> {
+    let (entrypoint, file) = (&component.entrypoint, format!("/{}", component.entrypoint.file));
+    let code = sandbox.compile(&file, b"from demiurge._runtime.scripts import execute".to_vec()).await?;
+    let start = Start { file: &file, code: &code, module: &entrypoint.module, function: &entrypoint.function };
+    let program = Arc::new(Program::new(start, Vec::new(), Files::new()));
+    let folders = core.skills.iter().filter_map(|skill| skill.folder.as_ref());
+    let mounts = folders.map(|folder| Mount::new(in_guest(folder), read_only(core.root.join(folder)))).collect();
+    Ok(Prepared { program, mounts, places: Vec::new(), files: Files::new(), hidden: Vec::new() })
 }
 
 fn read_only(path: PathBuf) -> Source {

@@ -78,7 +78,8 @@ impl Runner {
             None => text,
         };
         let printed = redact(finished.printed);
-        for line in printed.lines() {
+        // What the model's own code prints is its result.
+        for line in printed.lines().filter(|_| !call.component.is_built_in()) {
             tracing::info!(target: "guest", "{}: {line}", call.component.path);
         }
         let (mut returned, mut command) = (None, None);
@@ -161,7 +162,7 @@ impl Runner {
             mounts,
             environment: usual_variables(),
             limits: call_limits(limits, call.component.timeout(limits)),
-            notes_imports: true,
+            notes_imports: !call.component.is_built_in(),
             depth: call.turn.depth + call.nesting,
             interfaces: clients::basic_interfaces(),
             ctx: Some(guest.clone()),

@@ -15,6 +15,8 @@ pub enum Remedy {
     Defaults,
     /// No grant would help, since this setting denies it.
     Lift(String),
+    /// The code of `run_python`, which no grant widens.
+    Python,
 }
 
 /// A refusal that names the capability and the line or command that would grant it.
@@ -27,11 +29,13 @@ pub struct Denial {
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let needed = self.needed.to_string();
-        write!(f, "capability denied: {needed}. To allow it, ")?;
+        let lead = if self.remedy == Remedy::Python { "" } else { " To allow it," };
+        write!(f, "capability denied: {needed}.{lead} ")?;
         match &self.remedy {
             Remedy::Manifest(path) => write!(f, "add `- {needed}` under `capabilities:` in {path}"),
             Remedy::Defaults => write!(f, "add `{needed}: {{}}` under `capabilities.defaults` in agent.yaml"),
             Remedy::Lift(setting) => write!(f, "change {setting}"),
+            Remedy::Python => f.write_str("run_python only reads, and writes in /tmp; use another tool for the rest"),
             Remedy::Package { package, core } => {
                 write!(
                     f,

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use demiurge_grants::{Capability, Denial, Grants, HistoryPolicy, Lane, Phase};
+use demiurge_grants::{Capability, Denial, Grants, HistoryPolicy, Lane, Phase, Remedy};
 
-use crate::consent::{Authority, Kind, Origin};
+use crate::consent::{Authority, Kind, Libraries, Origin};
 use crate::manifest::{CommandManifest, FailurePolicy, SlotManifest, ToolManifest};
 use crate::{Limits, Trust};
 
@@ -91,6 +91,30 @@ impl Role {
 }
 
 impl Component {
+    /// A tool of the host's own that runs in the sandbox, with the operator's libraries. It has no folder.
+    pub fn built_in(id: &str, grants: Grants) -> Self {
+        let authority = Authority {
+            origin: Origin::Operator,
+            grants,
+            libraries: Libraries::Only(Default::default()),
+            environment: None,
+            data_name: id.into(),
+            secrets: Vec::new(),
+            daily_tokens: None,
+            auto_approval: true,
+            guarded: true,
+            labels: None,
+            problems: Vec::new(),
+        };
+        let entrypoint = Entrypoint { file: format!("{id}.py"), module: id.into(), function: "execute".into() };
+        let (role, trust) = (Role::Tool(ToolManifest::default()), Trust::default());
+        Self { id: id.into(), path: id.into(), folder: PathBuf::new(), entrypoint, role, authority, trust }
+    }
+
+    pub fn is_built_in(&self) -> bool {
+        self.folder.as_os_str().is_empty()
+    }
+
     pub fn kind(&self) -> Kind {
         match self.role {
             Role::Slot(phase, _) => Kind::Slot(phase),
@@ -166,8 +190,9 @@ impl Component {
 
     /// The refusal of `needed`, with the line or command that would grant it.
     pub fn denial(&self, needed: Capability) -> Denial {
-        let lift = self.grants().ban_on(&needed).map(|ban| demiurge_grants::Remedy::Lift(ban.setting.clone()));
-        Denial { needed, remedy: lift.unwrap_or_else(|| self.authority.remedy(&self.manifest_path())) }
+        let lift = self.grants().ban_on(&needed).map(|ban| Remedy::Lift(ban.setting.clone()));
+        let usual = || if self.is_built_in() { Remedy::Python } else { self.authority.remedy(&self.manifest_path()) };
+        Denial { needed, remedy: lift.unwrap_or_else(usual) }
     }
 
     /// How long one call may run. A package's own setting stops at the operator's ceiling.

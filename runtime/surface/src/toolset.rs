@@ -14,10 +14,12 @@ pub enum Toolset {
     DemiurgeControl,
     /// Managing schedules.
     Schedule,
+    /// Running Python in the sandbox.
+    Python,
 }
 
 impl Toolset {
-    pub const ALL: [Self; 3] = [Self::Coding, Self::DemiurgeControl, Self::Schedule];
+    pub const ALL: [Self; 4] = [Self::Coding, Self::DemiurgeControl, Self::Schedule, Self::Python];
 
     pub fn tools(self) -> &'static [&'static str] {
         match self {
@@ -46,6 +48,7 @@ impl Toolset {
                 "rollback_core",
             ],
             Self::Schedule => &["schedule_manage"],
+            Self::Python => &["run_python"],
         }
     }
 

@@ -152,8 +152,12 @@ impl PromptHost for GuestHost {
 #[async_trait]
 impl DeliveryHost for GuestHost {
     async fn deliver(&self, delivery: Delivery, mut options: DeliveryOptions) -> Result<(), HostError> {
+        // The model's words reach the user through the output slots alone, and so its code sends only files.
+        if self.component.is_built_in() && !delivery.text.is_empty() {
+            return Err(HostError::Denied("run_python sends no text; print it, and put it in your reply".into()));
+        }
         // A parallel slot cannot write the history through a tool either.
-        if self.lane == Lane::Parallel {
+        if self.lane == Lane::Parallel || self.component.is_built_in() {
             options.policy = HistoryPolicy::Transient;
         }
         // All that a child sends goes to its caller.
@@ -264,7 +268,7 @@ impl TurnHost for GuestHost {
 
 impl MarksHost for GuestHost {
     fn marks(&self) -> Marked {
-        let marks = self.turn.record.marks();
+        let marks = self.turn.record.marks().with(&self.read.lock());
         Marked { untrusted: marks.is_untrusted(), private: marks.is_private() }
     }
 
@@ -294,6 +298,10 @@ impl Auditor for GuestHost {
             let what = target.map_or(event.target.as_str().into(), std::path::Path::to_string_lossy);
             let what = format!("{what} through {}", self.component.path);
             self.read.lock().add(&Marks::new(&what, is_file || used.name() == Name::NetworkFetch, is_file));
+            // The model's own code can act on what it has read before the call ends.
+            if self.component.is_built_in() {
+                self.mark_words();
+            }
         }
         // The gate audits a call that reaches it, with its target and who approved it.
         if verdict == Verdict::Allowed && event.capability.as_ref().is_some_and(|used| used.name() == Name::ToolCall) {

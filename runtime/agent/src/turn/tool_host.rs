@@ -5,16 +5,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use demiurge_ctx::{ChildRequest, Status};
+use demiurge_ctx::{ChildRequest, Outcome};
 use demiurge_grants::flow::Marks;
-use demiurge_grants::{Capability, Denial, Lane, Name, Remedy};
+use demiurge_grants::{Capability, Denial, Grants, Lane, Name, Remedy};
 use demiurge_store::{AuditEntry, Role, Task, Verdict, Voucher};
 use demiurge_surface::{Component, Core, Schedule};
 use demiurge_tools::native::Auditor;
 use demiurge_tools::text::bounded;
-use demiurge_tools::{
-    CatalogEntry, Delegation, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, ToolResult, TurnHost,
-};
+use demiurge_tools::{CatalogEntry, Delegation, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, TurnHost};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde_json::Value;
@@ -216,7 +214,11 @@ impl Site for CallSite<'_> {
         Box::new(self.caller.pause_clock())
     }
 
-    async fn run_guest(&self, tool: &Arc<Component>, args: &Value) -> Result<ToolResult, ToolError> {
+    fn caller_grants(&self) -> Option<&Grants> {
+        self.caller.components().next().map(|component| component.grants())
+    }
+
+    async fn run_guest(&self, tool: &Arc<Component>, args: &Value) -> Result<Outcome, ToolError> {
         let lane = match self.caller {
             Caller::Guest { lane, .. } => *lane,
             Caller::Model => Lane::Serial,
@@ -224,11 +226,6 @@ impl Site for CallSite<'_> {
         let host = Arc::new(GuestHost::new(self.turn.clone(), tool.clone(), lane).within(self.caller));
         let outcome = self.turn.call_guest(&host, demiurge_ctx::Role::Tool, Some(args)).await;
         self.read_workspace.store(host.has_read_workspace(), Ordering::Relaxed);
-        let outcome = outcome.map_err(|_| ToolError::Cancelled)?;
-        if outcome.status != Status::Ok {
-            let cause = outcome.error.unwrap_or_default();
-            return Err(ToolError::Failed(format!("The tool `{}` failed:\n{cause}", tool.id)));
-        }
-        Ok(outcome.returned.unwrap_or_default())
+        outcome.map_err(|_| ToolError::Cancelled)
     }
 }

@@ -169,6 +169,7 @@ pub struct AgentCall {
     pub text: String,
     pub context: Vec<String>,
     pub spawned: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub quarantine: Option<Value>,
 }
 

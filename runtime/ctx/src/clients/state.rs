@@ -139,6 +139,7 @@ double! {
 #[serde(default, deny_unknown_fields)]
 pub struct State {
     pub session: Map<String, Value>,
+    #[serde(skip_serializing_if = "Map::is_empty")]
     pub sender: Map<String, Value>,
     pub core: Map<String, Value>,
 }
