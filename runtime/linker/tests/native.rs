@@ -92,7 +92,8 @@ fn data_is_placed_then_relocated_then_constructed() {
         (global $inner (mut i32) (i32.const 0))
         (data (global.get $memory) "\07")
         (func $start (global.set $inner (i32.add (global.get $memory) (i32.const 8)))
-            (memory.fill (global.get $inner) (i32.const 0) (i32.const 8)))
+            (memory.fill (global.get $inner) (i32.const 0) (i32.const 8))
+            (i64.store (global.get $inner) (i64.const 0)) (i32.store8 (global.get $inner) (i32.const 0)))
         (start $start)
         (func (export "__wasm_call_ctors") (i32.store (global.get $inner) (i32.load8_u (i32.load (global.get $inner)))))
         (func (export "__wasm_apply_data_relocs") (i32.store (global.get $inner) (global.get $none)))"#;
@@ -210,7 +211,8 @@ fn what_is_not_a_plain_shared_library_is_refused() {
         "(func $f) (elem (i32.const 1) func $f)",
         "(func $f) (elem (global.get $table) func $f $f $f $f $f)",
         "(global $g (mut i32) (i32.const 0)) (func (global.set $g (i32.const 1)))",
-        "(global f64 (f64.const 0))",
+        "(global i64 (i64.const 0))",
+        "(func $f (i32.store (global.get $memory) (i32.const 1))) (start $f)",
         "(func $f (call $f)) (start $f)",
         "(func $f (loop (br 0))) (start $f)",
         r#"(import "env" "abort" (func $f)) (start $f)"#,

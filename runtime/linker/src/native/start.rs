@@ -68,6 +68,16 @@ fn run(module: &mut Module, operators: OperatorsReader, started: &mut Vec<usize>
                     return Err(NOT_PLAIN);
                 };
             }
+            // An optimizer turns a short fill into a store.
+            Operator::I64Const { value: 0 } if !started.is_empty() => stack.push(0),
+            Operator::V128Const { value } if !started.is_empty() && value.i128() == 0 => stack.push(0),
+            Operator::I32Store8 { .. }
+            | Operator::I32Store16 { .. }
+            | Operator::I32Store { .. }
+            | Operator::I64Store { .. }
+            | Operator::V128Store { .. } => {
+                let (Some(0), Some(_address)) = (stack.pop(), stack.pop()) else { return Err(NOT_PLAIN) };
+            }
             Operator::Call { function_index } => call(module, function_index, started)?,
             Operator::Nop | Operator::End => {}
             _ => return Err(NOT_PLAIN),
