@@ -58,6 +58,10 @@ pub(super) fn failure(known: &Known, facts: &[Fact], index: &str) -> String {
     let is_exhausted = |name: &PackageName| known.projects.get(name).is_some_and(|one| one.tries >= MOST_TRIES);
     let exhausted = dead_ends.keys().filter(|name| is_exhausted(name));
     let exhausted = exhausted.map(|name| format!("the search stopped at the limit of {MOST_TRIES} releases of {name}"));
+    // One requirement of the operator's is no news to them.
+    if needs.len() == 1 && needs.keys().all(|(by, _)| by.is_none()) && known.wanted.len() == 1 {
+        lines.clear();
+    }
     if lines.len() > MOST_LINES {
         let more = lines.split_off(MOST_LINES).len();
         lines.push(format!("and {more} more"));
@@ -93,10 +97,8 @@ fn dead_end(known: &Known, name: &PackageName, places: &Places, index: &str) -> 
     };
     let within = project.releases.iter().enumerate().rev().filter(|(place, _)| places.contains(place));
     let flawed = within.filter_map(|(_, one)| Some((one, project.flaw(one, known.asked(name))?)));
-    let telling = flawed.min_by_key(|(_, flaw)| match flaw {
-        Flaw::Unfit(_) => 0,
-        Flaw::NeedsNative => 1,
-        _ => 2,
+    let telling = flawed.min_by_key(|(one, flaw)| {
+        (!matches!(flaw, Flaw::Unfit(_)), *flaw != Flaw::NeedsNative, one.version.any_prerelease())
     });
     let Some((release, flaw)) = telling else {
         let newest = project.releases.last().map(|one| one.version.to_string()).unwrap_or_default();
@@ -169,15 +171,15 @@ pub(super) fn surprise(
     Some(format!("{name} {version} is not the newest release: {} {why}.", newest.version))
 }
 
-/// The requirements of a release that was given up, which the solver tried and could not meet.
+/// The requirements of a release that was given up: those that nothing can meet, or else those that clash with the choice.
 fn unmet<'a>(known: &'a Known, chosen: &HashMap<Node, usize>, name: &PackageName, at: usize) -> Vec<&'a Requirement> {
-    let is_unmet = |one: &&Requirement| {
-        let (range, Some(project)) = (range_of(one), known.projects.get(&one.name)) else { return false };
-        let fits = |place: usize| range.contains(&project.releases[place].version);
-        match chosen.get(&Node::Library(one.name.clone())) {
-            Some(place) => !fits(*place),
-            None => project.best(known.asked(&one.name), fits).is_none(),
-        }
+    let fits = |one: &Requirement, place: usize| range_of(one).contains(&known.releases(&one.name)[place].version);
+    let is_hopeless = |one: &&Requirement| {
+        let project = known.projects.get(&one.name);
+        project.is_some_and(|project| project.best(known.asked(&one.name), |place| fits(one, place)).is_none())
     };
-    known.needs(&Node::Library(name.clone()), at).into_iter().filter(is_unmet).take(3).collect()
+    let clashes = |one: &&Requirement| chosen.get(&Node::Library(one.name.clone())).is_some_and(|at| !fits(one, *at));
+    let (hopeless, others): (Vec<_>, Vec<_>) =
+        known.needs(&Node::Library(name.clone()), at).into_iter().partition(is_hopeless);
+    if hopeless.is_empty() { others.into_iter().filter(clashes).collect() } else { hopeless }
 }
