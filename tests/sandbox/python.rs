@@ -28,10 +28,112 @@ fn the_standard_library_imports_early_and_late() {
 #[test]
 fn a_module_that_cannot_work_says_why() {
     let home = Home::new();
-    assert!(home.probe("import ssl", &[]).error("ImportError").contains("the host makes HTTPS connections"));
-    assert!(home.probe("import ctypes", &[]).error("ImportError").contains("native code"));
+    assert!(home.probe("import pwd", &[]).error("ImportError").contains("no users"));
+    for (module, call, reason) in [
+        ("ssl", "MemoryBIO()", "the host makes HTTPS connections"),
+        ("ctypes", "CDLL('libc.so.6')", "native code"),
+        ("bz2", "compress(b'')", "built without it"),
+        ("lzma", "decompress(b'x')", "built without it"),
+        ("mmap", "mmap(-1, 1)", "cannot map files"),
+    ] {
+        assert!(home.probe(&format!("import {module}\n{module}.{call}"), &[]).error("OSError").contains(reason));
+    }
     assert!(
         home.probe("import socket; socket.socket()", &["network.fetch"]).error("CapabilityDenied").contains("urllib")
+    );
+}
+
+#[test]
+fn ctypes_declares_and_measures_types() {
+    let found = Home::new().probe(
+        r#"
+        import ctypes, ctypes.util
+        class Point(ctypes.Structure):
+            _fields_ = [("next", ctypes.POINTER(ctypes.c_int))]
+        return [ctypes.sizeof(ctypes.c_int16 * 3), ctypes.c_int8(200).value, ctypes.util.find_library("c")]
+        "#,
+        &[],
+    );
+    assert_eq!(found.value(), json!([6, -56, null]));
+}
+
+#[test]
+fn the_archive_modules_know_which_formats_are_absent() {
+    let home = Home::new();
+    let found = home.probe(
+        r#"
+        import bz2, io, lzma, shutil, tarfile
+        plain = io.BytesIO()
+        with tarfile.open(fileobj=plain, mode="w") as archive:
+            archive.addfile(tarfile.TarInfo("a"))
+        names = tarfile.open(fileobj=io.BytesIO(plain.getvalue())).getnames()
+        return [names, [name for name, _ in shutil.get_archive_formats()]]
+        "#,
+        &[],
+    );
+    assert_eq!(found.value(), json!([["a"], ["gztar", "tar", "zip"]]));
+    let zip = "import io, zipfile\nzipfile.ZipFile(io.BytesIO(), 'w', zipfile.ZIP_LZMA)";
+    assert!(home.probe(zip, &[]).error("RuntimeError").contains("lzma"));
+}
+
+#[test]
+fn a_tls_setting_that_the_host_does_not_follow_gives_a_warning() {
+    let found = Home::new().probe(
+        r#"
+        import http.client, ssl, warnings
+        def warned(context):
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always")
+                http.client.HTTPSConnection("localhost", context=context)
+            return [str(warning.message).partition(", so ")[2] for warning in caught]
+        usual, lax, mutual = (ssl.create_default_context() for _ in range(3))
+        usual.minimum_version = ssl.TLSVersion.TLSv1_2
+        lax.check_hostname, lax.verify_mode = False, ssl.CERT_NONE
+        mutual.load_cert_chain("client.pem")
+        return [usual.check_hostname, warned(usual), warned(lax), warned(mutual)]
+        "#,
+        &[],
+    );
+    assert_eq!(
+        found.value(),
+        json!([true, [], ["verification cannot be turned off"], ["no client certificate is sent"]])
+    );
+}
+
+#[test]
+fn a_thread_pool_runs_its_work_at_once() {
+    let found = Home::new().probe(
+        r#"
+        import asyncio
+        from concurrent.futures import ThreadPoolExecutor
+        seen = []
+        with ThreadPoolExecutor(2, initializer=seen.append, initargs=["start"]) as pool:
+            pool.submit(seen.append, "work")
+            seen.append(type(pool.submit(int, "x").exception()).__name__)
+            seen += pool.map(lambda n: pool.submit(abs, n).result(), [-1])
+            seen.append(await asyncio.get_running_loop().run_in_executor(pool, abs, -2))
+        return [*seen, await asyncio.to_thread(abs, -3)]
+        "#,
+        &[],
+    );
+    assert_eq!(found.value(), json!(["start", "work", "ValueError", 1, 2, 3]));
+}
+
+#[test]
+fn pbkdf2_gives_the_values_of_rfc_6070() {
+    let found = Home::new().probe(
+        r#"
+        from hashlib import pbkdf2_hmac
+        return [
+            pbkdf2_hmac("sha1", b"password", b"salt", 1).hex(),
+            pbkdf2_hmac("sha1", b"passwordPASSWORDpassword", b"saltSALT" * 4 + b"salt", 4096, 25).hex(),
+        ]
+        "#,
+        &[],
+    );
+    assert_eq!(
+        found.value(),
+        json!(["0c60c80f961f0e71f3a9b524af6012062fe037a6", "3d2eec4fe41c849b80c8d83662c0e44a8b291a964cf2f07038"])
     );
 }
 

@@ -2,10 +2,12 @@
 
 import http.client
 import io
+import sys
 from typing import Any
 
 from wit_world.imports.http import Response
 
+from demiurge._adapters import tls
 from demiurge._clients.http import exchange, header_message
 from demiurge._host import CapabilityDenied
 
@@ -77,8 +79,11 @@ class HTTPSConnection(http.client.HTTPConnection):
     default_port = http.client.HTTPS_PORT
 
     def __init__(self, host: str, port: int | None = None, *, context: object = None, **options: Any) -> None:
-        """The host checks certificates against its own roots, so `context` has no say."""
         super().__init__(host, port, **options)
+        if context is None and (ssl := sys.modules.get("ssl")):
+            # Replacing this function is the usual way to turn verification off for a whole program.
+            context = ssl._create_default_https_context()
+        tls.warn_of(context)
 
 
 def install() -> None:

@@ -14,6 +14,7 @@ def _stream_arrays(module: ModuleType) -> None:
 
 _ADAPTERS: dict[str, Callable[[ModuleType], None]] = {
     "httpx._transports.default": httpx_client.adapt_transports,
+    "httpx2._transports.default": httpx_client.adapt_transports,
     "numpy.lib._format_impl": _stream_arrays,
     "requests.adapters": urllib3_client.adapt_requests,
     "urllib3.connection": urllib3_client.adapt_connections,

@@ -5,17 +5,23 @@ import http.client
 from collections.abc import Callable
 from typing import Any
 
+from demiurge._adapters import tls
 from demiurge._host import CapabilityDenied
 
 
 def adapt_connections(module: Any) -> None:
-    """urllib3 opens its own sockets, and has no HTTPS at all without the `ssl` module."""
+    """urllib3 opens its own sockets, and does its own TLS over them."""
     plain = module.HTTPConnection
     plain.connect = http.client.HTTPConnection.connect
 
-    def __init__(self: Any, host: str, port: int | None = None, *, timeout: object = None, **ignored: object) -> None:
-        """The host checks certificates against its own roots, so the TLS settings have no say."""
+    def __init__(self: Any, host: str, port: int | None = None, *, timeout: object = None, **given: Any) -> None:
         plain.__init__(self, host, port, timeout=timeout)
+        tls.warn_of(
+            given.get("ssl_context"),
+            unverified=given.get("cert_reqs") in (0, "NONE", "CERT_NONE") or given.get("assert_hostname") is False,
+            roots=tls.are_own_roots(*map(given.get, ("ca_certs", "ca_cert_dir", "ca_cert_data", "assert_fingerprint"))),
+            certificate=bool(given.get("cert_file")),
+        )
 
     members = {"__init__": __init__, "default_port": http.client.HTTPS_PORT, "is_verified": True}
     module.HTTPSConnection = module.VerifiedHTTPSConnection = type("HTTPSConnection", (plain,), members)

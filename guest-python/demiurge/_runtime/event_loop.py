@@ -73,6 +73,9 @@ class EventLoop(asyncio.BaseEventLoop):
             future.set_exception(error)
         return future
 
+    async def shutdown_default_executor(self, timeout: float | None = None) -> None:
+        """No work is ever pending, and the stock method would start a thread to wait for it."""
+
 
 _loop = EventLoop()
 

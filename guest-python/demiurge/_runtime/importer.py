@@ -13,7 +13,7 @@ from typing import Any
 from wit_world.imports import modules
 from wit_world.imports.types import Entrypoint, Module
 
-from demiurge._adapters import files, libraries, missing
+from demiurge._adapters import files, libraries, missing, stand_ins
 from demiurge._host import ask, text
 from demiurge._runtime import fresh
 
@@ -43,6 +43,7 @@ class _Loader:
             code = marshal.loads(found.code[PYC_HEADER:])
         else:
             code = compile(found.code, found.path, "exec", dont_inherit=True)
+        stand_ins.hide_from(module)
         exec(code, module.__dict__)
 
     def get_resource_reader(self, name: str) -> Any:

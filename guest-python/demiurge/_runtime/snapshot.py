@@ -9,7 +9,7 @@ import zoneinfo
 
 import wit_world.imports
 
-from demiurge._adapters import environ, fcntl, files, http_client, sockets
+from demiurge._adapters import environ, fcntl, files, http_client, pbkdf2, sockets, stand_ins, thread_pool
 from demiurge._runtime import event_loop, extensions, heap, importer
 
 _COMMON = """
@@ -33,7 +33,7 @@ def prepare() -> None:
     zoneinfo.reset_tzpath(["/python/tzdata/zoneinfo"])
     tempfile.tempdir = "/tmp"
     sys.modules["fcntl"] = fcntl
-    for part in (event_loop, environ, sockets, files):
+    for part in (event_loop, environ, sockets, files, pbkdf2, thread_pool, stand_ins):
         part.install()
     importer.prepare()
     extensions.install()
