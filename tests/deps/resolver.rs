@@ -123,8 +123,11 @@ fn a_yanked_release_is_taken_only_by_its_exact_version() {
 #[test]
 fn the_search_of_older_releases_is_bounded() {
     let (home, index) = home_and_index();
-    for minor in 0..65 {
-        index.publish(&home, &format!("long-1.{minor}"), &["absent"]);
+    // Writing a wheel starts Python, so one is listed under many names.
+    let mut listed = index.publish(&home, "long-1.0", &["absent"]).files.lock().unwrap()[0].clone();
+    for minor in 1..65 {
+        listed["filename"] = json!(format!("long-1.{minor}-py3-none-any.whl"));
+        index.files.lock().unwrap().push(listed.clone());
     }
     assert_says(&home.refused(&["deps", "add", "long"]), &["has no package absent", "limit of 60 releases of long"]);
     assert_eq!(downloads(&index), 60);
