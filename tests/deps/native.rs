@@ -46,6 +46,7 @@ fn wheel_importing(home: &Home, more: &str) -> String {
 }
 
 #[test]
+#[ignore = "compiles the interpreter again, which takes a minute: run .ci/real-wheels"]
 fn a_native_module_runs_and_its_trap_names_the_library() {
     let home = Home::new();
     home.ok(&["deps", "add", &wheel_importing(&home, "")]);
