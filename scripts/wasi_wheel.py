@@ -93,7 +93,7 @@ def compile_or_link(work: Path, zig: Path, given: list[str]) -> None:
     else:
         # A configure script links small programs to learn what there is.
         command = [zig / "zig", "cc", "--target=wasm32-wasi", f"-I{work / 'include'}", *EMULATED, *arguments]
-    os.execv(command[0], command)
+    os.execv(command[0], tuple(command))
 
 
 def prepare(work: Path) -> dict[str, str]:
