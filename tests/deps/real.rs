@@ -151,3 +151,12 @@ fn httpx_works_under_the_egress_policy() {
         &format!("import httpx\nasync with httpx.AsyncClient() as client:\n    r = await client.post({arguments})"),
     );
 }
+
+#[test]
+#[ignore = "needs the package index: run .ci/real-wheels"]
+fn httpx2_works_under_the_egress_policy() {
+    keeps_to_the_policy(
+        &home_with("httpx2==2.18.2"),
+        "import httpx2\nr = httpx2.post(url, json=payload, headers=headers, timeout=60, follow_redirects=True)",
+    );
+}
