@@ -46,6 +46,16 @@ fn numpy_solves_a_system() {
 
 #[test]
 #[ignore = "needs the package index: run .ci/real-wheels"]
+fn numpy_draws_afresh_in_each_call_once_its_generator_is_in_the_snapshot() {
+    let home = home_with("numpy");
+    let body =
+        "import sys; was_held = 'numpy.random' in sys.modules\nimport numpy; return [was_held, numpy.random.rand()]";
+    let [_, second, third] = [(); 3].map(|()| home.probe(body, &[]).value());
+    assert!(second[0] == true && third[0] == true && second[1] != third[1], "{second} {third}");
+}
+
+#[test]
+#[ignore = "needs the package index: run .ci/real-wheels"]
 fn jsonschema_validates_with_rpds() {
     let body = "import jsonschema, rpds; return jsonschema.Draft7Validator({'type': 'integer'}).is_valid('x')";
     assert_eq!(home_with("jsonschema").probe(body, &[]).value(), false);

@@ -46,7 +46,7 @@ impl Runner {
             sandbox.imports(clients::interfaces(component, usual_role(core, component))).await?;
         }
         // And what the checks have imported in its snapshot.
-        sandbox.update_snapshots().await?;
+        sandbox.update_snapshots().await;
         build.modules = files.len();
         for (path, code) in files {
             let Some(syntax) = code.fault() else { continue };

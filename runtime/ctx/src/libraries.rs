@@ -18,8 +18,9 @@ impl Runner {
         progress("Compiling the libraries");
         self.compile_site_packages(folder).await?;
         let left_out = self.0.sandbox.prepare_libraries(folder, progress).await?;
-        let note =
-            |LeftOut { module, cause }| format!("{module} is not in the snapshot, so each call imports it: {cause}");
+        let note = |LeftOut { module, cause }| {
+            format!("{module} is not in the snapshot, so a call that wants it imports it: {cause}")
+        };
         Ok(left_out.into_iter().map(note).collect())
     }
 

@@ -97,7 +97,7 @@ impl Sandbox {
     }
 
     /// Puts in the snapshots now what calls have had to import. Otherwise that is done a while later, beside other calls.
-    pub fn update_snapshots(&self) -> Pending<'_, ()> {
+    pub fn update_snapshots(&self) -> BoxFuture<'_, ()> {
         Box::pin(self.0.catch_up())
     }
 

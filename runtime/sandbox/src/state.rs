@@ -122,6 +122,10 @@ impl State {
         product.downcast().map(|product| *product).map_err(other_kind)
     }
 
+    pub(crate) fn allow_more_memory(&mut self, bytes: usize) {
+        self.memory_limit = self.memory_limit.saturating_add(bytes);
+    }
+
     pub(crate) fn files(&mut self) -> FilesView<'_> {
         FilesView { files: &mut self.files, table: &mut self.table }
     }

@@ -139,13 +139,12 @@ impl Parts {
     }
 
     /// Puts in the snapshots now what the calls so far have imported.
-    pub async fn catch_up(&self) -> Result<(), Error> {
+    pub async fn catch_up(&self) {
         let opened: Vec<_> =
             self.environments.opened.lock().values().filter_map(|(_, cell)| cell.get()?.clone()).collect();
         for environment in opened {
-            environment.catch_up(self, &self.shown_progress()).await?;
+            environment.catch_up(self, &self.shown_progress()).await;
         }
-        Ok(())
     }
 
     fn shown_progress(&self) -> impl Fn(&str) + Send + Sync + '_ {
@@ -183,7 +182,14 @@ impl Environment {
                 is_due: AtomicBool::new(false),
                 times_made: AtomicU32::new(0),
             };
-            let warmed = environment.snapshot(parts, Holding::Libraries, progress).await?;
+            let warmed = match environment.snapshot(parts, Holding::Libraries, progress).await {
+                // Only native modules need a snapshot to work at all.
+                Err(Error::Libraries(cause)) if environment.linked.is_none() => {
+                    tracing::warn!("the libraries have no snapshot, so each call imports them: {cause}");
+                    return Ok(None);
+                }
+                warmed => warmed?,
+            };
             *environment.warmed.lock() = Arc::new(warmed);
             Ok(Some(Arc::new(environment)))
         }
@@ -228,20 +234,19 @@ impl Environment {
             tokio::time::sleep(delay).await;
             let Some((environment, parts)) = environment.upgrade().zip(parts.upgrade()) else { return };
             environment.is_due.store(false, Ordering::SeqCst);
-            if let Err(error) = environment.catch_up(&parts, &|step: &str| tracing::debug!("{step}")).await {
-                tracing::info!("the snapshot of the libraries stays as it is: {error}");
-            }
+            environment.catch_up(&parts, &|step: &str| tracing::info!("{step}")).await;
         });
     }
 
-    async fn catch_up(&self, parts: &Parts, progress: Progress<'_>) -> Result<(), Error> {
+    async fn catch_up(&self, parts: &Parts, progress: Progress<'_>) {
         let _only_one = self.making.lock().await;
         let held = self.warmed.lock().made.seen;
         if held < self.seen.lock().len() {
-            let warmed = self.snapshot(parts, Holding::Libraries, progress).await?;
-            *self.warmed.lock() = Arc::new(warmed);
+            match self.snapshot(parts, Holding::Libraries, progress).await {
+                Ok(warmed) => *self.warmed.lock() = Arc::new(warmed),
+                Err(error) => tracing::info!("the snapshot of the libraries stays as it is: {error}"),
+            }
         }
-        Ok(())
     }
 
     /// From the cache if it is there and lacks nothing that has been seen, and otherwise made now.

@@ -18,12 +18,15 @@ use crate::instance::Instance;
 use crate::sandbox::{OVERRUN, Parts};
 use crate::state::State;
 use crate::wit::exports::demiurge::ctx::entry;
-use crate::{Clock, Ending, Error, Interfaces, Job, Mount, Source};
+use crate::{Clock, Ending, Error, Exceeded, Interfaces, Job, Limits, Mount, Source};
 
 /// Each failure costs another attempt, since it may have left the instance in any state.
 const MOST_ATTEMPTS: usize = 16;
 /// For all attempts together. What has not been imported by then is left out.
 const MOST_TIME: Duration = Duration::from_secs(600);
+/// What our own steps have, whatever the limits of a call are. Settling lists every object, which takes both.
+const OWN_TIME: Duration = Duration::from_secs(120);
+const OWN_MEMORY: usize = 128 << 20;
 const LONGEST_CAUSE: usize = 300;
 const MOST_VARIABLE_BYTES: usize = 64 << 10;
 
@@ -117,10 +120,11 @@ impl Stage<'_> {
             ..Job::default()
         };
         let (instance, _ticking) = self.parts.instantiate(job, None, self.start.map(Arc::as_ref)).await?;
-        let mut instance = match self.step(instance, |guest, store| guest.call_link_native(store).boxed()).await {
-            Ok((instance, ())) => instance,
-            Err(cause) => return Ok(Attempt::Broken(cause)),
-        };
+        let mut instance =
+            match self.step(instance, OWN_TIME, |guest, store| guest.call_link_native(store).boxed()).await {
+                Ok((instance, ())) => instance,
+                Err(cause) => return Ok(Attempt::Broken(cause)),
+            };
 
         let (modules, mut has_failed) = (plan.modules, false);
         for module in modules {
@@ -138,12 +142,16 @@ impl Stage<'_> {
                 break;
             }
             let (name, barred) = (module.clone(), plan.barred.clone());
-            let import = self.step(instance, move |guest, store| {
+            let import = self.step(instance, warming.limits.time, move |guest, store| {
                 async move { guest.call_import_library(store, &name, &barred).await }.boxed()
             });
             match import.await {
                 Ok((same, imported)) => {
                     instance = same;
+                    // That says nothing of the library, so it must not be remembered against it.
+                    if instance.store.data().refused_memory == Some(Exceeded::AllGuests) {
+                        return Err(Error::Libraries(Exceeded::AllGuests.to_string()));
+                    }
                     if let Err(cause) = imported {
                         plan.leave_out(module, &cause);
                         has_failed = true;
@@ -162,10 +170,12 @@ impl Stage<'_> {
         Ok(self.capture(instance).await.map_or_else(Attempt::Broken, Attempt::Done))
     }
 
-    async fn capture(&self, instance: Instance) -> Result<Captured, String> {
+    async fn capture(&self, mut instance: Instance) -> Result<Captured, String> {
+        instance.store.data_mut().allow_more_memory(OWN_MEMORY);
         let (instance, (immortal, variables)) =
-            self.step(instance, |guest, store| guest.call_settle(store).boxed()).await?;
-        let (mut instance, ()) = self.step(instance, |guest, store| guest.call_forget_host(store).boxed()).await?;
+            self.step(instance, OWN_TIME, |guest, store| guest.call_settle(store).boxed()).await?;
+        let (mut instance, ()) =
+            self.step(instance, OWN_TIME, |guest, store| guest.call_forget_host(store).boxed()).await?;
         // A component hides its memory from the host except in the dump of a trap. A call whose deadline has passed traps
         // on entering its first function, before it has written anything.
         let stopped = instance.call(|guest, store| {
@@ -181,14 +191,14 @@ impl Stage<'_> {
         Ok(Captured { memory: memory.to_vec(), immortal, variables: variables.into_iter().collect() })
     }
 
-    /// One call, with the time of one, away from the threads that serve turns. An error is why the instance ended.
-    async fn step<T, F>(&self, mut instance: Instance, export: F) -> Result<(Instance, T), String>
+    /// One call, away from the threads that serve turns. An error is why the instance ended.
+    async fn step<T, F>(&self, mut instance: Instance, time: Duration, export: F) -> Result<(Instance, T), String>
     where
         T: Send + 'static,
         F: for<'a> FnOnce(&'a entry::Guest, &'a mut Store<State>) -> BoxFuture<'a, wasmtime::Result<T>>,
         F: Send + 'static,
     {
-        let (limits, interfaces) = (self.parts.environments.warming.limits, Interfaces::default());
+        let (limits, interfaces) = (Limits { time, ..self.parts.environments.warming.limits }, Interfaces::default());
         instance.store.data_mut().clock = Clock::start(limits.time);
         let call = async move {
             let outcome = instance.call(export).await;
