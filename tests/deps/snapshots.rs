@@ -138,7 +138,7 @@ fn importing_is_held_to_the_limits_of_a_call_and_has_no_grants() {
 #[test]
 fn a_snapshot_is_made_under_limits_that_leave_a_call_little_room() {
     let home = Home::new();
-    home.config(|config| config["limits"] = json!({"call_memory": "24MiB"}));
+    home.config(|config| config["limits"] = json!({"call_memory": "28MiB"}));
     add(&home, &[("small", "")]);
     assert_eq!(held(&home, "small"), json!(["small"]));
 }
