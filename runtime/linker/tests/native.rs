@@ -215,7 +215,7 @@ fn what_is_not_a_plain_shared_library_is_refused() {
         "(func $f (i32.store (global.get $memory) (i32.const 1))) (start $f)",
         "(func $f (call $f)) (start $f)",
         "(func $f (loop (br 0))) (start $f)",
-        r#"(import "env" "abort" (func $f)) (start $f)"#,
+        r#"(import "env" "__wasilibc_reset_preopens" (func $f)) (start $f)"#,
     ] {
         assert!(matches!(check(WASI, &library(body)), Err(Refusal::Shape(_))), "{body}");
         assert!(matches!(refusal(&[(WASI, &library(body))]), Refusal::Shape(_)), "{body}");
