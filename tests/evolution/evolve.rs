@@ -215,15 +215,13 @@ fn a_person_evolves_and_rolls_back_in_the_chat_and_the_model_never_sees_the_toke
 #[test]
 fn any_change_to_the_rules_needs_the_operators_token() {
     let home = Home::new();
-    let rules = |first: &str, second: &str| {
-        format!(
-            "approval:\n  rules:\n    - {{{first}tool: terminal, policy: auto}}\n    - {{{second}tool: patch, policy: auto}}\n"
-        )
-    };
-    home.write(home.path.join("agents/agent.yaml"), &rules("sender: operators, ", ""));
-    let (run, candidate) = start(&home);
+    let mut rules = json!([{"tool": "terminal", "policy": "auto"}, {"tool": "patch", "policy": "auto"}]);
+    let mut moved = rules.clone();
     // Every field keeps its values, and in their order.
-    home.write(candidate.join("agent.yaml"), &rules("", "sender: operators, "));
+    (rules[0]["sender"], moved[1]["sender"]) = ("operators".into(), "operators".into());
+    home.edit("agent.yaml", |core| core["approval"]["rules"] = rules);
+    let (run, candidate) = start(&home);
+    home.edit(candidate.join("assistant/agent.yaml"), |core| core["approval"]["rules"] = moved);
     let told = model_calls(&home, "evolve_core", json!({"action": "promote", "run_id": run}));
     assert_has(&told, "approval.rules gains {tool: terminal, policy: auto}");
     assert_has(&told, "you cannot make it live");

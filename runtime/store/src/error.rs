@@ -59,6 +59,11 @@ impl Error {
         use redb::Error::*;
         match error.into() {
             Io(error) => Self::io(path, &error),
+            // Only the thread whose write failed is told why. Any other that uses the store at that moment gets this.
+            PreviousIo => {
+                let cause = "a write has just failed, which most often means that no room is left; try again";
+                Self::Io { path: path.into(), cause: cause.into() }
+            }
             Corrupted(cause) => Self::damaged(path, cause),
             error @ (TableTypeMismatch(_) | TypeDefinitionChanged(_) | TableIsMultimap(_) | UpgradeRequired(_)) => {
                 Self::damaged(path, error)

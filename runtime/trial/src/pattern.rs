@@ -44,8 +44,10 @@ pub(crate) fn compare(at: &str, expected: &Value, actual: &Value, found: &mut Ve
     let holds = match (operators(expected), expected, actual) {
         (Some(operators), ..) => operators.iter().all(|(operator, operand)| applies(operator, operand, actual)),
         (None, Value::Object(wanted), Value::Object(members)) if !wanted.is_empty() => {
+            // A record leaves out the sender's state while that is empty.
+            let absent = if at == "state" { Value::Object(Map::new()) } else { Value::Null };
             for (key, expected) in wanted {
-                compare(&format!("{at}.{key}"), expected, members.get(key).unwrap_or(&Value::Null), found);
+                compare(&format!("{at}.{key}"), expected, members.get(key).unwrap_or(&absent), found);
             }
             true
         }
