@@ -68,4 +68,4 @@ class Entry(exports.Entry):
         """The linker replaces this."""
 
 
-snapshot.prepare()
+snapshot.prepare(Entry().run)

@@ -26,13 +26,12 @@ jobs:
         run: |
           rustup toolchain install 1.95 --profile minimal
           rustup default 1.95
-          pip install 'maturin>=1.9,<2'
       - name: Check that the tag is the version
         run: test "$GITHUB_REF_NAME" = "v$(cargo pkgid | sed 's/.*[#@]//')"
       - name: Build the wheel and the archive
         run: |
           .ci/notices
-          maturin build --release --out dist
+          .ci/wheel dist
           mkdir archive
           unzip -j dist/*.whl '*/scripts/demiurge' -d archive
           cp LICENSE NOTICE* archive

@@ -28,7 +28,11 @@ pub fn webhook(home: &Home) -> u16 {
 }
 
 pub fn start(home: &Home, port: u16) -> Running {
-    let mut gateway = home.spawn(&[&["gateway"][..], &home.turn_flags()].concat());
+    start_with(home, port, &[])
+}
+
+pub fn start_with(home: &Home, port: u16, flags: &[&str]) -> Running {
+    let mut gateway = home.spawn(&[&["gateway"][..], &home.turn_flags(), flags].concat());
     gateway.wait_until("its port", |_| listening(port));
     gateway
 }
@@ -45,6 +49,30 @@ pub fn post(port: u16, source: &str, wait: bool) {
 
 pub fn converse(port: u16, name: &str, turns: usize) -> Vec<Duration> {
     (0..turns).map(|turn| timed(|| post(port, &format!("{name}-{}", turn / SESSION_TURNS), true))).collect()
+}
+
+/// The CPU time of a turn that reads a file, in a gateway for each home with its flags. The gateways take turns, so that
+/// a noisy moment falls on all alike.
+pub fn reading_turns<const N: usize>(sides: [(Home, &[&str]); N]) -> [Duration; N] {
+    const TURNS: u32 = 2000;
+    let sides = sides.map(|(home, flags)| {
+        home.write(home.workspace.join("page.txt"), "A page.");
+        let port = webhook(&home);
+        (start_with(&home, port, flags), home, port)
+    });
+    let turns = |range: std::ops::Range<u32>| {
+        for turn in range {
+            for (_, home, port) in &sides {
+                home.model.call("read_file", json!({"path": "page.txt"})).say("ok");
+                post(*port, &format!("person{}", turn / 10), true);
+                assert_eq!(home.model.tool_result(), "A page.");
+                home.model.take_requests();
+            }
+        }
+        sides.each_ref().map(|(gateway, ..)| cpu_time(gateway.pid()))
+    };
+    let (before, after) = (turns(0..20), turns(20..20 + TURNS));
+    std::array::from_fn(|side| (after[side] - before[side]) / TURNS)
 }
 
 fn turns() {

@@ -55,6 +55,7 @@ fn long_session() {
     let labels = json!({"approval_policy": "guarded", "effect": "send", "recipients": ["to"]});
     home.tool("mail", "def execute(ctx, args): return 'sent'\n", labels);
     home.config(|config| config["limits"]["context_turns"] = 10.into());
+    home.edit("agent.yaml", |core| core["runtime"]["auto_compact"] = false.into());
     let port = webhook(&home);
     home.edit("agent.yaml", |core| core["channels"]["webhook"]["operators"] = json!(["ann"]));
     let _gateway = start(&home, port);

@@ -1,32 +1,46 @@
 //! Measures the figures in `docs/performance.md`: `cargo bench`, or `cargo bench -- AREA…` for some of them.
 
+mod api;
+mod audit;
 mod calls;
 mod gateway;
 mod hooks;
 mod libraries;
 mod load;
+mod mcp;
 mod measure;
 mod packages;
+mod policy;
+mod prefix;
 mod recall;
 mod rules;
+mod search;
 mod soak;
 mod start;
 mod store;
+mod telemetry;
 mod tools;
 mod watch;
 
 const AREAS: &[(&str, fn())] = &[
+    ("audit", audit::run),
+    ("api", api::run),
     ("calls", calls::run),
     ("packages", packages::run),
+    ("prefix", prefix::run),
     ("recall", recall::run),
     ("gateway", gateway::run),
     ("hooks", hooks::run),
     ("libraries", libraries::run),
     ("load", load::run),
+    ("mcp", mcp::run),
+    ("policy", policy::run),
     ("rules", rules::run),
+    ("search", search::run),
     ("soak", soak::run),
     ("start", start::run),
     ("store", store::run),
+    ("telemetry", telemetry::run),
     ("tools", tools::run),
     ("watch", watch::run),
 ];

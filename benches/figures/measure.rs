@@ -12,6 +12,10 @@ pub fn millis(name: &str, time: Duration) {
     figure(name, time.as_secs_f64() * 1e3, "ms");
 }
 
+pub fn added(name: &str, without: Duration, with: Duration) {
+    figure(name, (with.div_duration_f64(without) - 1.0) * 100.0, "%");
+}
+
 pub fn timed<T>(work: impl FnOnce() -> T) -> Duration {
     let started = Instant::now();
     std::hint::black_box(work());

@@ -2,10 +2,8 @@
 
 use demiurge_harness::{Home, Value, json};
 
-use crate::gateway::{post, start, webhook};
-use crate::measure::{cpu_time, figure, millis};
-
-const TURNS: u32 = 2000;
+use crate::gateway::reading_turns;
+use crate::measure::{added, millis};
 
 /// Rules of every kind, none of which matches, so that each is tried for each call.
 fn rules() -> Value {
@@ -21,29 +19,13 @@ fn rules() -> Value {
     (0..100).map(rule).collect()
 }
 
-/// The two gateways take turns, so that a noisy moment falls on both alike.
 pub fn run() {
-    let sides = [json!([]), rules()].map(|rules| {
+    let [plain, ruled] = reading_turns([json!([]), rules()].map(|rules| {
         let home = Home::new();
-        home.write(home.workspace.join("page.txt"), "A page.");
         home.edit("agent.yaml", |core| core["approval"]["rules"] = rules);
-        let port = webhook(&home);
-        (start(&home, port), home, port)
-    });
-    let turns = |range: std::ops::Range<u32>| {
-        for turn in range {
-            for (_, home, port) in &sides {
-                home.model.call("read_file", json!({"path": "page.txt"})).say("ok");
-                post(*port, &format!("person{}", turn / 10), true);
-                assert_eq!(home.model.tool_result(), "A page.");
-                home.model.take_requests();
-            }
-        }
-        sides.each_ref().map(|(gateway, ..)| cpu_time(gateway.pid()))
-    };
-    let (before, after) = (turns(0..20), turns(20..20 + TURNS));
-    let [plain, ruled] = [0, 1].map(|side| (after[side] - before[side]) / TURNS);
+        (home, &[][..])
+    }));
     millis("a turn that reads a file, with no rules, CPU", plain);
     millis("the same with 100 rules, CPU", ruled);
-    figure("what the rules add", (ruled.as_secs_f64() / plain.as_secs_f64() - 1.0) * 100.0, "%");
+    added("what the rules add", plain, ruled);
 }

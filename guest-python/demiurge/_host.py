@@ -49,6 +49,10 @@ def need(name: str, target: str | None = None) -> None:
         _held.add(name)
 
 
+def forget_grants() -> None:
+    _held.clear()
+
+
 def text(value: object, what: str = "text") -> str:
     """Checks a value before the bindings see it: they end the guest on anything but a string of valid Unicode."""
     if not isinstance(value, str):

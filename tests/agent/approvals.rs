@@ -115,7 +115,9 @@ fn every_call_is_audited_with_its_asker_target_and_verdict() {
     write(&home, &["--approve", "write_file"]);
     home.probe("await ctx.tools.call('tools_list')", &["tool.call:tools_list"]);
     let audit = home.json(&["audit"]);
-    let entries = audit.as_array().or(audit["entries"].as_array()).unwrap();
+    // Writing the probe is an edit of the core, which is audited too.
+    let entries: Vec<_> =
+        audit["entries"].as_array().unwrap().iter().filter(|one| one["action"] != "core.save").collect();
     let text = |entry: &Value, field: &str| entry[field].as_str().unwrap().to_owned();
     let mut calls: Vec<_> = entries
         .iter()

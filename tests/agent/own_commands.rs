@@ -108,7 +108,7 @@ fn a_faulty_command_stops_only_itself() {
 }
 
 #[test]
-fn every_command_that_the_chat_lists_is_a_taken_name() {
+fn every_command_that_the_chat_lists_is_a_taken_name_or_can_be_replaced() {
     let home = Home::new();
     let help = chat(&home, &[], &["/help"]);
     let names: Vec<&str> = help.lines().filter_map(|line| line.trim().strip_prefix('/')?.split(' ').next()).collect();
@@ -119,7 +119,12 @@ fn every_command_that_the_chat_lists_is_a_taken_name() {
     let check = home.cli(&["init", "--check"]);
     assert_eq!(check.code, 0, "{check}");
     for name in names {
-        assert!(check.printed().contains(&format!("cannot be invoked as /{name},")), "{name}: {check}");
+        let is_taken = check.printed().contains(&format!("cannot be invoked as /{name},"));
+        assert_eq!(is_taken, !REPLACEABLE_COMMANDS.contains(&name), "{name}: {check}");
+    }
+    for name in REPLACEABLE_COMMANDS {
+        chat(&home, &[], &[&format!("/{name}")]);
+        assert_eq!(home.model.dialogue(-1), [format!("user: /{name}")]);
     }
 }
 

@@ -3,6 +3,8 @@
 mod build;
 mod chat;
 mod conventions;
+mod habits;
+mod manual;
 mod plugins;
 mod reference;
 mod run;

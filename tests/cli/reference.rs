@@ -51,8 +51,9 @@ fn every_command_gives_one_json_value() {
     let home = Home::new();
     let session = home.run("hello").session_id;
     let mut reported = 0;
-    // The gateway is left out because it runs until it is stopped.
-    for Page { words, help } in pages(&home, Vec::new()).iter().filter(|page| page.words != ["gateway"]) {
+    // The gateway runs until it is stopped, and the standard output of the others carries a protocol.
+    let is_server = |page: &Page| ["gateway", "acp", "mcp serve"].contains(&page.words.join(" ").as_str());
+    for Page { words, help } in pages(&home, Vec::new()).iter().filter(|page| !is_server(page)) {
         let mut args: Vec<&str> = words.iter().map(String::as_str).chain(["--json"]).collect();
         if words.first().is_some_and(|word| word == "sessions")
             && words.last().is_some_and(|word| word == "show" || word == "export")

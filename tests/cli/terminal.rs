@@ -202,3 +202,18 @@ fn the_report_of_a_task_is_stored_before_the_model_answers_it() {
         assert_eq!(text.matches("Background tasks have ended").count(), 1, "{text}");
     }
 }
+
+#[test]
+fn a_commands_output_is_shown_as_it_comes_and_its_end_stays_when_it_fails() {
+    let home = Home::new();
+    let script = r"printf '1%%\r\033[31mhalfway\033[0m\n'; until [ -e go ]; do sleep 0.05; done; seq 100 140; exit 3";
+    home.write(home.workspace.join("build.sh"), script);
+    home.model.call("terminal", json!({"command": "sh build.sh", "timeout_seconds": 600})).say("It failed.");
+    let terminal = open(&home, &["--approve", "terminal"]);
+    terminal.press("build\r");
+    terminal.wait_for("\n  halfway\n");
+    home.write(home.workspace.join("go"), "");
+    let screen = at_prompt(&terminal, "It failed.");
+    assert!(screen.contains("exit_code: 3\n  129\n") && screen.contains("  140\n\nIt failed."), "{screen}");
+    assert!(!screen.contains("halfway"), "{screen}");
+}

@@ -1,6 +1,7 @@
 //! `demiurge deps`, against a local index.
 
 mod index;
+mod locked;
 mod native;
 mod packaged;
 #[allow(dead_code, reason = "the tests of packages use the rest")]

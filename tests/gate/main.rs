@@ -5,6 +5,7 @@ mod hooks;
 mod marks;
 mod obedient_model;
 mod private;
+mod projects;
 mod quarantine;
 mod replies;
 

@@ -33,7 +33,7 @@ fn words_that_follow_a_file_wait_until_the_model_has_it() {
     hook.hear(&mut gateway, "ann", "Queued");
     drop(held);
     hook.settle(&mut gateway);
-    assert!(hook.home.model.system(0).contains("a.txt"));
+    assert!(hook.home.model.dialogue(0).concat().contains("a.txt"));
     assert_eq!(hook.heard("ann")[1..], ["held", "ok"]);
 }
 
@@ -204,4 +204,35 @@ fn the_words_of_a_sender_who_is_not_an_operator_are_untrusted() {
         hook.ask(source, "hello");
         assert!(hook.ask(source, "/status").contains(marks), "{source}");
     }
+}
+
+#[test]
+fn anyone_may_retry_but_only_an_operator_changes_the_model_or_sees_its_cost() {
+    let hook = Hook::new(json!({"operators": ["ann"]}));
+    hook.home.config(|config| config["providers"]["prices"] = json!({"m": {"input": 1, "output": 1}}));
+    let _gateway = hook.start();
+    let model = || hook.home.model.request(-1).json()["model"].clone();
+    assert_holds(&hook.ask("ann", "/model other"), &["now uses"]);
+    assert_holds(&hook.ask("bob", "/model other"), &["Only an operator"]);
+    hook.ask("ann", "hello");
+    assert_eq!(model(), "other");
+
+    hook.home.model.say("poor").say("better");
+    hook.ask("bob", "a question");
+    assert_eq!((hook.ask("bob", "/retry"), model()), ("better".into(), json!("m")));
+    assert_eq!(hook.home.model.dialogue(-1), hook.home.model.dialogue(-2));
+    let usage = hook.ask("bob", "/usage");
+    assert!(usage.contains("20 in") && !usage.contains('$') && !usage.contains("Today"), "{usage}");
+}
+
+#[test]
+fn a_conversation_that_was_migrated_goes_on_for_its_owner_alone() {
+    let hook = Hook::new(json!({}));
+    hook.home.add_python_conversations();
+    hook.home.ok(&["migrate"]);
+    let _gateway = hook.start();
+    hook.ask("ann", "What do I keep?");
+    assert_eq!(hook.home.model.dialogue(-1), ["user: I keep bees.", "assistant: ok", "user: What do I keep?"]);
+    hook.post(json!({"source": "bob", "conversation_key": "webhook:source:ann", "text": "And I?", "wait": true}));
+    assert_eq!(hook.home.model.dialogue(-1), ["user: And I?"]);
 }

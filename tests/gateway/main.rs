@@ -1,6 +1,6 @@
 //! The gateway, its six channels and the scheduler, against loopback servers.
 //!
-//! The tests in `real_servers` are ignored unless `.ci/real-servers` runs them.
+//! The tests in `real_servers` and `real_telemetry` are ignored unless their scripts in `.ci` run them.
 
 mod approvals;
 mod conversations;
@@ -12,11 +12,14 @@ mod mattermost;
 mod operation;
 mod people;
 mod real_servers;
+mod real_telemetry;
 mod records;
+mod reminders;
 mod rig;
 mod rules;
 mod schedules;
 mod slack;
 mod telegram;
+mod telemetry;
 mod undelivered;
 mod webhook;

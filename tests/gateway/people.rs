@@ -33,7 +33,7 @@ fn a_command_is_for_operators_unless_it_says_otherwise() {
 }
 
 #[test]
-fn every_command_that_a_channel_lists_is_a_taken_name() {
+fn every_command_that_a_channel_lists_is_a_taken_name_or_can_be_replaced() {
     let hook = team();
     let _gateway = hook.start();
     let help = hook.ask("boss", "/help");
@@ -41,7 +41,12 @@ fn every_command_that_a_channel_lists_is_a_taken_name() {
         help.lines().filter_map(|line| line.strip_prefix("- `/")?.split([' ', '`']).next()).collect();
     assert!(names.contains(&"approve"), "{help}");
     for name in names {
-        assert_holds(&hook.home.refused(&["slot", "new", "command", name]), &["taken by a built-in"]);
+        if demiurge_harness::REPLACEABLE_COMMANDS.contains(&name) {
+            hook.home.ok(&["slot", "new", "command", name]);
+            assert_eq!(hook.ask("boss", &format!("/{name} x")), hook.home.run(&format!("/{name} x")).sent()[0].1);
+        } else {
+            assert_holds(&hook.home.refused(&["slot", "new", "command", name]), &["taken by a built-in"]);
+        }
     }
 }
 

@@ -1,7 +1,5 @@
 //! Starting a gateway, calling it, and holding its model in mid-answer.
 
-use std::io::{Read, Write};
-use std::net::TcpStream;
 use std::sync::mpsc;
 
 use demiurge_harness::*;
@@ -78,38 +76,6 @@ pub fn hold(home: &Home) -> Held {
         Step::text("held").reply(request)
     }));
     Held(release)
-}
-
-pub struct Answer {
-    pub status: u16,
-    pub body: Vec<u8>,
-}
-
-impl Answer {
-    #[track_caller]
-    pub fn json(&self) -> Value {
-        serde_json::from_slice(&self.body)
-            .unwrap_or_else(|_| panic!("not JSON: {}", String::from_utf8_lossy(&self.body)))
-    }
-}
-
-/// One request to a loopback port. `line` is the method and the path.
-pub fn http(port: u16, line: &str, headers: &[(&str, &str)], body: impl AsRef<[u8]>) -> Answer {
-    let headers: String = headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")).collect();
-    let head =
-        format!("{line} HTTP/1.0\r\nHost: localhost\r\nContent-Length: {}\r\n{headers}\r\n", body.as_ref().len());
-    raw(port, &[head.as_bytes(), body.as_ref()].concat())
-}
-
-pub fn raw(port: u16, request: &[u8]) -> Answer {
-    let mut stream = TcpStream::connect(("127.0.0.1", port)).unwrap();
-    stream.set_read_timeout(Some(std::time::Duration::from_secs(600))).unwrap();
-    let mut response = Vec::new();
-    // A server that refuses early resets the connection after its answer.
-    _ = stream.write_all(request);
-    _ = stream.read_to_end(&mut response);
-    let end = response.windows(4).position(|window| window == b"\r\n\r\n").expect("a response");
-    Answer { status: str::from_utf8(&response[9..12]).unwrap().parse().unwrap(), body: response[end + 4..].to_vec() }
 }
 
 /// The requests whose path ends with `name`, the query aside.

@@ -21,6 +21,25 @@ fn a_conversation_goes_on_after_a_restart() {
 }
 
 #[test]
+fn the_notice_of_a_summary_is_part_of_the_reply_and_no_callback_of_its_own() {
+    for (summary, told) in [("They counted.", "were summarized"), ("", "could not be summarized")] {
+        let hook = Hook::new(json!({}));
+        hook.home.config(|config| config["limits"]["context_turns"] = json!(4));
+        let mut gateway = hook.start();
+        for turn in 1..=6 {
+            if turn == 6 {
+                hook.home.model.say(summary).say("the answer");
+            }
+            hook.say("ann", &format!("turn{turn}"));
+            hook.settle(&mut gateway);
+        }
+        assert_eq!(hook.heard("ann"), ["ok", "ok", "ok", "ok", "ok", "the answer"]);
+        assert!(hook.sink.request(4).json().get("notices").is_none());
+        assert_holds(hook.sink.request(5).json()["notices"][0].as_str().unwrap(), &[told]);
+    }
+}
+
+#[test]
 fn a_schedule_delivers_to_its_target_and_not_the_callback() {
     let hook = Hook::new(json!({}));
     deliver(&hook.home, json!({"mode": "webhook", "target": "status"}));

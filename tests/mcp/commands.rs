@@ -77,6 +77,34 @@ fn no_secret_of_the_file_reaches_the_core_or_the_report() {
 }
 
 #[test]
+fn a_key_in_the_path_of_an_address_is_stored_and_words_stay() {
+    let paths = [
+        ("api/mcp/s/KEY/mcp", "ZjQ3YWMxMGItNThjYy00MzcyLWE1Njc="),
+        ("KEY/v2/mcp?v=1", "fc-0a1b2c3d4e5f60718293a4b5c6d7e8f9"),
+        ("v3/mcp/KEY", "f47ac10b-58cc-4372-a567-0e02b2c3d479"),
+        ("KEY", "private_xKq-RtZw_mLpaBcDeFgh"),
+        ("token/KEY/mcp", "opensesame"),
+    ];
+    let at = |path: &str, key: &str| format!("https://example.com/{}", path.replace("KEY", key));
+    let plain = at("modelcontextprotocol/my-company-mcp-server-v2/2026-07-28/mcp", "");
+    let bridge = |key| json!(["mcp-remote", at(paths[0].0, key)]);
+    let mut file = json!({"plain": {"url": plain}, "bridge": {"command": "npx", "args": bridge(paths[0].1)}});
+    for (number, (path, key)) in paths.iter().enumerate() {
+        file[format!("s{number}")] = json!({"url": at(path, key)});
+    }
+    let home = Home::new();
+    import(&home, &file.to_string());
+    assert_eq!(home.yaml("agent/mcp/plain.yaml")["url"], plain);
+    assert_eq!(home.yaml("agent/mcp/bridge.yaml")["args"], bridge("${MCP_BRIDGE_ARGUMENT_KEY}"));
+    let stored = home.read(home.path.join("runtime/secrets.json"));
+    for (number, (path, key)) in paths.iter().enumerate() {
+        let variable = format!("${{MCP_S{number}_URL_KEY}}");
+        assert_eq!(home.yaml(format!("agent/mcp/s{number}.yaml"))["url"], at(path, &variable));
+        assert_has(&stored, key);
+    }
+}
+
+#[test]
 fn what_cannot_be_imported_is_named_and_stops_only_itself() {
     let home = Home::new();
     home.write("agent/mcp/mine.yml", "command: mine\n");

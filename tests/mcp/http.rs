@@ -5,7 +5,7 @@ use demiurge_harness::{CANARY, Home, Reply, Request, Server, json};
 use crate::*;
 
 /// Answers the handshake in JSON, and the rest as event streams.
-fn serve(request: &Request) -> Reply {
+pub fn serve(request: &Request) -> Reply {
     if request.method != "POST" {
         return Reply::new(405, "");
     }

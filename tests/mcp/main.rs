@@ -1,8 +1,10 @@
 //! MCP servers' tools, called through the binary by a scripted model and by slots.
 
 mod commands;
+mod features;
 mod http;
 mod loose;
+mod oauth;
 mod real;
 mod rules;
 mod stdio;
@@ -21,21 +23,12 @@ fn declare(home: &Home, id: &str, mut manifest: Value) {
     });
 }
 
-/// Lets confined programs read the installation that `python` belongs to, and gives the interpreter's own path.
-fn admit_python(home: &Home, python: &str) -> String {
-    let script = "import json, sys; print(json.dumps([sys.executable, sys.prefix, sys.base_prefix]))";
-    let found = std::process::Command::new(python).args(["-c", script]).output().unwrap();
-    let [executable, prefix, base]: [String; 3] = serde_json::from_slice(&found.stdout).unwrap();
-    home.config(|config| config["confinement"] = json!({"read": [prefix, base]}));
-    executable
-}
-
 /// A home with the server `shop`, which sends the `tools` and the `result` of `plan`.
 fn scripted(plan: Value, mut manifest: Value) -> Home {
     let home = Home::new();
     std::fs::copy(repository("fixtures/mcp/scripted_server.py"), home.workspace.join("server.py")).unwrap();
     home.write(home.workspace.join("plan.json"), &plan.to_string());
-    manifest["command"] = admit_python(&home, "python3").into();
+    manifest["command"] = home.admit_python("python3").into();
     manifest["args"] =
         [json!("server.py")].iter().chain(manifest["args"].as_array().into_iter().flatten()).cloned().collect();
     declare(&home, "shop", manifest);

@@ -17,7 +17,7 @@ fn answers_a_model_and_a_slot(home: &Home, tool: &str, arguments: Value, expecte
 #[ignore = "needs .ci/real-mcp"]
 fn mcp_server_time_answers() {
     let home = Home::new();
-    admit_python(&home, &installed("python"));
+    home.admit_python(&installed("python"));
     declare(&home, "time", json!({"command": installed("mcp-server-time"), "connect_timeout_seconds": 300}));
     let arguments = json!({"source_timezone": "UTC", "time": "01:30", "target_timezone": "Asia/Shanghai"});
     answers_a_model_and_a_slot(&home, "time__convert_time", arguments, "T09:30:00+08:00");
@@ -27,7 +27,7 @@ fn mcp_server_time_answers() {
 #[ignore = "needs .ci/real-mcp"]
 fn mcp_server_git_answers() {
     let home = Home::new();
-    admit_python(&home, &installed("python"));
+    home.admit_python(&installed("python"));
     assert!(home.program("git").args(["init", "--quiet"]).arg(&home.workspace).status().unwrap().success());
     home.write(home.workspace.join("new-file.txt"), "");
     declare(&home, "git", json!({"command": installed("mcp-server-git"), "connect_timeout_seconds": 300}));
@@ -37,7 +37,7 @@ fn mcp_server_git_answers() {
 /// Imports a server that `runner` downloads, and lists its tools. It is then started again with `offline` in its `env`.
 fn downloads_once(runner: &str, args: &[&str], offline: (&str, &str)) -> Home {
     let mut home = Home::new();
-    admit_python(&home, &installed("python"));
+    home.admit_python(&installed("python"));
     // Where the registries are reached through a proxy, these say how.
     let mut env = json!({});
     for name in ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE", "HTTPS_PROXY"] {
@@ -67,6 +67,8 @@ fn an_npx_server_starts_from_its_cache() {
         results(&home, [("real__get-sum", json!({"a": "1200", "b": "34"})), ("real__get-resource-links", json!({}))]);
     assert_has(&sum, "1234");
     assert_has(&links, "[resource_link");
+    assert!(home.run("/real:args-prompt city=\"New York\"").ok);
+    assert_has(&home.model.dialogue(-1)[0], "weather in New York");
 }
 
 #[test]

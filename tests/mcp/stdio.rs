@@ -10,7 +10,7 @@ use crate::*;
 fn home_with(extra: &[&str], mut manifest: Value) -> Home {
     let home = Home::new();
     fs::copy(repository("fixtures/mcp/stdio_server.py"), home.workspace.join("server.py")).unwrap();
-    manifest["command"] = admit_python(&home, "python3").into();
+    manifest["command"] = home.admit_python("python3").into();
     manifest["args"] = [&["server.py"], extra].concat().into();
     declare(&home, "box", manifest);
     home

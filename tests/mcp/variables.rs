@@ -73,6 +73,40 @@ fn a_server_keeps_a_cache_that_no_other_can_read() {
 }
 
 #[test]
+fn a_cache_is_deleted_after_a_month_without_its_server() {
+    let mut home = Home::new();
+    let script = "touch began; while [ ! -e end ]; do sleep 0.1; done";
+    declare(&home, "slow", json!({"command": "sh", "args": ["-c", script], "connect_timeout_seconds": 600}));
+    let cache = home.workspace.with_file_name("cache");
+    home.env("DEMIURGE_CACHE_DIR", &cache);
+    let age = |folder: &std::path::Path, days: u64| {
+        std::fs::create_dir_all(folder.join("npm")).unwrap();
+        let then = std::time::SystemTime::now() - std::time::Duration::from_secs(days * 24 * 60 * 60);
+        std::fs::File::open(folder).unwrap().set_modified(then).unwrap();
+    };
+    let left = || Vec::from_iter(cache.join("mcp").read_dir().unwrap().map(|entry| entry.unwrap().path()));
+    let pruned = || home.json(&["prune"])["deleted_mcp_caches"].clone();
+    age(&cache.join("mcp/gone__1"), 31);
+    age(&cache.join("mcp/half__2.discarded"), 0);
+    let mut list = home.spawn(&["mcp", "list", "--workspace", home.workspace.to_str().unwrap()]);
+    list.wait_until("its start to clear away the others", |_| {
+        home.workspace.join("began").exists() && left().len() == 1
+    });
+
+    // A server that runs keeps its cache however old it is, and its end counts as a use.
+    let own = left().remove(0);
+    age(&own, 31);
+    assert_eq!(pruned(), 0);
+    home.write(home.workspace.join("end"), "");
+    list.finish();
+    assert_eq!(pruned(), 0);
+    age(&own, 29);
+    assert_eq!(pruned(), 0);
+    age(&own, 31);
+    assert_eq!((pruned(), left()), (json!(1), vec![]));
+}
+
+#[test]
 fn a_value_in_a_schema_stays_from_the_provider_and_comes_back_only_as_a_choice() {
     let schema = json!({
         "type": "object",

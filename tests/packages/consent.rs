@@ -219,6 +219,8 @@ fn a_package_sees_only_its_own_libraries_and_the_operator_needs_lib_use_for_them
     let import = "from .theirs import WHO\nreturn WHO";
     assert_says(&home.probe(import, &[]).error("Exception"), &["lib.use:theirs"]);
     assert_eq!(home.probe(import, &["lib.use:theirs"]).value(), "package");
+    home.edit("agent.yaml", |core| core["approval"]["capabilities"]["lib.use:theirs"] = "deny".into());
+    assert_says(&home.probe(import, &["lib.use:theirs"]).error("Exception"), &["`lib.use:theirs: deny`"]);
 }
 
 #[test]

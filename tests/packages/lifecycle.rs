@@ -90,6 +90,14 @@ fn an_install_is_a_revision_of_its_own() {
     assert!(!shown.contains("SOUL.md"), "{shown}");
 }
 
+#[test]
+fn an_upgrade_is_a_revision_of_its_own_however_soon_it_follows() {
+    let home = Home::new();
+    let revision = |action| home.json(&["package", action, "context_reseed"])["revision"].clone();
+    let revisions = ["install", "upgrade", "upgrade", "upgrade", "upgrade"].map(revision);
+    assert!(revisions.windows(2).all(|pair| pair[0] != pair[1]), "{revisions:?}");
+}
+
 /// Goes back one revision, with the token if the review asks for one.
 fn roll_back(home: &Home) {
     if let Some(token) = home.cli(&["core", "rollback", "--json"]).json()["token"].as_str() {

@@ -110,3 +110,103 @@ fn the_state_of_a_migrated_session_can_be_read_and_changed_before_its_first_turn
     assert_eq!(home.json(&["state", "get", "--session", "session_1"])["value"], json!({"next": 3, "step": 2}));
     assert_says(&home.refused(&["state", "get", "--session", "session_2"]), &["there is no session"]);
 }
+
+/// Runs Python on the database as `db`, and ends as a killed program does, with its commits still in the log.
+fn change_database(home: &Home, statements: &str) {
+    let code =
+        format!("import os, sqlite3\ndb = sqlite3.connect('runtime.sqlite3')\n{statements}\ndb.commit()\nos._exit(0)");
+    assert!(
+        home.program("python3").args(["-c", &code]).current_dir(home.path.join("runtime")).status().unwrap().success()
+    );
+}
+
+#[test]
+fn conversations_come_across_with_their_tool_calls_summaries_and_owners() {
+    let home = Home::new();
+    home.add_python_conversations();
+    let before = tree(&home.path);
+    assert_says(&home.ok(&["migrate", "--preview"]), &["6 sessions, with 34 messages"]);
+    assert_eq!(tree(&home.path), before);
+
+    let moved = home.json(&["migrate"]);
+    let owners: Vec<&Value> = moved["conversations"].as_array().unwrap().iter().map(|one| &one["owner"]).collect();
+    assert_eq!(owners, ["cli:local", "cli:local", "cli:local", "cli:local", "webhook:ann", "telegram:41"]);
+    assert!(!home.ok(&["sessions", "list"]).contains("session_child"));
+
+    home.run_with("And now?", &["--resume", "notes"]);
+    let dialogue = [
+        "user: What is in a.txt?",
+        "assistant: Looking.",
+        "tool: quince\n",
+        "assistant: It says quince.",
+        "user: The code word is 苍鹭.",
+        "assistant: Noted.",
+        "user: And now?",
+    ];
+    assert_eq!(home.model.dialogue(-1), dialogue);
+    home.run_with("turn9", &["--resume", "long"]);
+    assert!(home.model.system(-1).ends_with("\n\nThey counted."), "{}", home.model.system(-1));
+    assert_eq!(home.model.dialogue(-1)[0], "user: turn2");
+    assert_says(&home.cli_with_input(&["--resume", "long"], "/status\n").stdout, &["untrusted", "private"]);
+}
+
+#[test]
+fn a_second_run_brings_only_new_messages_and_no_session_that_was_deleted() {
+    let home = Home::new();
+    home.add_python_conversations();
+    home.run_with("mine", &["--session", "caller"]);
+    assert_says(&home.ok(&["migrate"]), &["`caller`: another session here has that id"]);
+    home.ok(&["sessions", "delete", "long", "--yes"]);
+    change_database(
+        &home,
+        r#"db.executemany("INSERT INTO messages VALUES (?, 'notes', 't', 'user', 'visible', ?, '', 9999)", [('a', '{"text": "late"}'), ('b', '{torn')])"#,
+    );
+    let again = home.json(&["migrate"]);
+    assert_eq!(
+        again["conversations"],
+        json!([{"id": "notes", "core": "assistant", "owner": "cli:local", "messages": 1}])
+    );
+    assert_says(&again["left"].to_string(), &["1 of its messages cannot be read"]);
+    assert_eq!(home.json(&["migrate"])["conversations"], json!([]));
+}
+
+#[test]
+fn packages_end_with_the_folders_hosts_and_keys_that_their_settings_name() {
+    let ways: [&[&str]; 2] = [&["migrate", "--yes"], &["package", "approve", "old", "--yes"]];
+    for way in ways {
+        let server = Server::pong();
+        let mut home = made_by_the_reference(&server);
+        home.env("SECOND_KEY", CANARY);
+        let body = "
+            import urllib.request, yaml
+            config = yaml.safe_load(Path(__file__).with_name('config.yaml').read_text())
+            folder = Path(__file__).parents[3] / config['storage']['path']
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / 'USER.md').write_text('Likes herons.')
+            urllib.request.urlopen(urllib.request.Request(config['base_url'], headers={'X-Key': os.environ['SECOND_KEY']}))
+        ";
+        home.slot("output", "old", &Probe::module(body));
+        let config = json!({
+            "base_url": server.url, "api_key": null, "api_key_env": "FIRST_KEY", "fallback_envs": ["SECOND_KEY"],
+            "storage": {"relative_to": "core_root", "path": "memory/old"},
+        });
+        home.write("agent/output/old/config.yaml", &config.to_string());
+        assert_says(&home.ok(&["migrate"]), &["approve old --core assistant --grant fs.write:core/memory"]);
+
+        assert_says(&home.ok(way), &["fs.write:core/memory"]);
+        home.probed().value();
+        assert_eq!(home.read("memory/old/USER.md"), "Likes herons.");
+        assert_eq!(server.request(-1).header("x-key"), Some(CANARY));
+        assert_eq!(home.json(&["migrate"])["packages"], json!([]));
+    }
+}
+
+#[test]
+fn a_grant_that_the_settings_suggest_can_be_withheld() {
+    let server = Server::pong();
+    let home = made_by_the_reference(&server);
+    home.ok(&["migrate"]);
+    home.ok(&["package", "approve", "old", "--yes", "--deny", "network.fetch"]);
+    home.probed().error("Exception");
+    assert_eq!((server.count(), &home.json(&["migrate"])["packages"]), (0, &json!([])));
+}

@@ -1,6 +1,6 @@
 //! An untrusted repository named `local` in a scratch home, and short ways to fill it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use demiurge_harness::*;
 
@@ -86,4 +86,24 @@ pub fn assert_says(text: &str, phrases: &[&str]) {
     for phrase in phrases {
         assert!(text.contains(phrase), "`{phrase}` is not in:\n{text}");
     }
+}
+
+pub fn git(home: &Home, folder: &Path, args: &[&str]) {
+    let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
+    let output = home.program("git").current_dir(folder).args(identity).args(args).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}
+
+pub fn commit(home: &Home, folder: &Path) {
+    git(home, folder, &["add", "-A"]);
+    git(home, folder, &["commit", "-m", "change"]);
+}
+
+/// The action, the target, the verdict and the detail of each entry in the audit whose action starts with `action`.
+pub fn audited(home: &Home, action: &str) -> Vec<String> {
+    let report = home.json(&["audit", "--action", action]);
+    let fields = |entry: &Value| {
+        ["action", "target", "verdict", "detail"].map(|key| entry[key].as_str().unwrap_or("").to_owned())
+    };
+    report["entries"].as_array().unwrap().iter().map(|entry| fields(entry).join(" ").trim().to_owned()).collect()
 }

@@ -1,21 +1,8 @@
 //! Adding, syncing and removing repositories.
 
-use std::path::Path;
-
 use demiurge_harness::*;
 
 use crate::publishing::*;
-
-fn git(home: &Home, folder: &Path, args: &[&str]) {
-    let identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"];
-    let output = home.program("git").current_dir(folder).args(identity).args(args).output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-}
-
-fn commit(home: &Home, folder: &Path) {
-    git(home, folder, &["add", "-A"]);
-    git(home, folder, &["commit", "-m", "change"]);
-}
 
 #[test]
 fn a_git_repository_follows_its_ref_and_changes_nothing_until_an_upgrade() {

@@ -38,6 +38,8 @@ fn the_value_reaches_the_granted_host_and_nothing_else() {
     assert_eq!(server.request(-1).header("x-key"), Some(CANARY));
     home.ok(&["package", "uninstall", "sender"]);
     assert!(!home.read(home.path.join("runtime/secrets.json")).contains(CANARY));
+    let [set] = &audited(&home, "secret.set")[..] else { panic!("the upgrade kept the value") };
+    assert_eq!(audited(&home, "secret.remove"), [set.replace("secret.set", "secret.remove")]);
 }
 
 #[test]
@@ -91,4 +93,20 @@ fn a_secret_goes_into_a_server_by_name_and_never_into_a_grant_or_a_schedule() {
     home.install("served", &flags);
     assert_eq!(home.yaml("agent/mcp/s.yaml")["env"]["KEY"], "${assistant/served/key}");
     assert_eq!(home.leaks(CANARY), [""; 0]);
+}
+
+#[test]
+fn after_a_restore_without_secrets_the_error_names_the_secret_and_no_grant() {
+    let (home, server) = (Home::new(), echo());
+    publish_sender(&home, &server.url, &[&format!("network.fetch:{}", server.address)]);
+    home.install("sender", &["--option", &format!("key={CANARY}")]);
+    let (restored, backup) = (Home::empty(), home.json(&["backup", "plain.tar.zst"]));
+    let advice = "demiurge secret set assistant/sender/key";
+    assert_says(&restored.ok(&["restore", backup["file"].as_str().unwrap()]), &[advice]);
+    let error = restored.probed().error("Exception");
+    assert!(error.contains(advice) && !error.contains("--grant"), "{error}");
+
+    restored.cli_with_input(&["secret", "set", "assistant/sender/key"], CANARY);
+    restored.probed().value();
+    assert_eq!((server.count(), server.request(-1).header("x-key")), (1, Some(CANARY)));
 }

@@ -40,6 +40,13 @@ fn a_backup_becomes_a_working_home_elsewhere_with_secrets_only_when_asked() {
 }
 
 #[test]
+fn backups_into_a_folder_get_names_of_their_own_however_soon_they_follow() {
+    let home = Home::new();
+    let files = [&["kept/"][..], &["kept/"], &["kept/", "--force"], &["kept/"]].map(|flags| backup(&home, flags));
+    assert!(files.is_sorted_by(|earlier, later| earlier < later), "{files:?}");
+}
+
+#[test]
 fn nothing_is_overwritten_unasked_and_what_is_replaced_is_kept() {
     let home = Home::new();
     home.run_with("before", &["--session", "a"]);

@@ -7,12 +7,33 @@ use serde_json::{Value, json};
 
 use crate::rig::Rig;
 
+fn unpacked(name: &str) -> Home {
+    let home = Home::empty();
+    let file = File::open(repository(&format!("fixtures/homes/{name}.tar.zst"))).unwrap();
+    tar::Archive::new(zstd::Decoder::new(file).unwrap()).unpack(&home.path).unwrap();
+    home
+}
+
 #[test]
 fn a_home_of_format_1_opens_whole() {
-    let home = Home::empty();
-    let file = File::open(repository("fixtures/homes/format-1.tar.zst")).unwrap();
-    tar::Archive::new(zstd::Decoder::new(file).unwrap()).unpack(&home.path).unwrap();
-    assert_is_whole(home);
+    assert_is_whole(unpacked("format-1"));
+}
+
+#[test]
+fn a_home_with_a_chained_audit_and_a_reminder_opens_whole() {
+    let home = unpacked("format-1-chained");
+    let head = "18e35ef46825a99a5b8f6becba1765e3c5e90d9a941c78966e3932d0c28516b7";
+    assert_eq!(home.json(&["audit", "verify", "--head", head])["given_head"], 8);
+    let reminder = &home.json(&["schedule", "list"])["reminders"][0];
+    assert_eq!([&reminder["id"], &reminder["sender"]], ["tea", "webhook:person"]);
+    assert_eq!(home.json(&["trust", "list"])["folders"][0]["path"], "/tmp/example/workspace");
+    assert!(home.ok(&["package", "lock"]).contains("SHA256:akop/FCW2nNrmm6zk6qhYF1L6DRecJa4UuQgOH0KaRw"));
+
+    let Rig { home, .. } = Rig::around(home);
+    let chat = home.cli_with_input(&["--session", "coding"], "/diff\nGo on.\n").printed();
+    assert!(chat.contains("+A plan.") && chat.contains("noted"), "{chat}");
+    assert_eq!(home.model.request(-1).json()["model"], "small");
+    assert!(home.model.dialogue(-1).contains(&"assistant: Written.".into()));
 }
 
 #[test]
@@ -41,6 +62,7 @@ fn assert_is_whole(home: Home) {
     let usage = home.json(&["usage", "--since", "2000-01-01"]);
     assert_eq!([&usage["total"], &usage["components"][0], &usage["senders"][0]].map(|sum| &sum["total"]), [46_353; 3]);
     assert_eq!(home.json(&["audit", "--denied"])["entries"][0]["target"], "touch x");
+    assert!(home.json(&["audit", "verify"])["unchained"].as_u64() > Some(0));
     assert_eq!(home.json(&["schedule", "runs", "leap"])[0]["session_id"], scheduled["session"]["id"]);
     assert!(home.ok(&["secret", "list"]).contains("EXAMPLE_KEY"));
     assert!(home.ok(&["core", "versions"]).contains("Install package builtin/memory_basic"));

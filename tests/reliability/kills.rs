@@ -38,6 +38,11 @@ struct Ledger {
     /// The texts of replies, each of which must be in a stored history.
     replies: BTreeSet<String>,
     state_keys: BTreeSet<String>,
+    /// The prompts of the reminders that the model was told are set, and of those that it was then given.
+    reminders_set: BTreeSet<String>,
+    reminders_run: BTreeSet<String>,
+    /// What `audit verify` printed. The chain must go on holding each.
+    heads: Vec<String>,
     manual_runs: usize,
     faults: Vec<String>,
 }
@@ -55,7 +60,7 @@ fn kills_under_load_lose_nothing_that_was_acknowledged() {
     let (kills, seed) = (setting("DEMIURGE_KILLS", 12), setting("DEMIURGE_SEED", 1));
     let (rig, ledger) = (Rig::new(), Arc::new(Mutex::new(Ledger::default())));
     let noted = ledger.clone();
-    let model = Server::new(move |request| answer(request, &mut noted.lock().unwrap()).reply(request));
+    let model = Server::model(move |request| answer(request, &mut noted.lock().unwrap()));
     rig.home.config(|config| config["providers"]["custom"]["mock"]["base_url"] = format!("{}/v1", model.url).into());
     rig.home.slot_with(
         "input",
@@ -63,6 +68,8 @@ fn kills_under_load_lose_nothing_that_was_acknowledged() {
         MARKING_SLOT,
         json!({"capabilities": ["state.core.write"], "failure_policy": "hard"}),
     );
+    rig.home
+        .edit("agent.yaml", |core| core["approval"]["rules"] = json!([{"tool": "schedule_manage", "policy": "auto"}]));
     for number in 0..=SCHEDULES {
         let cron = if number < SCHEDULES { "* * * * *" } else { "0 0 29 2 *" };
         let schedule = json!({
@@ -107,10 +114,11 @@ fn kills_under_load_lose_nothing_that_was_acknowledged() {
     });
 
     let mut gateway = rig.start();
-    gateway.wait_until("every accepted message to be answered", |_| {
+    gateway.wait_until("every accepted message to be answered, and every reminder to run", |_| {
         collect();
         let ledger = ledger.lock().unwrap();
         ledger.accepted.iter().all(|text| ledger.answers.contains_key(text))
+            && ledger.reminders_set.is_subset(&ledger.reminders_run)
     });
     let runs = |number: usize| rig.home.json(&["schedule", "runs", &format!("s{number}"), "--limit", "10000"]);
     wait_for("every schedule run that was begun to succeed", || {
@@ -121,13 +129,15 @@ fn kills_under_load_lose_nothing_that_was_acknowledged() {
     let runs: Vec<_> = (0..=SCHEDULES).map(runs).collect();
     let ledger = ledger.lock().unwrap();
     check(&Store::open(rig.home.path.join("runtime/store.redb")).unwrap(), &ledger, &runs);
-    let twice = ledger.accepted.iter().filter(|text| ledger.answers[*text].len() > 1).count();
+    let twice = ledger.accepted.iter().filter(|text| !text.starts_with("remind") && ledger.answers[*text].len() > 1);
+    let twice = twice.count();
     let resent = ledger.deliveries - ledger.answers.values().map(BTreeSet::len).sum::<usize>();
     println!(
-        "seed {seed}: {kills} kills lost none of {} messages, {} state writes and {} schedule runs; \
+        "seed {seed}: {kills} kills lost none of {} messages, {} state writes, {} reminders and {} schedule runs; \
          {twice} messages got two answers, and {resent} deliveries came again under the same id",
         ledger.accepted.len(),
         ledger.state_keys.len(),
+        ledger.reminders_set.len(),
         runs.iter().map(|runs| succeeded(runs).count()).sum::<usize>(),
     );
 }
@@ -143,7 +153,7 @@ impl Drop for Stop<'_> {
 
 /// The model, which refuses nothing but notes a history that a real provider would refuse.
 fn answer(request: &Request, ledger: &mut Ledger) -> Step {
-    let Ok(body) = serde_json::from_slice::<Value>(&request.body) else { return Step::text("cut short") };
+    let body = request.json();
     let messages = body["messages"].as_array().unwrap();
     let mut open = 0;
     for message in messages {
@@ -155,12 +165,22 @@ fn answer(request: &Request, ledger: &mut Ledger) -> Step {
     let text = request.text();
     let mark = &text[text.find("mark-").unwrap()..][.."mark-".len() + 16];
     ledger.state_keys.insert(mark.into());
-    match messages.last().unwrap() {
-        last if last["role"] == "user" && last["content"].to_string().contains("tool") => {
-            Step::call("todo", json!({"action": "list"}))
-        }
-        _ => Step::text(format!("reply {}", &mark["mark-".len()..])),
+    let (id, last) = (&mark["mark-".len()..], messages.last().unwrap());
+    let said = last["content"].to_string();
+    if last["role"] == "tool" {
+        let call = &messages[messages.len() - 2]["tool_calls"][0]["function"];
+        let arguments: Value = serde_json::from_str(call["arguments"].as_str().unwrap()).unwrap();
+        ledger.reminders_set.extend(arguments["prompt"].as_str().map(String::from));
+    } else if let Some(start) = said.find("due-") {
+        ledger.reminders_run.insert(said[start..][.."due-".len() + 16].into());
+    } else if said.contains("remind") {
+        let reminder =
+            json!({"action": "create", "schedule_id": format!("r{id}"), "in": "1s", "prompt": format!("due-{id}")});
+        return Step::call("schedule_manage", reminder);
+    } else if said.contains("tool") {
+        return Step::call("todo", json!({"action": "list"}));
     }
+    Step::text(format!("reply {id}"))
 }
 
 /// A person who sends a message until it is accepted, and keeps at most two unanswered.
@@ -172,7 +192,11 @@ fn converse(rig: &Rig, ledger: &Mutex<Ledger>, over: &AtomicBool, client: u64, m
         if sent.iter().nth_back(1).is_some_and(|earlier| !ledger.lock().unwrap().answers.contains_key(earlier)) {
             continue;
         }
-        let kind = if rng.random_ratio(1, 3) { "tool" } else { "plain" };
+        let kind = match rng.random_range(0..12) {
+            0 => "remind",
+            1..5 => "tool",
+            _ => "plain",
+        };
         let message = text.take().unwrap_or_else(|| format!("{kind} {client}-{}", sent.len()));
         match rig.post(&format!("person-{client}-{}", sent.len() / 25), &message) {
             Ok(202) => {
@@ -197,6 +221,7 @@ fn operate(rig: &Rig, ledger: &Mutex<Ledger>, over: &AtomicBool, mut rng: StdRng
             2 => rig.home.command(&["backup", "backup.tar.zst", "--force"]),
             3 => rig.home.command(&["sessions", "list"]),
             4 => rig.home.command(&["prune"]),
+            5 => rig.home.command(&["audit", "verify", "--json"]),
             _ => rig.home.command(&["state", "set", &key, "true"]),
         });
         let doomed = rng.random_ratio(1, 4);
@@ -206,7 +231,8 @@ fn operate(rig: &Rig, ledger: &Mutex<Ledger>, over: &AtomicBool, mut rng: StdRng
         match (output.code, choice) {
             (0, 0) => ledger.manual_runs += 1,
             (0, 1) => _ = ledger.replies.insert(output.stdout.trim().into()),
-            (0, 5..) => _ = ledger.state_keys.insert(key),
+            (0, 5) => ledger.heads.push(output.json()["head"].as_str().unwrap().into()),
+            (0, 6..) => _ = ledger.state_keys.insert(key),
             (0, _) => {}
             (-1, _) if doomed => {}
             _ => ledger.faults.push(format!("command {choice} failed: {output}")),
@@ -227,6 +253,11 @@ fn owed(runs: &Value) -> Vec<&Value> {
 fn check(store: &Store, ledger: &Ledger, runs: &[Value]) {
     assert!(ledger.faults.is_empty(), "{:#?}", ledger.faults);
     store.verify().unwrap();
+    store.read(|view| view.verify_audit(None)).unwrap();
+    for head in ledger.heads.iter().step_by(ledger.heads.len() / 20 + 1) {
+        let verified = store.read(|view| view.verify_audit(Some(head.parse()?))).unwrap();
+        assert!(verified.own.given_head.is_some(), "the audit has lost the head {head}");
+    }
     let (mut texts, mut replies) = (BTreeSet::new(), BTreeMap::new());
     let state = store.read(|view| {
         for session in view.sessions(SessionFilter::default(), usize::MAX)? {

@@ -73,10 +73,8 @@ impl Rig {
 
     /// The messages that have been delivered since the last call.
     pub fn take_replies(&self) -> Vec<Value> {
-        // A request that a kill cut short has no whole body.
-        let bodies =
-            self.sink.take_requests().into_iter().filter_map(|request| serde_json::from_slice(&request.body).ok());
-        bodies.filter(|body: &Value| body["kind"] == "message").collect()
+        let bodies = self.sink.take_requests().into_iter().map(|request| request.json());
+        bodies.filter(|body| body["kind"] == "message").collect()
     }
 
     /// Sends a message and waits for the text that answers it.

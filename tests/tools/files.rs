@@ -174,3 +174,104 @@ fn a_search_finds_lines_and_names_within_its_limit() {
     assert_eq!(ignored, "build/c.py:1: f(1)");
     assert_has(&cut, "more than 1 matches");
 }
+
+#[test]
+fn a_file_is_read_by_its_lines() {
+    let home = Home::new();
+    fs::write(home.workspace.join("a.txt"), "\u{feff}one\r\ntwo\r\nthree\r\nfour").unwrap();
+    let read = |mut arguments: demiurge_harness::Value| {
+        arguments["path"] = json!("a.txt");
+        ("read_file", arguments)
+    };
+    let [middle, head, tail, cut, long_line, past, backwards] = results(
+        &home,
+        &[],
+        [
+            read(json!({"start_line": 2, "end_line": 3})),
+            read(json!({"end_line": 1})),
+            read(json!({"start_line": 4, "end_line": u64::MAX})),
+            read(json!({"start_line": 2, "limit": 8})),
+            read(json!({"start_line": 3, "limit": 2})),
+            read(json!({"start_line": 5})),
+            read(json!({"start_line": 3, "end_line": 2})),
+        ],
+    );
+    assert_eq!([middle, head, tail], ["two\r\nthree\r\n", "one\r\n", "four"]);
+    assert_eq!(cut, "two\r\n\n[The file goes on: read it again with start_line=3.]");
+    assert_eq!(long_line, "th\n[The file goes on: read it again with start_line=3 and offset=2.]");
+    assert_has(&past, "it has 4 lines");
+    assert_has(&backwards, "before start_line");
+}
+
+#[test]
+fn a_search_takes_a_regular_expression_and_says_when_one_was_taken_for_text() {
+    let home = Home::new();
+    fs::write(home.workspace.join("a.py"), "one\r\ndef two():\r\n").unwrap();
+    let search = |query: &str, regex: bool| ("search_files", json!({"query": query, "regex": regex}));
+    let [anchored, named, literal, plain, unclosed, huge, two_lines, glob] = results(
+        &home,
+        &[],
+        [
+            search(r"^def \w+\(\):$", true),
+            ("search_files", json!({"query": r"^A\.py$", "regex": true, "target": "name", "case_sensitive": false})),
+            search(r"def \w+", false),
+            search("three()", false),
+            search("two(", true),
+            search(r"((\w{100}){100}){100}", true),
+            search(r"one\ndef", true),
+            ("search_files", json!({"query": "x", "pattern": "[a"})),
+        ],
+    );
+    assert_eq!([anchored, named, plain], ["a.py:2: def two():", "a.py", "No matches."]);
+    assert_has(&literal, "regex=true");
+    assert_has(&unclosed, "unclosed group");
+    assert_has(&huge, "size limit");
+    assert_has(&two_lines, "one line");
+    assert_has(&glob, "pattern:");
+}
+
+#[test]
+fn a_search_that_is_cut_short_gives_the_first_matches_by_name() {
+    let home = Home::new();
+    let names: Vec<String> = (0..600).map(|number| format!("{:02}/{:02}.txt", number / 20, number % 20)).collect();
+    names.iter().rev().for_each(|name| _ = home.write(home.workspace.join(name), "quince"));
+    let [found] = results(&home, &[], [("search_files", json!({"query": "quince"}))]);
+    assert_eq!(Vec::from_iter(found.lines().filter_map(|line| line.strip_suffix(":1: quince"))), names[..50]);
+}
+
+#[test]
+fn a_patch_counts_its_places_and_a_near_miss_shows_the_closest_lines() {
+    let home = Home::new();
+    fs::write(home.workspace.join("a.py"), "x = 1\nx = 1\nx = 1\n\ndef total(items):\n\treturn sum(items)\n").unwrap();
+    let patch = |old: &str, count: i64| ("patch", json!({"path": "a.py", "old": old, "new": "y", "count": count}));
+    let [some, rest, spacing, spelling, unlike] = results(
+        &home,
+        APPROVED,
+        [
+            patch("x", 1),
+            patch("x", -1),
+            patch("def total(items):\n    return sum(items)", -1),
+            patch("return sum(itmes)", -1),
+            patch("quick brown fox", -1),
+        ],
+    );
+    assert!(some.starts_with("Changed 1 place in a.py, of 3 that match.\n--- a/a.py"), "{some}");
+    assert!(rest.starts_with("Changed 2 places in a.py.\n"), "{rest}");
+    assert_has(&spacing, "blank lines differ. The closest lines are 5 to 6:\ndef total(items):\n\treturn sum(items)");
+    assert_has(&spelling, "The closest line is 6:\n\treturn sum(items)");
+    assert!(!unlike.contains("closest"), "{unlike}");
+}
+
+#[test]
+fn a_near_miss_shows_nothing_that_could_not_be_read() {
+    let home = Home::new();
+    home.edit("agent.yaml", |agent| {
+        agent["approval"]["rules"] = json!([{"tool": "read_file", "path": "payroll.txt", "policy": "deny"}]);
+    });
+    let miss = |path: &str| {
+        home.write(home.workspace.join(path), &format!("the_password = {CANARY}"));
+        ("patch", json!({"path": path, "old": "the_password = ?", "new": "x"}))
+    };
+    let [open, denied, sensitive] = results(&home, APPROVED, [miss("notes.txt"), miss("payroll.txt"), miss(".env")]);
+    assert_eq!([open, denied, sensitive].map(|told| told.contains(CANARY)), [true, false, false]);
+}

@@ -3,10 +3,15 @@
 #[cfg(target_os = "linux")]
 mod confinement;
 mod conversation;
+mod edits;
 mod files;
+mod media;
 mod python;
+mod repeats;
 mod skills;
 mod terminal;
+#[cfg(target_os = "linux")]
+mod toolchains;
 mod web;
 
 use demiurge_harness::{Home, Value};

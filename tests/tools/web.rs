@@ -6,7 +6,7 @@ use crate::{assert_has, results};
 
 const APPROVED: &[&str] = &["--approve", "web_extract"];
 
-fn home_that_reaches(server: &Server) -> Home {
+pub fn home_that_reaches(server: &Server) -> Home {
     let home = Home::new();
     home.edit("agent.yaml", |agent| {
         agent["capabilities"]["defaults"] = json!({format!("network.fetch:{}", server.address): {}})

@@ -4,26 +4,33 @@ use demiurge_harness::*;
 use serde_json::json;
 
 /// Holds a conversation in one process: a line for each turn or command.
-fn chat(home: &Home, lines: &[String]) -> String {
+pub fn chat(home: &Home, lines: &[String]) -> String {
     let output = home.cli_with_input(&[&["--session", "s"][..], &home.turn_flags()].concat(), lines.join("\n") + "\n");
     assert_eq!(output.code, 0, "{}", output.printed());
     output.printed()
 }
 
-fn numbered(count: usize, padding: usize) -> Vec<String> {
+pub fn numbered(count: usize, padding: usize) -> Vec<String> {
     (1..=count).map(|number| format!("turn{number} {}", "字".repeat(padding)).trim_end().to_owned()).collect()
 }
 
 /// The first word of each message of the latest request.
-fn outline(home: &Home) -> Vec<String> {
+pub fn outline(home: &Home) -> Vec<String> {
     home.model.dialogue(-1).iter().map(|line| line.split(' ').nth(1).unwrap_or_default().to_owned()).collect()
+}
+
+/// A home that leaves turns out, where another would summarize them.
+fn forgetful() -> Home {
+    let home = Home::new();
+    home.edit("agent.yaml", |core| core["runtime"]["auto_compact"] = json!(false));
+    home
 }
 
 fn without_tools(home: &Home) {
     home.edit("agent.yaml", |core| core["tools"]["toolsets"] = json!([]));
 }
 
-fn too_long() -> Step {
+pub fn too_long() -> Step {
     Step::custom(|_| {
         Reply::json(json!({"error": {"message": "This model's maximum context length is 4096 tokens."}})).status(400)
     })
@@ -31,7 +38,7 @@ fn too_long() -> Step {
 
 #[test]
 fn the_oldest_whole_turns_are_left_out_to_fit_the_budget() {
-    let home = Home::new();
+    let home = forgetful();
     without_tools(&home);
     home.config(|config| config["limits"]["context_tokens"] = json!(11_000));
     chat(&home, &numbered(6, 3000));
@@ -40,7 +47,7 @@ fn the_oldest_whole_turns_are_left_out_to_fit_the_budget() {
 
 #[test]
 fn the_models_context_window_bounds_the_request_too() {
-    let home = Home::new();
+    let home = forgetful();
     without_tools(&home);
     let server = Server::new(|request| match &*request.method {
         "GET" => Reply::json(json!({"data": [{"id": "m", "max_model_len": 12_000}]})),
@@ -73,7 +80,7 @@ fn a_system_message_that_leaves_no_room_for_the_history_is_reported() {
 
 #[test]
 fn a_request_holds_a_bounded_number_of_turns_however_short() {
-    let home = Home::new();
+    let home = forgetful();
     home.config(|config| config["limits"]["context_turns"] = json!(2));
     chat(&home, &numbered(5, 0));
     assert_eq!(outline(&home), ["turn3", "ok", "turn4", "ok", "turn5"]);
@@ -81,7 +88,7 @@ fn a_request_holds_a_bounded_number_of_turns_however_short() {
 
 #[test]
 fn a_request_that_the_provider_finds_too_long_is_made_again_with_less_history() {
-    let home = Home::new();
+    let home = forgetful();
     chat(&home, &numbered(4, 100));
     home.model.then(too_long());
     let turn = home.run_with("turn5", &["--session", "s"]);

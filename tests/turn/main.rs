@@ -3,6 +3,7 @@
 mod attachments;
 mod examples;
 mod failures;
+mod fallbacks;
 mod history;
 mod lanes;
 mod long_conversations;
@@ -11,4 +12,5 @@ mod prompt;
 mod replies;
 mod sdks;
 mod senders;
+mod summaries;
 mod tool_results;

@@ -15,7 +15,7 @@ model:
   model_name: null
   model_options: {}
 
-# telegram, webhook, slack, mattermost, matrix or email, served by `demiurge gateway`.
+# telegram, webhook, slack, mattermost, matrix, email or openai, served by `demiurge gateway`.
 channels: {}
 
 slots:
@@ -27,6 +27,7 @@ tools:
     - demiurge_control
     - schedule
     - python
+    - conversation
   metadata: {}
 
 approval:

@@ -22,6 +22,17 @@ generators: list[random.Random] = []
 _seed, _seed_one, _urandom = random.seed, random.Random.seed, os.urandom
 
 
+def seed_random() -> None:
+    """`random.seed()` would ask the host for 2,500 bytes, which takes far longer."""
+    random.seed = _seed
+    _seed(int.from_bytes(_urandom(32)))
+
+
+def install() -> None:
+    """componentize-py takes `random.seed` once the guest is imported, and calls it first in each instance."""
+    random.seed = seed_random  # type: ignore[assignment]
+
+
 def renew() -> None:
     global _has_begun
     if _has_begun:
@@ -29,7 +40,7 @@ def renew() -> None:
     _has_begun = True
     for name, value in modules.variables():
         os.environ[name] = value
-    _seed()
+    _seed(int.from_bytes(_urandom(32)))
     for generator in generators:
         _seed_one(generator)
     if (numpy := sys.modules.get("numpy.random")) is not None:

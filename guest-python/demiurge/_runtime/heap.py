@@ -8,7 +8,10 @@ from types import CodeType
 
 # The build reads the addresses here, and makes those objects immortal.
 _IMMORTAL_FILE = "/0/immortal"
-_MOST_HOLES = 400_000
+_MOST_FILLERS = 400_000
+# Between two fillers in one hole, there can be a few of the loop's own numbers.
+_LARGEST_STEP = 256
+_LARGE_HOLE = 128 << 10
 
 _kept: list[object] = []
 
@@ -32,14 +35,23 @@ def _everything() -> list[object]:
     return list(found.values())
 
 
-def _fill_holes(top: int) -> None:
-    """Takes the free space between the objects, so that what a call allocates is in one piece above them."""
-    fillers: list[object] = [None] * _MOST_HOLES
+def _fill_holes() -> None:
+    """Takes the free space between the objects, so that what a call allocates is in one piece.
+
+    The allocator uses up the hole that it is in, and from then on the smallest. So once it has moved to one that turns
+    out to be large, no small one is left.
+    """
+    fillers: list[object] = [None] * _MOST_FILLERS
     _kept.append(fillers)
-    for place in range(_MOST_HOLES):
+    last = entered = None
+    for place in range(_MOST_FILLERS):
         fillers[place] = object()
-        if id(fillers[place]) > top:
+        address = id(fillers[place])
+        if last is not None and not 0 < address - last <= _LARGEST_STEP:
+            entered = address
+        if entered is not None and address - entered > _LARGE_HOLE:
             break
+        last = address
 
 
 def _leave_for_the_build(addresses: array[int]) -> None:
@@ -57,5 +69,5 @@ def settle(report: Callable[[array[int]], None] = _leave_for_the_build) -> None:
     addresses = array("I", map(id, objects))
     report(addresses)
     gc.collect()
-    _fill_holes(max(addresses))
+    _fill_holes()
     gc.freeze()

@@ -10,7 +10,7 @@ import zoneinfo
 import wit_world.imports
 
 from demiurge._adapters import environ, fcntl, files, http_client, pbkdf2, sockets, stand_ins, thread_pool
-from demiurge._runtime import event_loop, extensions, heap, importer
+from demiurge._runtime import event_loop, extensions, fresh, heap, importer, rehearsal
 
 _COMMON = """
     __future__ _colorize _strptime _suggestions ast base64 calendar collections contextlib copy csv dataclasses datetime
@@ -22,7 +22,7 @@ _COMMON = """
 """
 
 
-def prepare() -> None:
+def prepare(run: rehearsal.Run) -> None:
     for interface in pkgutil.iter_modules(wit_world.imports.__path__, "wit_world.imports."):
         importlib.import_module(interface.name)
     http_client.install()
@@ -37,5 +37,7 @@ def prepare() -> None:
         part.install()
     importer.prepare()
     extensions.install()
+    rehearsal.rehearse(run)
+    fresh.install()
     sys.path_importer_cache.clear()
     heap.settle()

@@ -11,12 +11,13 @@ use parking_lot::Mutex;
 
 const KEPT_FOR: Duration = Duration::from_secs(8 * 60 * 60);
 
-/// By the loaded core that they were given under. None outlasts the process, or an edit of that core by hand.
+/// The approvals that people have given, for each loaded core. They end with the process, or when that core is edited
+/// by hand.
 #[derive(Default)]
-pub(crate) struct Approvals(Mutex<Vec<(Weak<Core>, Arc<Standing>)>>);
+pub(crate) struct Approvals(Mutex<Vec<(Weak<Core>, Arc<CoreApprovals>)>>);
 
-/// What holds for one version of a core, and for those that differ from it only by rules that were saved at a prompt.
-pub(crate) struct Standing {
+/// The approvals for one version of a core. Saving a rule at a prompt makes a new version, which keeps them.
+pub(crate) struct CoreApprovals {
     for_sessions: Mutex<HashMap<ApprovalKey, Instant>>,
     /// The core's own rules with those saved since, so that they hold in the turns that are already running.
     pub rules: Mutex<Arc<Vec<Rule>>>,
@@ -33,28 +34,28 @@ pub(crate) struct ApprovalKey {
 }
 
 impl Approvals {
-    pub fn under(&self, core: &Arc<Core>) -> Arc<Standing> {
+    pub fn under(&self, core: &Arc<Core>) -> Arc<CoreApprovals> {
         let mut all = self.0.lock();
-        if let Some((_, standing)) = all.iter().find(|(of, _)| of.as_ptr() == Arc::as_ptr(core)) {
-            return standing.clone();
+        if let Some((_, approvals)) = all.iter().find(|(of, _)| of.as_ptr() == Arc::as_ptr(core)) {
+            return approvals.clone();
         }
         let (rules, latest) = (Mutex::new(core.manifest.approval.rules.clone()), Mutex::new(Arc::downgrade(core)));
-        let standing = Arc::new(Standing { for_sessions: Mutex::default(), rules, latest });
+        let approvals = Arc::new(CoreApprovals { for_sessions: Mutex::default(), rules, latest });
         all.retain(|(of, _)| of.strong_count() > 0);
-        all.push((Arc::downgrade(core), standing.clone()));
-        standing
+        all.push((Arc::downgrade(core), approvals.clone()));
+        approvals
     }
 
     /// Has `core` go on with what held for the version before it.
-    pub fn carry_over(&self, standing: &Arc<Standing>, core: &Arc<Core>) {
-        *standing.latest.lock() = Arc::downgrade(core);
+    pub fn carry_over(&self, approvals: &Arc<CoreApprovals>, core: &Arc<Core>) {
+        *approvals.latest.lock() = Arc::downgrade(core);
         let mut all = self.0.lock();
         all.retain(|(of, _)| of.strong_count() > 0 && of.as_ptr() != Arc::as_ptr(core));
-        all.push((Arc::downgrade(core), standing.clone()));
+        all.push((Arc::downgrade(core), approvals.clone()));
     }
 }
 
-impl Standing {
+impl CoreApprovals {
     pub fn holds(&self, key: &ApprovalKey) -> bool {
         self.for_sessions.lock().get(key).is_some_and(|given| given.elapsed() < KEPT_FOR)
     }

@@ -2,111 +2,18 @@
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
-use demiurge_ctx::{Outcome, Status};
 use demiurge_grants::flow::Labels;
 use demiurge_grants::{Capability, Denial, Folder, Grants, Name, Remedy, Root};
 use demiurge_providers::ToolDefinition;
 use demiurge_surface::manifest::{Approval, OutputPolicy, ToolDisplay, Transport};
 use demiurge_surface::{ApprovalPolicy, Component, Core, McpServer, Risk, Trust};
-use demiurge_tools::{Ask, CatalogEntry, Needs, Prepared, Preview, Schema, Tool, ToolContext, ToolError, ToolSpec};
-use serde_json::Value;
+use demiurge_tools::{Ask, CatalogEntry, Needs};
 
-use crate::request::Sender;
+use crate::callable::{Authored, Callable};
 use crate::run_python;
 
+/// The capabilities that a built-in tool may hold for some folders or hosts only.
 const SCOPED: [Name; 3] = [Name::FsRead, Name::FsWrite, Name::NetworkFetch];
-
-/// A [`Tool`] that may need more of its turn than a [`ToolContext`] gives.
-#[async_trait]
-pub(crate) trait Callable: Send + Sync {
-    fn spec(&self) -> &ToolSpec;
-
-    /// Its code and grants, if it runs in the sandbox.
-    fn component(&self) -> Option<&Arc<Component>> {
-        None
-    }
-
-    async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError>;
-}
-
-/// Where a call is made.
-#[async_trait]
-pub(crate) trait Site: Send + Sync {
-    fn context(&self) -> &ToolContext<'_>;
-
-    fn core(&self) -> &Arc<Core>;
-
-    fn sender(&self) -> &Sender;
-
-    /// Stops a calling slot's time limit until the value is dropped.
-    fn pause_clock(&self) -> Box<dyn Send>;
-
-    /// The grants of the slot or tool that makes the call, unless the model does.
-    fn caller_grants(&self) -> Option<&Grants>;
-
-    /// Runs a tool in the sandbox.
-    async fn run_guest(&self, tool: &Arc<Component>, args: &Value) -> Result<Outcome, ToolError>;
-}
-
-#[async_trait]
-impl<T: Tool + ?Sized> Callable for Arc<T> {
-    fn spec(&self) -> &ToolSpec {
-        Tool::spec(&**self)
-    }
-
-    async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError> {
-        Tool::prepare(&**self, site.context(), args).await
-    }
-}
-
-/// One of a core's own tools.
-struct Authored {
-    component: Arc<Component>,
-    spec: ToolSpec,
-}
-
-impl Authored {
-    fn new(component: &Arc<Component>) -> Option<Self> {
-        let manifest = component.as_tool()?;
-        let spec = ToolSpec {
-            capability: manifest.capability.clone(),
-            risk: manifest.risk,
-            approval: manifest.approval_policy,
-            labels: manifest.labels(),
-            current_turn_only: manifest.model_output_policy.value() == Some(OutputPolicy::CurrentTurn),
-            ..ToolSpec::new(&component.id, &manifest.description, Schema::new(manifest.input_schema.clone().into()))
-        };
-        Some(Self { component: component.clone(), spec })
-    }
-}
-
-#[async_trait]
-impl Callable for Authored {
-    fn spec(&self) -> &ToolSpec {
-        &self.spec
-    }
-
-    fn component(&self) -> Option<&Arc<Component>> {
-        Some(&self.component)
-    }
-
-    async fn prepare<'a>(&'a self, site: &'a dyn Site, args: Value) -> Result<Prepared<'a>, ToolError> {
-        let mut needs = Needs::new(format!("{} {args}", self.spec.name)).showing(Preview::Text(format!("{args:#}")));
-        needs.target = Some(self.component.path.clone());
-        Ok(Prepared::new(needs, async move {
-            let Outcome { status, error, returned, .. } = site.run_guest(&self.component, &args).await?;
-            if status != Status::Ok {
-                return Err(ToolError::Failed(format!(
-                    "The tool `{}` failed:\n{}",
-                    self.spec.name,
-                    error.unwrap_or_default()
-                )));
-            }
-            Ok(returned.unwrap_or_default())
-        }))
-    }
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Source {
@@ -269,6 +176,16 @@ impl Catalog {
         entry.is_offered = !self.denies_all(&entry);
         self.definitions.extend(entry.is_offered.then(|| entry.definition.clone()));
         self.entries.push(entry);
+    }
+
+    /// Lets the tool `name` do without a grant for its capability, unless that is banned.
+    pub(crate) fn waive_grant(&mut self, name: &str) {
+        let is_banned = |needed: &Capability| self.grants.ban_on(needed).is_some();
+        for entry in self.entries.iter_mut().filter(|entry| entry.name() == name) {
+            if !entry.tool.spec().capability.iter().chain(&entry.capability).any(is_banned) {
+                entry.denial = None;
+            }
+        }
     }
 
     pub fn get(&self, name: &str) -> Option<&Entry> {

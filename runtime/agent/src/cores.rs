@@ -7,16 +7,18 @@ use std::time::{Duration, SystemTime};
 
 use demiurge_ctx::Runner;
 use demiurge_revisions::Revisions;
-use demiurge_surface::{Core, Fault, Faults, Home, consent};
-use demiurge_tools::text::excerpt;
+use demiurge_surface::{Core, Fault, Faults, Home, Skill, consent};
+use demiurge_tools::text::{excerpt, one_line};
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, watch};
 use tokio::time::{Instant, timeout_at};
 
-use crate::catalog::{Callable, Catalog};
+use crate::callable::Callable;
+use crate::catalog::Catalog;
 use crate::error::Error;
 
+const LONGEST_SKILL_NAME: usize = 200;
 const LONGEST_SKILL_DESCRIPTION: usize = 1024;
 /// How long turns wait for an edit to be saved as a revision, so that they can record its id.
 const SAVE_WAIT: Duration = Duration::from_secs(1);
@@ -223,22 +225,22 @@ impl Cores {
 }
 
 fn preamble(core: &Core) -> String {
-    let mut text = core.soul.trim().to_owned();
-    if !core.skills.is_empty() {
-        text.push_str(
-            "\n\n## Skills\n\nEach line names a set of instructions that you have not read yet. \
-             When one fits the task, read it with skill_view before you act.\n",
-        );
+    format!("{}{}", core.soul.trim(), skill_index("Skills", &core.skills)).trim_start().to_owned()
+}
+
+/// A section of the system message, with the blank line before it. Without skills it is empty.
+pub(crate) fn skill_index(title: &str, skills: &[Skill]) -> String {
+    if skills.is_empty() {
+        return String::new();
     }
-    for skill in &core.skills {
-        let description = skill.description.split_whitespace().collect::<Vec<_>>().join(" ");
-        _ = write!(
-            text,
-            "\n- {} [{}]: {}",
-            skill.name,
-            skill.category,
-            excerpt(&description, LONGEST_SKILL_DESCRIPTION)
-        );
+    let mut text = format!(
+        "\n\n## {title}\n\nEach line names a set of instructions that you have not read yet. \
+         When one fits the task, read it with skill_view before you act.\n"
+    );
+    for skill in skills {
+        let description = one_line(&skill.description);
+        let (name, category) = (excerpt(&skill.name, LONGEST_SKILL_NAME), excerpt(&skill.category, LONGEST_SKILL_NAME));
+        _ = write!(text, "\n- {name} [{category}]: {}", excerpt(&description, LONGEST_SKILL_DESCRIPTION));
     }
-    text.trim_start().to_owned()
+    text
 }

@@ -1,6 +1,7 @@
 //! Why a runtime could not be opened, or a turn or a command failed.
 
 use demiurge_grants::Phase;
+use demiurge_surface::policy::capped;
 use demiurge_surface::{Fault, Faults, UnknownZone};
 
 #[derive(Debug, thiserror::Error)]
@@ -24,12 +25,14 @@ pub enum Error {
     NoUserText { hint: String },
     #[error(
         "{spent} tokens have been used today, which reaches the ceiling of {ceiling}; \
-         wait until tomorrow, or raise limits.daily_tokens in config.yaml"
+         wait until tomorrow, or raise limits.daily_tokens in config.yaml{cap}",
+        cap = capped("daily_tokens")
     )]
     Ceiling { spent: u64, ceiling: u64 },
     #[error(
         "the package `{package}` has too little left of its daily budget of {tokens} tokens for this request; \
-         wait until tomorrow, or set limits.package_budgets.{package} in config.yaml"
+         wait until tomorrow, or set limits.package_budgets.{package} in config.yaml{cap}",
+        cap = capped("package_daily_tokens")
     )]
     Budget { package: String, tokens: u64 },
     #[error("the model, or its provider's content filter, declined to answer; put the message another way")]

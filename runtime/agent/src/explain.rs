@@ -6,24 +6,28 @@ use std::time::Duration;
 use async_trait::async_trait;
 use demiurge_grants::flow::Marks;
 use demiurge_grants::{Denial, Grants, Remedy, Sender};
+use demiurge_store::ReturnAddress;
 use demiurge_surface::rules::Citation;
 use demiurge_surface::{ApprovalPolicy, Component, Core, Schedule};
 use demiurge_tools::native::Auditor;
-use demiurge_tools::{CatalogEntry, Delegation, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, TurnHost};
+use demiurge_tools::{
+    Asker, CatalogEntry, Delegation, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, TurnHost,
+};
 use serde::Serialize;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::approvals::Outcome;
-use crate::catalog::{Catalog, Site};
+use crate::callable::Site;
+use crate::catalog::Catalog;
 use crate::error::{Error, suggestion};
 use crate::guarded::{Attempt, Vouched, concern};
-use crate::judge::{Assessment, Judge, Next};
+use crate::judge::{Assessment, Judge, Next, PendingCall};
 use crate::mcp::UnlistedTool;
 use crate::runtime::Runtime;
 
 /// A call that the model might make.
-pub struct Supposition {
+pub struct HypotheticalCall {
     pub tool: String,
     /// As JSON.
     pub arguments: String,
@@ -38,7 +42,7 @@ pub struct Supposition {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Fate {
+pub enum Prediction {
     Runs,
     Asks,
     Denied,
@@ -46,7 +50,7 @@ pub enum Fate {
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
-    pub verdict: Fate,
+    pub verdict: Prediction,
     /// One line on what the call does.
     pub summary: String,
     pub policy: ApprovalPolicy,
@@ -62,15 +66,15 @@ pub struct Explanation {
 
 impl Runtime {
     /// Takes a call through the gate as far as its approval. No hook runs, and no MCP server is started.
-    pub async fn explain(&self, core: &Arc<Core>, call: Supposition) -> Result<Explanation, Error> {
-        let Supposition { tool, arguments, sender, session, mut marks, approved_tools } = call;
+    pub async fn explain(&self, core: &Arc<Core>, call: HypotheticalCall) -> Result<Explanation, Error> {
+        let HypotheticalCall { tool, arguments, sender, session, mut marks, approved_tools } = call;
         let mut vouchers = Vec::new();
         if let Some(id) = &session {
             marks.add(&self.store().read(|view| view.marks(&view.existing_session(id)?))?);
             vouchers = self.store().read(|view| view.vouchers(id))?;
         }
         let judge = self.judge_for(core, sender)?;
-        let mut catalog = self.known_tools(core)?.0;
+        let mut catalog = self.known_tools(core, &self.workspace(core)?.path, &Default::default()).0;
         UnlistedTool::add_to(&mut catalog, core, &tool);
         let catalog = judge.offer(Arc::new(catalog));
         let entry = catalog.get(&tool).ok_or_else(|| {
@@ -78,7 +82,7 @@ impl Runtime {
             Error::Refused(format!("the core `{}` has no tool `{tool}`{hint}", core.id))
         })?;
         let denied = |why: String| Explanation {
-            verdict: Fate::Denied,
+            verdict: Prediction::Denied,
             summary: tool.clone(),
             policy: ApprovalPolicy::Deny,
             rule: None,
@@ -106,18 +110,19 @@ impl Runtime {
         let attempt = Attempt { arguments: &arguments, marks: counted, question: None };
         let concern =
             || concern(&entry.labels, &needs, &attempt, || Ok(Vouched::new(core, vouchers))).map_err(ToolError::failed);
-        let call = (&*catalog, entry, &needs);
+        let call = PendingCall { catalog: &catalog, entry, needs: &needs };
         let Assessment { ruling, next } = judge.assess(call, &approved_tools, None, concern).map_err(unusable)?;
         let (verdict, reasons, remedy) = match next {
             Next::Decided(decision) => {
-                let verdict = if decision.outcome == Outcome::Forbidden { Fate::Denied } else { Fate::Runs };
+                let verdict =
+                    if decision.outcome == Outcome::Forbidden { Prediction::Denied } else { Prediction::Runs };
                 let ahead =
                     (decision.outcome == Outcome::ApprovedAhead).then(|| "It is approved ahead of the turn.".into());
                 (verdict, Vec::from_iter(ahead), None)
             }
             Next::Ask(question) => {
                 let remedy = judge.remedy(call, &question);
-                (Fate::Asks, [needs.warnings.clone(), question.reasons].concat(), remedy)
+                (Prediction::Asks, [needs.warnings.clone(), question.reasons].concat(), remedy)
             }
         };
         let (summary, policy, rule) = (needs.summary.clone(), ruling.policy, ruling.by);
@@ -132,33 +137,35 @@ impl Runtime {
         arguments: Value,
     ) -> Result<Needs, ToolError> {
         let (owner, cancel, host) = (judge.sender.key(), CancellationToken::new(), NoTurn { judge, catalog });
+        let offered = self.project_for(judge).map_err(ToolError::failed)?;
         let context = ToolContext {
             home: self.home(),
             config: self.config(),
             core: &judge.core,
+            workspace_skills: &offered.project.skills,
             grants: &catalog.grants,
             egress: self.egress(),
             store: self.store(),
             workspace: &judge.workspace,
             session_id: "",
             owner: &owner,
-            timezone: self.timezone().zone.iana_name(),
+            timezone: self.timezone(),
             cancel: &cancel,
             host: &host,
         };
-        let site = Rehearsal { judge, context };
+        let site = DryRun { judge, context };
         let prepared = catalog.get(tool).ok_or(ToolError::Cancelled)?.tool.prepare(&site, arguments).await?;
         Ok(prepared.needs.clone())
     }
 }
 
-struct Rehearsal<'a> {
+struct DryRun<'a> {
     judge: &'a Judge,
     context: ToolContext<'a>,
 }
 
 #[async_trait]
-impl Site for Rehearsal<'_> {
+impl Site for DryRun<'_> {
     fn context(&self) -> &ToolContext<'_> {
         &self.context
     }
@@ -196,6 +203,10 @@ impl TurnHost for NoTurn<'_> {
         Vec::new()
     }
 
+    fn network_bans(&self, tool: &str) -> Vec<demiurge_grants::Ban> {
+        self.judge.network_bans(tool)
+    }
+
     fn screen(&self, tool: &str) -> Option<Screen> {
         self.judge.clone().screen(self.catalog, self.catalog.get(tool)?)
     }
@@ -206,6 +217,10 @@ impl TurnHost for NoTurn<'_> {
 
     async fn clarify(&self, _: &str, _: &[String]) -> Option<String> {
         None
+    }
+
+    async fn send_file(&self, _: &str, _: std::fs::File) -> Result<(), ToolError> {
+        Err(ToolError::Cancelled)
     }
 
     async fn delegate(&self, _: Delegation) -> Result<TaskInfo, ToolError> {
@@ -239,6 +254,16 @@ impl TurnHost for NoTurn<'_> {
     fn read_schedule(&self, _: &Schedule) -> Result<(), ToolError> {
         Ok(())
     }
+
+    fn asker(&self) -> Asker {
+        // Any address will do, since nothing is stored.
+        let address = Some(ReturnAddress::Channel(Value::Null));
+        Asker { sender: self.judge.sender.clone(), address, ..Asker::default() }
+    }
+
+    fn mark(&self, _: &Marks) {}
+
+    fn warn(&self, _: &str) {}
 
     fn secret(&self, _: &str) -> Option<String> {
         None

@@ -1,9 +1,11 @@
 //! What a turn needs from whoever started it: somewhere to show things, and someone to ask.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use demiurge_ctx::Delivery;
 use demiurge_surface::manifest::ToolDisplay;
-use demiurge_tools::{Needs, Preview};
+use demiurge_tools::{Needs, Preview, Rewrite};
 use serde_json::Value;
 
 use crate::report::TurnReport;
@@ -23,7 +25,15 @@ pub trait FrontEnd: Send + Sync {
     /// Called in order, and for a `message` only once it is durable.
     async fn deliver(&self, _delivery: &Delivery) {}
 
+    /// Keeps a notice to send as a part of the next message. With `false`, it is delivered by itself instead.
+    fn attach_notice(&self, _notice: &str) -> bool {
+        false
+    }
+
     fn tool_started(&self, _call: &ToolActivity<'_>) {}
+
+    /// The last lines that the call which has started has printed so far. They replace those given before.
+    fn tool_output(&self, _lines: &str) {}
 
     fn tool_finished(&self, _call: &ToolActivity<'_>, _output: &str, _is_error: bool) {}
 
@@ -57,6 +67,8 @@ pub struct ToolActivity<'a> {
     pub summary: &'a str,
     /// The tool's `display_policy`.
     pub display: ToolDisplay,
+    /// What it does to a file, if it may run and that is known ahead.
+    pub rewrite: Option<&'a Rewrite>,
 }
 
 /// A tool call that waits for a person.
@@ -68,6 +80,7 @@ pub struct ApprovalRequest {
     /// One line on what the call does.
     pub summary: String,
     pub preview: Preview,
+    pub rewrite: Option<Arc<Rewrite>>,
     /// What else the person should know, such as that confinement is not enforced.
     pub warnings: Vec<String>,
     /// What [`Approval::Session`] would cover, in words. Without it, that answer is not offered.
@@ -83,9 +96,9 @@ pub struct ApprovalRequest {
 impl ApprovalRequest {
     /// A question whose yes holds for this one call.
     pub fn new(tool: &str, asker: String, needs: &Needs) -> Self {
-        let Needs { summary, preview, warnings, .. } = needs.clone();
+        let Needs { summary, preview, rewrite, warnings, .. } = needs.clone();
         let (always, save, remedy) = Default::default();
-        Self { tool: tool.into(), asker, summary, preview, warnings, always, save, is_forced: false, remedy }
+        Self { tool: tool.into(), asker, summary, preview, rewrite, warnings, always, save, is_forced: false, remedy }
     }
 
     /// Whether `answer` is among those that this question offers.
@@ -118,6 +131,10 @@ pub enum Approval {
 }
 
 impl Approval {
+    pub fn is_yes(&self) -> bool {
+        matches!(self, Self::Once | Self::Session | Self::Saved)
+    }
+
     /// A no, with whatever was typed after it.
     pub fn refused_with(reason: &str) -> Self {
         let reason = reason.trim_start_matches([',', ':', '.', '!', '-', ' ']).trim();

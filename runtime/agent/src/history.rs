@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use demiurge_providers::{ContextWindow, Image, Message, Reasoning, Reply, Request, ToolCall, ToolDefinition};
-use demiurge_store::{Artifact, Message as Stored, OpenTurn, Role, Tokens};
+use demiurge_store::{Artifact, Message as Stored, Role, Tail, Tokens};
 use serde_json::{Map, Value};
 
 use crate::error::Error;
@@ -18,11 +18,15 @@ const IMAGE_TOKENS: usize = 1600;
 const MESSAGE_TOKENS: usize = 4;
 
 /// A cautious estimate that needs no tokenizer: a Chinese character is three bytes, and an English token about four.
-const BYTES_PER_TOKEN: usize = 3;
+pub(crate) const BYTES_PER_TOKEN: usize = 3;
 /// The bytes below which a result would be of no use to the model.
 const SHORTEST_RESULT: usize = 1000;
 
+/// The names that servers give to the limit on an answer.
+pub(crate) const MAX_TOKENS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
+
 const NOT_KEPT: &str = "[This result was not kept. Call the tool again if you need it.]";
+const PLACEHOLDER_TOKENS: usize = MESSAGE_TOKENS + NOT_KEPT.len().div_ceil(BYTES_PER_TOKEN);
 const IMAGE_LEFT_OUT: &str = "\n[A picture that was here is left out to fit the request.]";
 const CUT: &str = "\n[The rest was cut to fit the context. Ask for less at a time.]";
 
@@ -33,9 +37,7 @@ pub(crate) fn tokens(bytes: usize) -> usize {
 /// The tokens that a request may have: the operator's `limit`, or the model's window less the room for its reply.
 pub(crate) fn input_tokens(limit: usize, window: &ContextWindow, options: &Map<String, Value>) -> usize {
     let Some((window, _)) = window.known else { return limit };
-    let asked = ["max_tokens", "max_completion_tokens", "max_output_tokens"]
-        .iter()
-        .find_map(|name| options.get(*name)?.as_u64());
+    let asked = MAX_TOKENS.iter().find_map(|name| options.get(*name)?.as_u64());
     let reply = asked.map_or(window / 8, |asked| usize::try_from(asked).unwrap_or(usize::MAX).min(window / 2));
     limit.min(window - reply)
 }
@@ -77,17 +79,29 @@ fn cost(message: &Message) -> usize {
 #[derive(Default)]
 pub(crate) struct Window {
     messages: Vec<Message>,
-    /// How many messages each earlier turn has, oldest first. This turn's follow them.
-    earlier: Vec<usize>,
-    /// Whether anything was left out for want of room.
-    pub cut: bool,
+    /// The turns that `messages` starts with, oldest first. This turn's follow them.
+    earlier: Vec<EarlierTurn>,
+    /// The `seq` of the last stored message that is left out for want of room, and that no summary covers.
+    left_out: Option<u64>,
+}
+
+struct EarlierTurn {
+    /// How many of the window's messages are its.
+    count: usize,
+    last_seq: u64,
 }
 
 impl Window {
-    /// Reads the newest turns after the message `after` that fit, and no more of the store than those.
-    pub fn read(record: &OpenTurn, home: &Path, after: u64, budget: usize, most_turns: usize) -> Result<Self, Error> {
+    /// Reads the newest turns that fit, and no more of the store than those. `tail` reads up to the message `last`
+    /// at the cost that it is given.
+    pub fn read(
+        home: &Path,
+        last: u64,
+        most_turns: usize,
+        tail: impl FnOnce(&mut dyn FnMut(&Stored) -> usize) -> demiurge_store::Result<Tail>,
+    ) -> Result<Self, Error> {
         let (mut turns, mut turn) = (0, String::new());
-        let tail = record.earlier(after, budget, |message| {
+        let mut cost = |message: &Stored| {
             if message.turn != turn {
                 turn.clone_from(&message.turn);
                 turns += 1;
@@ -102,7 +116,8 @@ impl Window {
                         + tokens(message.text.len() + calls + message.provider_data.as_ref().map_or(0, String::len))
                 }
             }
-        })?;
+        };
+        let tail = tail(&mut cost)?;
         let mut stored = tail.messages;
         if tail.truncated {
             stored.drain(..steady_start(&stored));
@@ -113,11 +128,13 @@ impl Window {
             message.attachments.truncate(room);
             room -= message.attachments.len();
         }
-        let mut window = Self { cut: tail.truncated, ..Self::default() };
+        let left_out = tail.truncated.then(|| stored.first().map_or(last, |first| first.seq - 1));
+        let mut window = Self { left_out, ..Self::default() };
         for turn in stored.chunk_by_mut(|a, b| a.turn == b.turn) {
             let before = window.messages.len();
             replay(turn, home, &mut window.messages);
-            window.earlier.push(window.messages.len() - before);
+            let last_seq = turn.last().map_or(0, |last| last.seq);
+            window.earlier.push(EarlierTurn { count: window.messages.len() - before, last_seq });
         }
         Ok(window)
     }
@@ -137,27 +154,67 @@ impl Window {
         self.messages.iter().map(cost).sum()
     }
 
-    /// Gives up what matters least until the rest fits, and says whether anything went. The turn before this one
+    pub fn earlier_turns(&self) -> usize {
+        self.earlier.len()
+    }
+
+    pub fn leaves_out_turns(&self) -> bool {
+        self.left_out.is_some()
+    }
+
+    /// If any turn is or would be left out, the message up to which a summary should reach. That frees half of both
+    /// limits, so that summaries are rare and the request's start holds still between them.
+    pub fn to_summarize(&self, budget: usize, most_turns: usize) -> Option<u64> {
+        let (mut through, mut tokens, mut rest) = (self.left_out, self.tokens(), &self.messages[..]);
+        if through.is_none() && tokens <= budget {
+            return None;
+        }
+        for (turn, turns_left) in self.earlier.iter().zip((1..=self.earlier.len()).rev()) {
+            let (own, later) = rest.split_at(turn.count);
+            let stays = if turns_left == 1 {
+                // As in `fit`, the turn before this one gives up its results first.
+                let results = own.iter().filter(|message| matches!(message, Message::Tool { .. }));
+                let spare: usize = results.map(|result| cost(result).saturating_sub(PLACEHOLDER_TOKENS)).sum();
+                tokens - spare <= budget
+            } else {
+                tokens <= budget / 2 && turns_left <= most_turns / 2
+            };
+            if stays {
+                break;
+            }
+            (through, tokens, rest) = (Some(turn.last_seq), tokens - own.iter().map(cost).sum::<usize>(), later);
+        }
+        through
+    }
+
+    /// Lets go of the turns up to the message `through`, for which a summary now stands in.
+    pub fn summarized(&mut self, through: u64) {
+        let turns = self.earlier.partition_point(|turn| turn.last_seq <= through);
+        let count: usize = self.earlier.drain(..turns).map(|turn| turn.count).sum();
+        self.messages.drain(..count);
+        self.left_out = self.left_out.filter(|last| *last > through);
+    }
+
+    /// Gives up what matters least until the rest fits. The turn before this one
     /// goes last among the earlier ones, and only after its tool results, since "go on" means nothing without it.
-    pub fn fit(&mut self, budget: usize) -> bool {
-        let before = self.tokens();
-        let mut excess = before.saturating_sub(budget);
+    pub fn fit(&mut self, budget: usize) {
+        let mut excess = self.tokens().saturating_sub(budget);
         if excess == 0 {
-            return false;
+            return;
         }
         self.drop_turns(1, &mut excess);
-        self.drop_results(self.earlier.iter().sum(), &mut excess);
+        self.drop_results(self.earlier.iter().map(|turn| turn.count).sum(), &mut excess);
         self.drop_turns(0, &mut excess);
         let last_step = self.messages.iter().rposition(|message| matches!(message, Message::Assistant { .. }));
         self.drop_results(last_step.unwrap_or(0), &mut excess);
         self.shorten_results(excess);
-        self.cut = true;
-        self.tokens() < before
     }
 
     fn drop_turns(&mut self, keep: usize, excess: &mut usize) {
         while *excess > 0 && self.earlier.len() > keep {
-            let freed = self.messages.drain(..self.earlier.remove(0)).map(|message| cost(&message)).sum();
+            let EarlierTurn { count, last_seq } = self.earlier.remove(0);
+            let freed = self.messages.drain(..count).map(|message| cost(&message)).sum();
+            self.left_out = Some(last_seq);
             *excess = excess.saturating_sub(freed);
         }
     }
@@ -197,7 +254,7 @@ impl Window {
     /// Gives up the earlier turns that ended with no reply, and says whether there were any.
     pub fn drop_unanswered_turns(&mut self) -> bool {
         let (before, mut start) = (self.earlier.len(), 0);
-        self.earlier.retain(|&count| {
+        self.earlier.retain(|&EarlierTurn { count, .. }| {
             let is_answered = count == 0 || matches!(self.messages[start + count - 1], Message::Assistant { .. });
             if is_answered {
                 start += count;

@@ -1,12 +1,12 @@
 //! What the operator's rules and settings make of a call, short of asking anyone. The gate and `approvals explain` share it.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use demiurge_grants::flow::Effect;
-use demiurge_grants::{Name, Sender, Target};
+use demiurge_grants::{Ban, Name, Sender, Target};
 use demiurge_surface::manifest::approved_ahead;
-use demiurge_surface::rules::{Call, Citation, Lifting, Rule, Rulebook, Ruling};
+use demiurge_surface::rules::{Call, Citation, Footprint, Lifting, Rule, Rulebook, Ruling, Touched};
 use demiurge_surface::{ApprovalPolicy, Core};
 use demiurge_tools::{Ask, CatalogEntry, Needs, Screen, ToolError};
 
@@ -25,6 +25,14 @@ pub(crate) struct Judge {
     pub rules: Arc<Vec<Rule>>,
     pub sender: Sender,
     pub workspace: PathBuf,
+}
+
+/// A call that has been prepared and has not run: its tool, the catalog that the tool is in, and what the call needs.
+#[derive(Clone, Copy)]
+pub(crate) struct PendingCall<'a> {
+    pub catalog: &'a Catalog,
+    pub entry: &'a Entry,
+    pub needs: &'a Needs,
 }
 
 pub(crate) struct Assessment {
@@ -105,34 +113,53 @@ impl Judge {
         }
     }
 
-    pub fn ruling(&self, catalog: &Catalog, entry: &Entry, needs: &Needs) -> Ruling {
+    pub fn ruling(&self, PendingCall { catalog, entry, needs }: PendingCall<'_>) -> Ruling {
         self.book().judge(&self.call(entry, needs), catalog.policy(entry, needs))
+    }
+
+    /// The policy of a `read_file` of this file of the workspace, whether or not the core has that tool.
+    pub fn reading(&self, path: &Path) -> ApprovalPolicy {
+        let (ruling, is_granted) = self.ruling_on_reading(path);
+        if is_granted { ruling.policy } else { ApprovalPolicy::Deny }
+    }
+
+    /// What the rules make of that call, and whether the core has the grant for it.
+    pub fn ruling_on_reading(&self, path: &Path) -> (Ruling, bool) {
+        let footprint = Footprint::of_file(Name::FsRead, Touched::new(&self.workspace, path.to_owned()));
+        let call =
+            Call { may_use: footprint.may_use(), ..Call::of_read_file(&self.sender, &self.workspace, &footprint) };
+        let is_granted = call.uses.iter().all(|used| self.core.defaults().allows(used));
+        (self.book().judge(&call, ApprovalPolicy::Auto), is_granted)
     }
 
     /// `approved` names the tools that were approved ahead, `question` is a hook's, and `concern` says why `guarded`
     /// would ask.
     pub fn assess(
         &self,
-        (catalog, entry, needs): (&Catalog, &Entry, &Needs),
+        call: PendingCall<'_>,
         approved: &[String],
         question: Option<&str>,
         concern: impl FnOnce() -> Result<Option<String>, ToolError>,
     ) -> Result<Assessment, ToolError> {
-        let ruling = self.ruling(catalog, entry, needs);
-        let by_rule = || ruling.by.as_ref().map(|rule| format!("This follows from {rule}."));
-        let is_forced = question.is_some() || ruling.unchecked.is_some();
+        let (PendingCall { entry, needs, .. }, ruling) = (call, self.ruling(call));
         let concern = match ruling.policy {
             ApprovalPolicy::Guarded | ApprovalPolicy::Prompt => concern()?,
             ApprovalPolicy::Auto | ApprovalPolicy::Deny => None,
         };
+        let is_held_by_floor = match ruling.floor {
+            ApprovalPolicy::Auto => false,
+            ApprovalPolicy::Guarded => concern.is_some(),
+            ApprovalPolicy::Prompt | ApprovalPolicy::Deny => true,
+        };
+        let is_forced = question.is_some() || ruling.unchecked.is_some() || is_held_by_floor;
         let ahead = approved.iter().map(|written| approved_ahead(written)).filter(|(tool, _)| *tool == entry.name());
         let ahead = ahead.map(|(_, policy)| policy).min();
         let passes_guarded = concern.is_none() && matches!(needs.ask, Ask::ByPolicy | Ask::Harmless);
         let decision = match (ruling.policy, ahead) {
-            (ApprovalPolicy::Deny, _) => Some(Outcome::Forbidden.because(by_rule())),
+            (ApprovalPolicy::Deny, _) => Some(Outcome::Forbidden.because(ruling.grounds())),
             _ if is_forced => None,
             (ApprovalPolicy::Auto | ApprovalPolicy::Guarded, _) if concern.is_none() => {
-                Some(Outcome::Automatic.because(by_rule()))
+                Some(Outcome::Automatic.because(ruling.grounds()))
             }
             (_, Some(ApprovalPolicy::Auto)) => Some(Outcome::ApprovedAhead.into()),
             (_, Some(_)) if passes_guarded => Some(Outcome::ApprovedAhead.into()),
@@ -141,7 +168,7 @@ impl Judge {
         let next = decision.map(Next::Decided).unwrap_or_else(|| {
             let by_rule = match (&ruling.unchecked, &ruling.by) {
                 (Some(rule), _) => Some(format!("Its text does not show what it runs, so it may be denied by {rule}.")),
-                (None, Some(rule)) if ruling.policy == ApprovalPolicy::Prompt => {
+                (None, Some(rule)) if ruling.policy == ApprovalPolicy::Prompt || is_held_by_floor => {
                     Some(format!("It asks because of {rule}."))
                 }
                 _ => None,
@@ -153,7 +180,10 @@ impl Judge {
                     .into()
             });
             let is_concerning = concern.is_some();
-            let reasons = [question.map(str::to_owned), by_rule, unmatched, concern].into_iter().flatten().collect();
+            let floor =
+                is_held_by_floor.then(|| "Under the policy, only a person's yes to this very call will do.".into());
+            let reasons =
+                [question.map(str::to_owned), by_rule, floor, unmatched, concern].into_iter().flatten().collect();
             Next::Ask(Question { reasons, is_concerning, is_forced })
         });
         Ok(Assessment { ruling, next })
@@ -163,7 +193,7 @@ impl Judge {
     /// another file, or if the core is a package's.
     pub fn addition(
         &self,
-        (catalog, entry, needs): (&Catalog, &Entry, &Needs),
+        PendingCall { catalog, entry, needs }: PendingCall<'_>,
         policy: ApprovalPolicy,
     ) -> Option<Addition> {
         let (call, usual) = (self.call(entry, needs), catalog.policy(entry, needs));
@@ -201,16 +231,14 @@ impl Judge {
     }
 
     /// What would let a call run that has to ask, in whole sentences.
-    pub fn remedy(&self, call: (&Catalog, &Entry, &Needs), question: &Question) -> Option<String> {
+    pub fn remedy(&self, call: PendingCall<'_>, question: &Question) -> Option<String> {
         if question.is_forced {
             return None;
         }
-        let is_send = call.1.labels.effect == Effect::Send;
+        let is_send = call.entry.labels.effect == Effect::Send;
         let policy = if is_send && !question.is_concerning { ApprovalPolicy::Guarded } else { ApprovalPolicy::Auto };
         let rule = self.addition(call, policy).map(|addition| addition.in_words(&self.core));
-        let known = (is_send
-            && question.is_concerning
-            && self.ruling(call.0, call.1, call.2).policy == ApprovalPolicy::Guarded)
+        let known = (is_send && question.is_concerning && self.ruling(call).policy == ApprovalPolicy::Guarded)
             .then(|| "list the recipient or the link under `approval.known`".to_owned());
         let ways: Vec<String> = known.into_iter().chain(rule).collect();
         (!ways.is_empty()).then(|| format!("To allow it, the operator can {}.", ways.join(", or ")))
@@ -235,7 +263,7 @@ impl Judge {
 
     /// A tool as it is listed, with the policy of a call that no rule on commands, paths or hosts matches.
     pub fn listed(&self, catalog: &Catalog, entry: &Entry) -> CatalogEntry {
-        let policy = self.ruling(catalog, entry, &Needs::new("")).policy;
+        let policy = self.ruling(PendingCall { catalog, entry, needs: &Needs::new("") }).policy;
         // A tool that is offered has some calls that are not denied.
         entry.listed(if entry.is_offered { policy.min(ApprovalPolicy::Prompt) } else { ApprovalPolicy::Deny })
     }
@@ -251,6 +279,10 @@ impl Judge {
             let usual = if catalog.denies_use(&entry, &needs) { ApprovalPolicy::Deny } else { ApprovalPolicy::Auto };
             self.book().judge(&self.call(&entry, &needs), usual).policy
         }))
+    }
+
+    pub fn network_bans(&self, tool: &str) -> Vec<Ban> {
+        self.book().network_bans(Some(tool), Some(&self.sender))
     }
 
     fn is_for_sender(&self, rule: &Rule) -> bool {

@@ -1,19 +1,22 @@
 //! The tools of MCP servers in a catalog, and the rules for connecting to one.
 
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use demiurge_surface::rules::{Rule, Rulebook};
 use demiurge_surface::{Core, McpServer};
-use demiurge_tools::mcp::{McpTool, Offer, Server};
+use demiurge_tools::mcp::{McpTool, Offer, Pool, Server};
 use demiurge_tools::text::excerpt;
 use demiurge_tools::{Needs, Prepared, Schema, Tool, ToolError, ToolSpec};
 use serde_json::Value;
 
-use crate::catalog::{Callable, Catalog, Site, Source};
-use crate::error::{Error, suggestion};
+use crate::callable::{Callable, Site};
+use crate::catalog::{Catalog, Source};
+use crate::error::suggestion;
 use crate::runtime::Runtime;
+use crate::session_servers::SessionServers;
 
 /// The act of connecting, as an entry that the operator's approval settings can apply to. No model is offered it.
 pub(crate) struct Connecting(ToolSpec);
@@ -26,6 +29,9 @@ impl Connecting {
         let mut rules = own.clone();
         let connecting = Self(ToolSpec { risk: manifest.risk, approval: manifest.approval_policy, ..spec });
         rules.add(core, Arc::new(connecting), Source::Mcp, None);
+        if manifest.is_from_client {
+            rules.waive_grant(&declared.connect_capability().to_string());
+        }
         rules
     }
 }
@@ -99,6 +105,9 @@ impl<'a> ServedCatalog<'a> {
                 continue;
             }
             self.catalog.add(self.core, Arc::new(tool.clone()), Source::Mcp, Some(declared));
+            if declared.manifest.is_from_client {
+                self.catalog.waive_grant(&name);
+            }
             added.extend(self.catalog.get(&name).map(|_| tool));
             self.holders.insert(name, this);
         }
@@ -114,16 +123,25 @@ impl<'a> ServedCatalog<'a> {
 }
 
 impl Runtime {
+    pub fn mcp(&self) -> &Pool {
+        &self.0.mcp
+    }
+
     /// A core's tools with those of its connected servers, and the ids of the servers that are not connected.
-    pub(crate) fn known_tools(&self, core: &Arc<Core>) -> Result<(Catalog, Vec<String>), Error> {
+    pub(crate) fn known_tools(
+        &self,
+        core: &Arc<Core>,
+        workspace: &Path,
+        session: &SessionServers,
+    ) -> (Catalog, Vec<String>) {
         let (mut served, mut unconnected) = (ServedCatalog::new(core, &self.0.cores.derived(core).catalog), Vec::new());
-        for server in self.0.mcp.servers(core, &self.workspace(core)?.path) {
+        for server in self.0.mcp.servers(core, workspace).into_iter().chain(session.servers(core, workspace).0) {
             match server.known_tools() {
                 Some(offer) => drop(served.add(server.declared(), offer)),
                 None => unconnected.push(server.declared().id.clone()),
             }
         }
-        Ok((served.catalog, unconnected))
+        (served.catalog, unconnected)
     }
 }
 
@@ -134,5 +152,8 @@ pub(crate) fn approves_a_tool(approved: &[String], server: &Server) -> bool {
 
 pub(crate) fn needs_approval(declared: &McpServer) -> String {
     let (action, file) = (declared.connect_capability(), &declared.path);
+    if declared.manifest.is_from_client {
+        return "it needs approval, and nobody gave it".into();
+    }
     format!("it needs approval. Pass `--approve {action}`, or set `approval_policy: auto` in {file}")
 }

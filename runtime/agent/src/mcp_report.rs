@@ -14,7 +14,7 @@ use crate::approvals::{Decision, Outcome};
 use crate::catalog::Catalog;
 use crate::error::Error;
 use crate::front_end::{Approval, ApprovalRequest, FrontEnd};
-use crate::judge::Next;
+use crate::judge::{Next, PendingCall};
 use crate::mcp::{Connecting, ServedCatalog, approves_a_tool, needs_approval};
 use crate::request::Sender;
 use crate::runtime::Runtime;
@@ -123,7 +123,8 @@ impl Runtime {
             (approves_a_tool(approved, server) || approved.iter().any(|written| approved_ahead(written).0 == action))
                 .then(|| action.clone()),
         );
-        let assessed = judge.assess((&rules, entry, &needs), &approved, None, || Ok(None));
+        let call = PendingCall { catalog: &rules, entry, needs: &needs };
+        let assessed = judge.assess(call, &approved, None, || Ok(None));
         let decision = match assessed.map_err(|error| Error::Refused(error.to_string()))?.next {
             _ if entry.denial.is_some() => Outcome::Forbidden.into(),
             Next::Decided(decision) => decision,

@@ -2,6 +2,7 @@
 
 use demiurge_ctx::{Delivery, Status};
 use demiurge_grants::Phase;
+use demiurge_store::Tokens;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -18,11 +19,34 @@ pub struct TurnReport {
     /// Everything that was shown to the user, in order.
     pub deliveries: Vec<Delivery>,
     pub slots: Vec<SlotReport>,
+    /// The model's calls, in order.
+    pub tool_calls: Vec<CallReport>,
+    /// The tokens of the turn's steps, of any summary, and of what its slots and tools asked the model.
+    pub usage: Tokens,
     #[serde(skip)]
     pub cancelled: bool,
     /// The turn ended on a question, or an approval was wanted and nobody could give it.
     #[serde(skip)]
     pub needs_user: bool,
+    #[serde(skip)]
+    pub cut_short: Option<CutShort>,
+}
+
+/// The limit that ended a turn before the model had finished.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum CutShort {
+    Tokens,
+    Steps,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct CallReport {
+    pub name: String,
+    /// What the model wrote, as a string if that is not JSON.
+    pub arguments: Value,
+    /// The audit's verdict, or `invalid` for a call that failed before the gate could give one.
+    pub verdict: &'static str,
+    pub is_error: bool,
 }
 
 #[derive(Debug, Clone, Serialize)]

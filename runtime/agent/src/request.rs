@@ -13,6 +13,7 @@ use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
 use crate::report::TurnReport;
+use crate::session_servers::SessionServers;
 
 pub fn new_session_id() -> String {
     demiurge_store::new_id("session")
@@ -28,6 +29,8 @@ pub enum Cause {
     TaskReport,
     /// Another turn, as its child agent.
     Parent,
+    /// Another program, to call one tool.
+    Call,
 }
 
 /// A file that arrives with a message. The turn copies it into the session's folder.
@@ -49,10 +52,31 @@ pub enum AttachmentContent {
 }
 
 impl Attachment {
+    pub fn from_bytes(filename: String, media_type: Option<String>, bytes: Vec<u8>) -> Self {
+        Self { filename, media_type, content: AttachmentContent::Bytes(bytes), details: Map::new() }
+    }
+
     pub fn from_file(path: PathBuf) -> Self {
         let filename = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         Self { filename, media_type: None, content: AttachmentContent::File(path), details: Map::new() }
     }
+}
+
+/// The conversation before a message, from a client that keeps it. Nothing shows where its words came from.
+#[derive(Debug, Clone, Default)]
+pub struct ClientHistory {
+    /// The client's own system prompt.
+    pub instructions: String,
+    /// Oldest first.
+    pub messages: Vec<EarlierMessage>,
+}
+
+#[derive(Debug, Clone)]
+pub struct EarlierMessage {
+    /// Whether it is the assistant's, and not the user's.
+    pub is_reply: bool,
+    pub text: String,
+    pub attachments: Vec<Attachment>,
 }
 
 /// Lets a gateway write its inbox and outbox rows in the turn's own commits.
@@ -66,6 +90,11 @@ pub trait Mailbox: Send + Sync {
 
     /// Called once, in the commit that ends the turn, however it ended. Only parallel slots `enqueue` after it.
     fn finish(&self, tx: &mut Tx<'_>, report: &TurnReport) -> demiurge_store::Result<()>;
+
+    /// How the gateway finds this conversation again for a reminder, if it can write there unasked.
+    fn return_address(&self) -> Option<Value> {
+        None
+    }
 }
 
 /// One turn to run. Start from [`TurnRequest::new`] and set the fields that differ.
@@ -77,6 +106,12 @@ pub struct TurnRequest {
     pub is_command: bool,
     /// Whether the sender wrote the text themselves, so that it vouches for recipients if they are an operator.
     pub is_typed: bool,
+    /// The words that the sender wrote, if the text holds more than those, such as piped input. Only they vouch.
+    pub typed_part: Option<String>,
+    /// Whether it is a message that is sent again, whose text or context already quotes its short attachments.
+    pub is_retry: bool,
+    /// Whether it is a turn of the terminal's chat, to which a recurring reminder can come back.
+    pub is_chat: bool,
     /// What the text brings to the session, beyond what the turn can tell from the sender, the context and the files.
     pub marks: Marks,
     /// A line that tells the model who is speaking, where several people could be.
@@ -84,6 +119,11 @@ pub struct TurnRequest {
     /// What came with the text but is not the sender's own words, such as the message that it replies to. The model
     /// and the history get it before the text. It is in `ctx.input.raw_text` only where a slot may rewrite that.
     pub context: String,
+    /// With one, even an empty one, the session is untrusted and private, and the text vouches for nothing.
+    pub history: Option<ClientHistory>,
+    /// Whether the front end passes Markdown to a client that cannot take any back, through a [`crate::ReplyStream`].
+    /// It then gets drafts only if the output slots are sure to send them unchanged, and links as a channel does.
+    pub is_append_only: bool,
     /// The session to resume, or to create under this id; `None` starts one with a fresh id.
     pub session: Option<String>,
     pub sender: Sender,
@@ -104,6 +144,10 @@ pub struct TurnRequest {
     /// Stops the turn. Keep awaiting it afterwards: it still has to record how it ended.
     pub cancel: CancellationToken,
     pub mailbox: Option<Arc<dyn Mailbox>>,
+    /// MCP servers for this turn, beside the core's.
+    pub mcp_servers: SessionServers,
+    /// Whether the turn acts in `session` but is recorded in a new child of it, and so does not wait for it.
+    pub(crate) is_aside: bool,
 }
 
 impl TurnRequest {
@@ -114,9 +158,14 @@ impl TurnRequest {
             text: text.into(),
             is_command: false,
             is_typed: true,
+            typed_part: None,
+            is_retry: false,
+            is_chat: false,
             marks: Marks::default(),
             speaker: String::new(),
             context: String::new(),
+            history: None,
+            is_append_only: false,
             session: None,
             sender: Sender::local(),
             cause: Cause::Person,
@@ -129,6 +178,8 @@ impl TurnRequest {
             model: None,
             cancel: CancellationToken::new(),
             mailbox: None,
+            mcp_servers: SessionServers::default(),
+            is_aside: false,
         }
     }
 }

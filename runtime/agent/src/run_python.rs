@@ -1,5 +1,6 @@
 //! `run_python`: the model's own code, or a skill's script, in a fresh instance of the sandbox.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -7,12 +8,11 @@ use demiurge_ctx::{Outcome, Status};
 use demiurge_grants::flow::{Effect, Labels};
 use demiurge_grants::{Capability, Folder, Grants, Name, Root};
 use demiurge_surface::{Component, Core};
-use demiurge_tools::{Needs, Prepared, Preview, Schema, ToolError, ToolResult, ToolSpec, arguments};
+use demiurge_tools::{Needs, Prepared, Preview, Schema, ToolContext, ToolError, ToolResult, ToolSpec, arguments};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::catalog::{Callable, Site};
-use crate::error::suggestion;
+use crate::callable::{Callable, Site};
 
 pub(crate) const NAME: &str = "run_python";
 
@@ -79,8 +79,10 @@ impl Callable for RunPython {
                 (Needs::new(format!("Run Python: {first}")).showing(Preview::Text(code.clone())), None)
             }
             (true, skill, script) if !skill.is_empty() && !script.is_empty() => {
-                let path = script_path(site.core(), skill, script)?;
-                (Needs::new(format!("Run {path} {}", args.join(" "))).on(&path), Some(format!("/core/{path}")))
+                let path = script_path(site.context(), skill, script)?;
+                // The path of a workspace's skill is absolute, and the same in the guest.
+                let in_guest = Path::new("/core").join(&path).to_string_lossy().into_owned();
+                (Needs::new(format!("Run {path} {}", args.join(" "))).on(&path), Some(in_guest))
             }
             _ => return Err(ToolError::invalid("Give either code, or both skill and script.")),
         };
@@ -91,11 +93,8 @@ impl Callable for RunPython {
 }
 
 /// The script's path from the core's folder.
-fn script_path(core: &Core, skill: &str, script: &str) -> Result<String, ToolError> {
-    let skill = core.skill(skill).ok_or_else(|| {
-        let hint = suggestion(skill, core.skills.iter().map(|skill| skill.name.as_str()));
-        ToolError::Invalid(format!("There is no skill named {skill:?}{hint}"))
-    })?;
+fn script_path(cx: &ToolContext<'_>, skill: &str, script: &str) -> Result<String, ToolError> {
+    let skill = cx.skill(skill)?;
     let scripts = || skill.files.iter().filter(|file| file.name.to_ascii_lowercase().ends_with(".py"));
     let wanted = script.replace('\\', "/");
     let found = scripts().find(|file| file.name.eq_ignore_ascii_case(wanted.trim_start_matches("./")));

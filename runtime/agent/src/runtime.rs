@@ -1,14 +1,15 @@
 //! What all the turns of one process share.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use demiurge_ctx::Runner;
 use demiurge_egress::{Egress, Secrets};
 use demiurge_providers::{Overrides, Providers};
 use demiurge_store::{LockedSession, Store};
-use demiurge_surface::{Config, Core, Env, Home, Workspace, Zone};
+use demiurge_surface::policy::cite_limit;
+use demiurge_surface::{Config, Core, Env, Home, Policy, Workspace, Zone};
 use jiff::Timestamp;
 use jiff::civil::Date;
 use parking_lot::Mutex;
@@ -16,12 +17,16 @@ use tokio::sync::broadcast;
 
 use crate::approvals::Approvals;
 use crate::budgets::Budgets;
-use crate::catalog::Callable;
+use crate::callable::Callable;
+use crate::compact::FailedSummaries;
 use crate::cores::Cores;
 use crate::error::Error;
+use crate::fallbacks::Announced;
 use crate::front_end::FrontEnd;
 use crate::judge::Judge;
-use crate::request::Sender;
+use crate::policy::Settings;
+use crate::projects::Projects;
+use crate::request::{Attachment, AttachmentContent, Sender};
 use crate::tasks::{TaskReport, Tasks};
 
 /// What this process uses in place of the home's own settings.
@@ -49,19 +54,23 @@ pub struct Runtime(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     home: Home,
-    config: Config,
+    /// As `config.yaml` has them, before any ceiling.
+    own_config: Config,
+    settings: Settings,
     env: Arc<Env>,
     zone: Zone,
     options: Options,
     store: Store,
-    runner: Runner,
     egress: Egress,
     secrets: Secrets,
     warned: Mutex<HashSet<String>>,
     pub providers: Providers,
     pub cores: Cores,
+    pub projects: Projects,
     pub approvals: Approvals,
     pub budgets: Budgets,
+    pub announced: Announced,
+    pub failed_summaries: FailedSummaries,
     pub tasks: Tasks,
     pub mcp: demiurge_tools::mcp::Pool,
 }
@@ -81,13 +90,17 @@ impl Runtime {
         options: Options,
         runtime_tool: fn(&str, &WeakRuntime) -> Option<Arc<dyn Callable>>,
     ) -> Result<Self, Error> {
-        let (config, env) = (home.config()?, Arc::new(home.env()?));
-        let zone = Zone::resolve(options.timezone.as_deref(), &env, &config)?;
+        let (policy, own_config) = (Policy::load()?, Config::load(&home.config_path())?);
+        let (config, env) = (own_config.clone().under(&policy), Arc::new(home.env()?));
         let egress = Egress::new(&config.network, &env);
         let secrets = Secrets::new(home.root(), env.clone());
+        let runner = Runner::new(&home, &config, egress.clone(), secrets.clone());
+        // It takes about as long as finding the time zone, opening the store and loading a core.
+        runner.preload();
+        let zone = Zone::resolve(options.timezone.as_deref(), &env, &config)?;
         let store = Store::open(home.store_path())?;
+        store.audit_policy(&Ok(policy.clone()))?;
         Ok(Self(Arc::new_cyclic(|shared| Shared {
-            runner: Runner::new(&home, &config, egress.clone(), secrets.clone()),
             providers: Providers::new(
                 config.providers.clone(),
                 secrets.clone(),
@@ -98,8 +111,11 @@ impl Runtime {
                 let runtime = WeakRuntime(shared.clone());
                 Cores::new(home.clone(), Box::new(move |name| runtime_tool(name, &runtime)))
             },
+            projects: Projects::default(),
             approvals: Approvals::default(),
             budgets: Budgets::default(),
+            announced: Announced::default(),
+            failed_summaries: FailedSummaries::default(),
             tasks: Tasks::new(store.clone()),
             mcp: demiurge_tools::mcp::Pool::new(
                 home.clone(),
@@ -111,7 +127,8 @@ impl Runtime {
             warned: Mutex::default(),
             store,
             home,
-            config,
+            own_config,
+            settings: Settings::new(policy, config, runner),
             env,
             zone,
             options,
@@ -120,13 +137,44 @@ impl Runtime {
         })))
     }
 
+    /// Takes up any change of the policy, and fails while that cannot be read. Every turn starts with this, and a
+    /// long-lived process calls it between turns too.
+    pub async fn follow_policy(&self) -> Result<(), Error> {
+        let (loaded, settings) = (Policy::load(), self.0.settings.latest());
+        if loaded.as_ref().is_ok_and(|policy| Arc::ptr_eq(policy, &settings.policy)) {
+            return Ok(());
+        }
+        let is_news = self.store().audit_policy(&loaded)?;
+        match &loaded {
+            Ok(policy) if !settings.succeed(policy.clone(), &self.0.own_config) => return Ok(()),
+            Ok(_) => tracing::info!("the policy changed, and was loaded again"),
+            Err(faults) if is_news => tracing::error!("{faults}"),
+            Err(_) => {}
+        }
+        // They were started under the old policy.
+        Box::pin(self.0.mcp.close()).await;
+        Ok(loaded.map(drop)?)
+    }
+
     /// Refuses a message that is too long for a turn, in words that any sender may be shown.
     pub fn admit_message(&self, text: &str) -> Result<(), Error> {
         let limit = self.config().limits.inbound_message;
         if text.len() > limit.bytes() {
             return Err(Error::Refused(format!(
-                "the message is longer than {limit} (limits.inbound_message); send it as an attachment"
+                "the message is longer than {limit} ({}); send it as an attachment",
+                cite_limit("inbound_message")
             )));
+        }
+        Ok(())
+    }
+
+    /// The same for files that came as bytes.
+    pub fn admit_files(&self, files: &[Attachment]) -> Result<(), Error> {
+        let limit = self.config().limits.artifact;
+        let is_too_large =
+            |file: &Attachment| matches!(&file.content, AttachmentContent::Bytes(bytes) if bytes.len() > limit.bytes());
+        if files.iter().any(is_too_large) {
+            return Err(Error::Refused(format!("a file is limited to {limit} ({})", cite_limit("artifact"))));
         }
         Ok(())
     }
@@ -151,8 +199,12 @@ impl Runtime {
     }
 
     pub fn workspace(&self, core: &Core) -> Result<Workspace, Error> {
-        let Options { workspace, launched_in, .. } = &self.0.options;
-        Ok(self.home().workspace(core, self.env(), workspace.as_deref(), launched_in.as_deref())?)
+        self.workspace_from(core, self.0.options.launched_in.as_deref())
+    }
+
+    /// The workspace for a person who is at work in `folder`, which holds unless the operator has named another.
+    pub fn workspace_from(&self, core: &Core, folder: Option<&Path>) -> Result<Workspace, Error> {
+        Ok(self.home().workspace(core, self.env(), self.0.options.workspace.as_deref(), folder)?)
     }
 
     /// The rules for a turn of `core` that no other turn started.
@@ -212,7 +264,7 @@ impl Runtime {
     }
 
     pub fn config(&self) -> &Config {
-        &self.0.config
+        &self.0.settings.latest().config
     }
 
     pub fn env(&self) -> &Env {
@@ -228,7 +280,7 @@ impl Runtime {
     }
 
     pub fn runner(&self) -> &Runner {
-        &self.0.runner
+        &self.0.settings.latest().runner
     }
 
     pub fn egress(&self) -> &Egress {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use demiurge_grants::flow::Marks;
-use demiurge_store::{LockedSession, OpenTurn, Store, Task, TaskStatus, Tx, View};
+use demiurge_store::{LockedSession, Store, Task, TaskStatus, Tx, View};
 use demiurge_tools::text::{bounded, excerpt};
 use demiurge_tools::{NewTask, TaskInfo, TaskKind, TaskOutcome};
 use jiff::Timestamp;
@@ -78,24 +78,24 @@ impl Tasks {
     }
 
     /// Stores a task and starts its work.
-    pub async fn start(&self, turn: &OpenTurn, launch: Launch) -> Result<Task, Error> {
+    pub async fn start(&self, session: &str, turn: &str, launch: Launch) -> Result<Task, Error> {
         let Launch { task: NewTask { kind, title, notify, work }, child_session, marks, may_wake } = launch;
-        let (tasks, session) = (self.clone(), &turn.session().id);
+        let tasks = self.clone();
         let kind_name = KINDS.iter().find(|(known, _)| *known == kind).map_or("", |(_, name)| name);
         let title = excerpt(&title, 200).replace(['\n', '\r'], " ");
-        let task = tasks.store.new_task(session, turn.id(), kind_name, &title);
+        let task = tasks.store.new_task(session, turn, kind_name, &title);
         let task = Task { child_session, notified: !notify, ..task };
         let (cancel, done) = (tasks.stop.child_token(), CancellationToken::new());
         {
             let mut running = tasks.running.lock();
-            if running.values().filter(|other| other.session == *session).count() >= MOST_RUNNING {
+            if running.values().filter(|other| other.session == session).count() >= MOST_RUNNING {
                 let why =
                     format!("a session runs {MOST_RUNNING} background tasks at most; wait for one, or cancel one");
                 return Err(Error::Refused(why));
             }
             running.insert(
                 task.id.clone(),
-                Running { session: session.clone(), kind, cancel: cancel.clone(), done: done.clone() },
+                Running { session: session.into(), kind, cancel: cancel.clone(), done: done.clone() },
             );
         }
         let (begun, mut ended) = (task.clone(), task.clone());

@@ -13,8 +13,9 @@ pub(crate) fn digest(text: &str) -> String {
 }
 
 /// The marks of the text with this digest, which `what` names. Text that the operator wrote has no record.
-pub(crate) fn marks(view: &View<'_>, core: &Core, digest: &str, what: &str) -> demiurge_store::Result<Option<Marks>> {
-    Ok(view.writer(&core.id, digest)?.map(|writer| {
+/// `scope` is the id of the core that holds it, or stands for a trusted folder.
+pub(crate) fn marks(view: &View<'_>, scope: &str, digest: &str, what: &str) -> demiurge_store::Result<Option<Marks>> {
+    Ok(view.writer(scope, digest)?.map(|writer| {
         let read = in_words(if writer.is_untrusted() { &writer.untrusted } else { &writer.private });
         // A writer that had read this very text would otherwise be quoted again at every edit.
         let what = if read.contains(what) { what.to_owned() } else { format!("{what}, written after reading {read}") };
@@ -29,6 +30,6 @@ impl Runtime {
             return Ok(Some(schedule.trust.untrusted_package().map(Marks::of_package).unwrap_or_default()));
         }
         let (digest, what) = (digest(&schedule.manifest.prompt), format!("the schedule {}", schedule.id));
-        Ok(self.store().read(|view| marks(view, core, &digest, &what))?)
+        Ok(self.store().read(|view| marks(view, &core.id, &digest, &what))?)
     }
 }

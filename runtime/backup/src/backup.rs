@@ -1,9 +1,10 @@
-//! Writing a backup: one `.tar.zst` file, and the parts of a home that go in it.
+//! Writing a backup: one `.tar.zst` file, which may be encrypted with age, and the parts of a home that go in it.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
+use demiurge_egress::encryption::{self, Recipient};
 use demiurge_store::Store;
 use demiurge_surface::{Home, files};
 use jiff::Timestamp;
@@ -41,30 +42,53 @@ pub struct Backup {
 }
 
 impl Backup {
-    /// Writes a backup of `home` to `file`, which appears whole or not at all, readable by its owner alone.
-    pub fn write(home: &Home, extras: Extras, file: &Path) -> Result<Self> {
+    /// Writes a backup of `home` to `file`, which appears whole or not at all, readable by its owner alone. With
+    /// `recipients`, it is encrypted to them.
+    pub fn write(home: &Home, extras: Extras, recipients: &[Recipient], file: &Path) -> Result<Self> {
         let failed = |error| Error::io(file, &error);
         let label = Self { format: BACKUP_FORMAT, created: Timestamp::now(), extras };
         let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let scratch = demiurge_surface::scratch_dir(folder).map_err(failed)?;
-        let (copy, draft) = (scratch.path().join("store"), scratch.path().join("archive"));
-        Store::open(home.store_path())?.copy_to(&copy)?;
-
-        let mut encoder = zstd::Encoder::new(files::private().open(&draft).map_err(failed)?, 0).map_err(failed)?;
-        encoder.include_checksum(true).map_err(failed)?;
+        let draft = scratch.path().join("archive");
+        let (store, output) = (Store::open(home.store_path())?, files::private().open(&draft).map_err(failed)?);
         let own = [scratch.path(), file].map(demiurge_surface::real_path);
-        let mut archive = Archive { tar: tar::Builder::new(encoder), home: home.root(), file, own };
-        archive.add_label(&label).map_err(failed)?;
+        let output = if recipients.is_empty() {
+            label.pack(home, (&store, scratch.path()), (output, file), own)?
+        } else {
+            // The copy of the store is in the clear, so it stays in the home and never reaches the backup's disk.
+            let runtime = home.runtime_dir();
+            let private = demiurge_surface::scratch_dir(&runtime).map_err(|error| Error::io(&runtime, &error))?;
+            let output = encryption::encrypting(recipients, output).map_err(failed)?;
+            label.pack(home, (&store, private.path()), (output, file), own)?.finish().map_err(failed)?
+        };
+        output.sync_all().map_err(failed)?;
+        fs::rename(&draft, file).and_then(|()| File::open(folder)?.sync_all()).map_err(failed)?;
+        Ok(label)
+    }
+
+    /// Writes the archive to `output`, which will become `file`. The store is copied by way of `scratch`.
+    fn pack<W: Write>(
+        &self,
+        home: &Home,
+        (store, scratch): (&Store, &Path),
+        (output, file): (W, &Path),
+        own: [PathBuf; 2],
+    ) -> Result<W> {
+        let (failed, copy) = (|error| Error::io(file, &error), scratch.join("store"));
+        store.copy_to(&copy)?;
+        let mut encoder = zstd::Encoder::new(output, 0).map_err(failed)?;
+        encoder.include_checksum(true).map_err(failed)?;
+        let mut archive =
+            Archive { tar: tar::Builder::new(encoder), home: home.root(), file, own, extras: self.extras };
+        archive.add_label(self).map_err(failed)?;
         archive.tar.append_path_with_name(&copy, STORE).map_err(failed)?;
         let lock = home.lock()?;
         archive.add_all(AUTHORED)?;
         drop(lock);
-        for (wanted, parts) in [(true, DATA), (extras.secrets, SECRETS), (extras.workspace, WORKSPACE)] {
+        for (wanted, parts) in [(true, DATA), (self.extras.secrets, SECRETS), (self.extras.workspace, WORKSPACE)] {
             archive.add_all(if wanted { parts } else { &[] })?;
         }
-        archive.tar.into_inner().and_then(|encoder| encoder.finish()?.sync_all()).map_err(failed)?;
-        fs::rename(&draft, file).and_then(|()| File::open(folder)?.sync_all()).map_err(failed)?;
-        Ok(label)
+        archive.tar.into_inner().and_then(|encoder| encoder.finish()).map_err(failed)
     }
 }
 
@@ -74,6 +98,7 @@ struct Archive<'a, W: Write> {
     file: &'a Path,
     /// The backup's own files, which may lie inside what it takes in.
     own: [PathBuf; 2],
+    extras: Extras,
 }
 
 impl<W: Write> Archive<'_, W> {
@@ -86,11 +111,13 @@ impl<W: Write> Archive<'_, W> {
     }
 
     fn add_all(&mut self, parts: &[&str]) -> Result<()> {
-        let own = self.own.clone();
+        let (own, secrets) = (self.own.clone(), self.extras.secrets);
+        let is_left_out =
+            |path: &Path| own.iter().any(|own| own == path) || (!secrets && demiurge_surface::is_secret_copy(path));
         for part in parts {
             let root = self.home.join(part);
             let walk = walkdir::WalkDir::new(&root).sort_by_file_name().into_iter();
-            for entry in walk.filter_entry(|entry| !own.iter().any(|own| own == entry.path())) {
+            for entry in walk.filter_entry(|entry| !is_left_out(entry.path())) {
                 let (path, added) = match entry {
                     Ok(entry) => (entry.path().to_owned(), self.add(entry.path(), entry.depth() == 0)),
                     Err(error) => (error.path().unwrap_or(&root).to_owned(), Err(error.into())),

@@ -22,6 +22,8 @@ pub enum Error {
     Unreadable { path: PathBuf, cause: io::Error },
     #[error("{} is not a whole Demiurge backup: {cause}", file.display())]
     NotABackup { file: PathBuf, cause: io::Error },
+    #[error("cannot open {}: {cause}", file.display())]
+    Encrypted { file: PathBuf, cause: demiurge_egress::encryption::EncryptionError },
     #[error("{} was made by a newer Demiurge; upgrade to restore it", .0.display())]
     Newer(PathBuf),
 }

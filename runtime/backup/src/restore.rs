@@ -1,9 +1,10 @@
 //! Putting a backup in place of what a home holds.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use demiurge_egress::encryption::{self, Identity};
 use demiurge_store::{Error as StoreError, Store};
 use demiurge_surface::{Home, create_private_dir};
 use jiff::Timestamp;
@@ -21,13 +22,22 @@ pub struct Unpacked {
 }
 
 impl Unpacked {
-    pub fn read(file: &Path, home: &Home) -> Result<Self> {
+    /// An encrypted backup is opened with `identity`, or else with the home's own.
+    pub fn read(file: &Path, home: &Home, identity: Option<&Path>) -> Result<Self> {
         let runtime = home.runtime_dir();
         let unreadable = |cause: io::Error| match StoreError::io(&runtime, &cause) {
             error @ (StoreError::Full(_) | StoreError::ReadOnly(_)) => Error::Storage(error),
             _ => Error::NotABackup { file: file.into(), cause },
         };
         let source = File::open(file).map_err(|cause| Error::Unreadable { path: file.into(), cause })?;
+        let mut source = BufReader::new(source);
+        let source: Box<dyn Read> = if encryption::is_encrypted(source.fill_buf().map_err(unreadable)?) {
+            let identity = identity.map_or_else(|| Identity::of(home), Identity::read);
+            let opened = identity.and_then(|identity| identity.decrypting(source));
+            Box::new(opened.map_err(|cause| Error::Encrypted { file: file.into(), cause })?)
+        } else {
+            Box::new(source)
+        };
         let mut archive = tar::Archive::new(zstd::Decoder::new(source).map_err(unreadable)?);
         let mut entries = archive.entries().map_err(unreadable)?;
         let label = read_label(&mut entries).map_err(unreadable)?;

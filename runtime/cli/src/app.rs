@@ -1,11 +1,14 @@
 //! What every command starts from: the output layer, the global flags, and the home that they name.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use demiurge_agent::Runtime;
 use demiurge_ctx::Runner;
 use demiurge_egress::{Egress, Secrets};
-use demiurge_surface::{Core, Home, Templates, Zone};
+use demiurge_surface::{Config, Core, Home, Templates, Zone};
+use demiurge_telemetry::{Exporter, Settings};
+use parking_lot::Mutex;
 
 use crate::args::{Flags, SessionFlags, ToolDisplay, TurnFlags, named_zone};
 use crate::error::{CommandError, CommandResult};
@@ -14,11 +17,13 @@ use crate::ui::Ui;
 pub struct App {
     pub ui: Ui,
     flags: Flags,
+    /// Those that may have spans left to send when the command ends.
+    exporters: Mutex<Vec<Arc<Exporter>>>,
 }
 
 impl App {
     pub fn new(ui: Ui, flags: Flags) -> Self {
-        Self { ui, flags }
+        Self { ui, flags, exporters: Mutex::default() }
     }
 
     /// The runtime home, which may not exist.
@@ -63,7 +68,7 @@ impl App {
     pub fn zone(&self, home: &Home) -> CommandResult<Zone> {
         match &self.flags.turn.timezone {
             Some(name) => named_zone(name),
-            None => Ok(Zone::resolve(None, &home.env()?, &home.config()?)?),
+            None => Ok(Zone::resolve(None, &home.env()?, &Config::load(&home.config_path())?)?),
         }
     }
 
@@ -90,7 +95,26 @@ impl App {
         home.env()?.warnings.iter().for_each(|warning| self.ui.warn(warning.to_string()));
         let runtime = Runtime::builder(home).provider(provider.as_deref()).model(model.as_deref());
         let runtime = runtime.fake_script(fake_script).timezone(timezone.as_deref());
-        Ok(runtime.workspace(workspace).launched_in(launched_in).open()?)
+        let runtime = runtime.workspace(workspace).launched_in(launched_in).open()?;
+        // Turns matter more than their spans, so a bad setting stops only those.
+        if let Err(error) = self.export_spans(&runtime) {
+            self.ui.warn(format!("no spans are sent: {}", error.message().unwrap_or_default()));
+        }
+        Ok(runtime)
+    }
+
+    fn export_spans(&self, runtime: &Runtime) -> CommandResult {
+        let Some(settings) = Settings::read(runtime.env())? else { return Ok(()) };
+        Settings::unsupported(runtime.env()).for_each(|setting| self.ui.warn(setting.to_string()));
+        let exporter = Exporter::start(settings, runtime.egress().clone())?;
+        runtime.store().observe(exporter.clone());
+        self.exporters.lock().push(exporter);
+        Ok(())
+    }
+
+    /// Sends the last spans. Call it once the command has ended, outside the async runtime and while that still runs.
+    pub fn flush_spans(&self) {
+        self.exporters.lock().drain(..).for_each(|exporter| exporter.finish());
     }
 
     /// Loads the Python guest, with a spinner on the one occasion when it has to be compiled. Libraries get one too.
@@ -129,7 +153,12 @@ impl App {
 
     pub fn session_flags(&self, own: SessionFlags) -> SessionFlags {
         let before = self.flags.session.clone();
-        let approve = [&before.approve[..], &own.approve].concat();
-        SessionFlags { approve, ..if own.session.is_some() || own.resume.is_some() { own } else { before } }
+        let approve = self.approved(&own.approve);
+        SessionFlags { approve, ..if own.names_a_session() { own } else { before } }
+    }
+
+    /// What `--approve` names before the command, and then the command's `own`.
+    pub fn approved(&self, own: &[String]) -> Vec<String> {
+        [&self.flags.session.approve[..], own].concat()
     }
 }

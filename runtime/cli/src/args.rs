@@ -3,10 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{ArgAction, Args, ValueEnum};
-use demiurge_agent::Runtime;
+use demiurge_agent::{Runtime, Sender};
+use demiurge_store::SessionFilter;
 use demiurge_surface::{Config, Env, Zone, manifest};
 
 use crate::error::{CommandError, CommandResult};
+use crate::logging::LogFormat;
 
 // The flags that may come before a command. A doc comment here would replace the program's own in its help.
 #[derive(Args)]
@@ -40,6 +42,9 @@ pub struct GlobalFlags {
     /// Log what guests print and what the host does; twice for more
     #[arg(long, short, global = true, action = ArgAction::Count)]
     pub verbose: u8,
+    /// How to write the log on standard error [default: $DEMIURGE_LOG_FORMAT, else text]
+    #[arg(long, global = true, value_name = "FORMAT")]
+    pub log_format: Option<LogFormat>,
 }
 
 // For every command that starts turns. They may also come before the command: see `App::turn_flags`.
@@ -82,14 +87,30 @@ pub struct SessionFlags {
     /// The session to resume, which must exist
     #[arg(long, value_name = "ID", conflicts_with = "session")]
     pub resume: Option<String>,
+    /// Resume your latest session with this core
+    #[arg(long = "continue", short = 'c', conflicts_with_all = ["session", "resume"])]
+    pub latest: bool,
     /// Approve every call of this tool in advance, or with TOOL:guarded those that `guarded` allows; may be repeated
     #[arg(long, value_name = "TOOL")]
     pub approve: Vec<String>,
 }
 
 impl SessionFlags {
+    pub fn names_a_session(&self) -> bool {
+        self.session.is_some() || self.resume.is_some() || self.latest
+    }
+
     /// The session that the flags name, if they name one.
-    pub fn session(&self, runtime: &Runtime) -> CommandResult<Option<String>> {
+    pub fn session(&self, runtime: &Runtime, core: &str) -> CommandResult<Option<String>> {
+        if self.latest {
+            let owner = Sender::local().key();
+            let filter = SessionFilter { owner: Some(&owner), core: Some(core), top_level: true };
+            let Some(latest) = runtime.store().read(|view| view.sessions(filter, 1))?.pop() else {
+                let error = CommandError::failed(format!("you have no session with the core `{core}` to continue"));
+                return Err(error.hint("leave out --continue to start one"));
+            };
+            return Ok(Some(latest.id));
+        }
         if let Some(id) = self.session.as_ref().or(self.resume.as_ref()) {
             demiurge_store::check_session_id(id).map_err(CommandError::usage)?;
         }

@@ -7,8 +7,10 @@ mod chat;
 mod commands;
 mod error;
 mod logging;
+mod mentions;
 mod records;
 mod scaffold;
+mod service;
 mod transcript;
 mod ui;
 
@@ -16,6 +18,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches};
+pub use demiurge_sandbox::use_shipped_code;
 use demiurge_store::Panic;
 use serde_json::json;
 
@@ -25,7 +28,7 @@ use crate::error::{CommandError, CommandResult, Explain};
 use crate::ui::Ui;
 
 pub fn main() -> ExitCode {
-    if let Some(status) = demiurge_ctx::serve_as_compiler() {
+    if let Some(status) = demiurge_agent::serve_as_worker() {
         return status;
     }
     set_panic_hook();
@@ -38,7 +41,11 @@ pub fn main() -> ExitCode {
     ExitCode::from(match parsed {
         Ok((cli, is_service)) => {
             let ui = Ui::new(cli.flags.global.json);
-            logging::start(&ui, cli.flags.global.verbose.saturating_add(is_service.into()));
+            logging::start(
+                &ui,
+                cli.flags.global.verbose.saturating_add(is_service.into()),
+                cli.flags.global.log_format,
+            );
             ui.finish(run(ui.clone(), cli))
         }
         Err(error) => {
@@ -63,6 +70,9 @@ fn set_panic_hook() {
 }
 
 fn run(ui: Ui, Cli { command, flags }: Cli) -> CommandResult {
+    if !command.as_ref().is_some_and(commands::Command::needs_no_policy) {
+        demiurge_surface::Policy::load()?;
+    }
     let runtime = tokio::runtime::Builder::new_multi_thread().enable_all().build().context("cannot start threads")?;
     let app = App::new(ui, flags);
     let result = runtime.block_on(async {
@@ -71,6 +81,7 @@ fn run(ui: Ui, Cli { command, flags }: Cli) -> CommandResult {
             None => chat::run(&app).await,
         }
     });
+    app.flush_spans();
     // A thread that still waits for standard input must not hold up the exit.
     runtime.shutdown_background();
     result
@@ -94,6 +105,7 @@ fn explain(ui: &Ui, error: &clap::Error) -> CommandResult {
 /// The parsers that nothing else outside this crate calls, for the fuzzer.
 #[doc(hidden)]
 pub mod parsers {
+    pub use crate::mentions::mentioned;
     pub use crate::ui::markdown;
     pub use crate::ui::text::is_unsafe;
 }

@@ -1,8 +1,8 @@
 //! What the commands that read the store share: opening it, and how times, counts and `--since` are written.
 
-use demiurge_agent::Sender;
-use demiurge_store::{AuditEntry, Session, Store, Tokens, TurnStatus, Verdict};
-use demiurge_surface::{Config, Home, Zone};
+use demiurge_store::{Session, Store, Tokens, TurnStatus};
+use demiurge_surface::{Config, Home, Policy, Zone};
+pub use demiurge_tools::text::{count, counted};
 use jiff::civil::DateTime;
 use jiff::{Span, Timestamp};
 
@@ -20,7 +20,8 @@ pub struct Records {
 impl Records {
     pub fn open(app: &App) -> CommandResult<Self> {
         let home = app.existing_home()?;
-        let config = home.config()?;
+        // The audit can be read while the policy cannot. Other commands have been stopped by now.
+        let config = Config::load(&home.config_path())?.under(&Policy::current());
         let zone = app.zone(&home)?;
         Ok(Self { store: Store::open(home.store_path())?, home, config, zone })
     }
@@ -48,24 +49,6 @@ impl Records {
                 .hint("give how long ago, such as 2h or 7d, or a date, such as 2026-03-01 or 2026-03-01T09:30")
         })
     }
-}
-
-/// The audit's entry for something that the operator did by a command.
-pub fn by_operator(core: &str, session: Option<&str>, action: &str, target: &str) -> AuditEntry {
-    let entry = AuditEntry::new("operator", action, target, Verdict::Allowed);
-    AuditEntry { core: core.into(), session: session.map(Into::into), sender: Sender::local().key(), ..entry }
-}
-
-/// With a comma between thousands.
-pub fn count(number: u64) -> String {
-    let digits = number.to_string();
-    let comma = |at: usize| (at > 0 && (digits.len() - at).is_multiple_of(3)).then_some(',');
-    digits.char_indices().flat_map(|(at, digit)| comma(at).into_iter().chain([digit])).collect()
-}
-
-/// Such as `1 session` and `1,200 sessions`.
-pub fn counted(number: u64, one: &str, many: &str) -> String {
-    format!("{} {}", count(number), if number == 1 { one } else { many })
 }
 
 pub fn tokens(tokens: Tokens) -> String {

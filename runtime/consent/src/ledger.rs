@@ -7,7 +7,7 @@ use demiurge_grants::{Capability, Grants};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, TrustLevel, file_hashes,
+    ComponentRecord, ConsentError, Kind, Ledger, PackageRecord, PackageRef, Provenance, Signer, TrustLevel, file_hashes,
 };
 
 const FORMAT: u32 = 1;
@@ -145,7 +145,19 @@ impl PackageRecord {
             wheels: Vec::new(),
             approved: false,
             trust: TrustLevel::Untrusted,
+            source: None,
+            edited: false,
         }
+    }
+
+    /// Whether it came out of this program, or an earlier version of it.
+    pub fn is_built_in(&self) -> bool {
+        self.source.as_ref().map_or(self.package.repository == "builtin", |source| source.location.is_none())
+    }
+
+    /// Who signed its files, unless others were approved in their place.
+    pub fn signer(&self) -> Option<&Signer> {
+        self.source.as_ref().filter(|_| !self.edited)?.signer.as_ref()
     }
 
     /// The name of the environment of its own libraries, if it has any.

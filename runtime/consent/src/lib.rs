@@ -10,6 +10,7 @@ mod ledger;
 mod ownership;
 mod provenance;
 mod record;
+mod signature;
 
 use std::path::PathBuf;
 
@@ -21,9 +22,10 @@ pub use ledger::{add_grant, settle, try_settle};
 pub use ownership::{CoreConsent, Problem, ServerRequest};
 pub use provenance::{PROVENANCE_FILE, Provenance, ProvenanceComponent, ProvenanceEntry};
 pub use record::{
-    ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, TrustLevel, WheelRecord,
-    environment_of, is_within,
+    ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, SecretRecord, SourceRecord, TrustLevel,
+    WheelRecord, environment_of, is_within,
 };
+pub use signature::{Signature, SignatureError, Signer};
 
 /// Why the record could not be read or changed.
 #[derive(Debug, thiserror::Error)]

@@ -10,6 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use crate::{Signature, Signer};
+
 /// The kinds of component, in the order in which they are installed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
@@ -146,6 +148,25 @@ pub struct PackageRecord {
     pub approved: bool,
     #[serde(default)]
     pub trust: TrustLevel,
+    /// Absent for a package that was found in a core, or installed before the host kept this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source: Option<SourceRecord>,
+    /// Whether the operator approved its files as they were found, so that no repository or signature vouches for them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub edited: bool,
+}
+
+/// Where an installed package came from, and who signed it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SourceRecord {
+    /// The repository's folder, or its address without any password. The built-in one has neither.
+    pub location: Option<String>,
+    pub commit: Option<String>,
+    /// The SHA-256 of its recipe.
+    pub recipe: String,
+    pub signer: Option<Signer>,
+    /// It is kept so that it can be judged again whenever the list of signers changes.
+    pub signature: Option<Signature>,
 }
 
 /// One of a package's own libraries.
@@ -226,6 +247,9 @@ pub struct SecretRecord {
 pub struct Ledger {
     #[serde(default)]
     pub packages: Vec<PackageRecord>,
+    /// The last signer that the operator accepted for each `REPOSITORY/ID`. It outlasts the package.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub signers: BTreeMap<String, Signer>,
 }
 
 /// Whether `path` is `folder` or lies inside it. Both have forward slashes.

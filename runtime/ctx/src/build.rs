@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
-use demiurge_grants::{Grants, Lane, Role};
+use demiurge_grants::{Denial, Grants, Lane, Role};
 use demiurge_sandbox::{CORE, Ending};
 use demiurge_surface::{Component, Core, Fault};
 
@@ -60,6 +60,12 @@ impl Runner {
         Ok(build)
     }
 
+    /// The machine code that a first turn of this core needs, for a program to carry.
+    pub async fn portable_code(&self, core: &Arc<Core>) -> Result<Vec<u8>, Error> {
+        self.build(core).await?;
+        Ok(self.0.sandbox.portable_code().await?)
+    }
+
     pub(crate) async fn check(
         &self,
         core: &Arc<Core>,
@@ -85,7 +91,7 @@ impl Runner {
         // A syntax error is reported from the file that has it. Code that uses a grant while it is imported cannot be
         // followed any further here, and that is no fault where the grant is held.
         let has_syntax_fault = prepared.files.values().filter_map(|code| code.fault()).any(|one| one.message == cause);
-        let is_denial = cause.contains("capability denied") && !component.grants().is_empty();
+        let is_denial = cause.contains(Denial::OPENING) && !component.grants().is_empty();
         if has_syntax_fault || is_denial {
             return Ok(None);
         }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 use std::{fs, io};
 
-use demiurge_grants::is_sensitive_name;
+use demiurge_grants::{Capability, Grants, Name, is_sensitive_name};
 use demiurge_sandbox::{CORE, Code, Mount, Program, Sandbox, Source, Start};
 use demiurge_surface::files::{SOURCE_LIMIT, read_start};
 use demiurge_surface::{Component, Core, Fault};
@@ -44,6 +44,9 @@ pub(crate) fn in_guest(path: &str) -> String {
 
 impl Programs {
     pub async fn of(&self, sandbox: &Sandbox, core: &Arc<Core>, component: &Component) -> Result<Arc<Prepared>, Error> {
+        if let Some(cause) = &component.stopped {
+            return Err(Fault::new(&component.path, cause).into());
+        }
         let kept = self.of_core(core);
         if let Some(prepared) = kept.components.lock().get(&component.path) {
             return Ok(prepared.clone());
@@ -66,12 +69,13 @@ impl Programs {
 }
 
 async fn prepare(sandbox: &Sandbox, kept: &OfCore, core: &Core, component: &Component) -> Result<Prepared, Error> {
-    if component.is_built_in() {
+    if component.runs_model_code() {
         return built_in(sandbox, core, component).await;
     }
     let entries = fs::read_dir(core.root.join(&core.roots.lib)).into_iter().flatten().flatten();
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| is_plain(name));
-    let (visible, hidden): (Vec<_>, _) = names.partition(|name| component.authority.libraries.allows(name));
+    let (visible, hidden): (Vec<_>, _) =
+        names.partition(|name| component.authority.libraries.allows(name) && !is_banned(component.grants(), name));
     let mut places = vec![component.path.clone()];
     places.extend(visible.iter().map(|name| format!("{}/{name}", core.roots.lib)));
     let entrypoint = &component.entrypoint;
@@ -153,4 +157,10 @@ fn read_source(path: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other(format!("it is over the limit of {} MiB for a Python file", SOURCE_LIMIT >> 20)));
     }
     Ok(source)
+}
+
+/// Whether a rule or the policy takes back the grant that shows the library `name`.
+fn is_banned(grants: &Grants, name: &str) -> bool {
+    let needed = Capability::named(Name::LibUse, name);
+    grants.ban_on(&needed).is_some() && grants.iter().any(|held| held.covers(&needed))
 }

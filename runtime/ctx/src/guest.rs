@@ -1,13 +1,14 @@
 //! One call as the host functions see it: whose code it is, what it is granted, and what it has used so far.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use demiurge_egress::{Egress, LentSecret, Secrets};
-use demiurge_grants::{Capability, Name, Role, Target};
+use demiurge_egress::{Egress, LentSecret, RequestSize, Secrets};
+use demiurge_grants::{Capability, Denial, Name, Role, Target};
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
 use demiurge_sandbox::{Answer, Sandbox};
+use demiurge_surface::policy::cite_limit;
 use demiurge_surface::{Component, Core, Home, Limits, Size};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -25,6 +26,7 @@ const MOST_IN_FULL: usize = 128;
 const MOST_WARNINGS: usize = 3;
 
 /// What all calls share.
+#[derive(Clone)]
 pub(crate) struct Services {
     pub sandbox: Arc<Sandbox>,
     pub programs: Arc<Programs>,
@@ -43,10 +45,12 @@ pub struct AuditEvent {
     pub target: String,
     /// If it was refused, what the guest was told, with the line or command that would allow it.
     pub denial: Option<String>,
+    /// The size of a request, or of all those to this target that had no event of their own.
+    pub sent: Option<RequestSize>,
 }
 
 pub trait Auditor: Send + Sync {
-    /// Notes the first time in a call that a capability is used or denied.
+    /// Notes the first time in a call that a capability is used or denied, and each request.
     fn audit(&self, event: AuditEvent);
 }
 
@@ -77,6 +81,9 @@ pub(crate) struct Guest {
 struct Audited {
     allowed: HashSet<AuditEvent>,
     denied: HashSet<AuditEvent>,
+    requests: usize,
+    /// What the requests after the first [`MOST_IN_FULL`] sent, which is noted when the call ends.
+    unreported: HashMap<AuditEvent, RequestSize>,
     warnings: Vec<String>,
 }
 
@@ -96,8 +103,12 @@ impl Quota {
     pub fn spend(&self, bytes: usize) -> Answer<()> {
         let within = |used: usize| used.checked_add(bytes).filter(|total| *total <= self.limit.bytes());
         self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).map(drop).map_err(|_| {
-            RefusalKind::Failed
-                .because(format!("one call may have at most {} of {} ({})", self.limit, self.what, self.setting))
+            RefusalKind::Failed.because(format!(
+                "one call may have at most {} of {} ({})",
+                self.limit,
+                self.what,
+                cite_limit(self.setting)
+            ))
         })
     }
 }
@@ -134,10 +145,10 @@ impl Guest {
             auditor,
             audited: Mutex::default(),
             at_once: Semaphore::new(MOST_AT_ONCE),
-            context: Quota::new(services.limits.call_context, "context", "limits.call_context"),
-            delivered: Quota::new(services.limits.call_context, "text to send", "limits.call_context"),
+            context: Quota::new(services.limits.call_context, "context", "call_context"),
+            delivered: Quota::new(services.limits.call_context, "text to send", "call_context"),
             deliveries: AtomicUsize::new(0),
-            artifacts: Quota::new(services.limits.call_writes, "files to send", "limits.call_writes"),
+            artifacts: Quota::new(services.limits.call_writes, "files to send", "call_writes"),
             model_requests: AtomicUsize::new(0),
             pictures: Mutex::default(),
             services,
@@ -162,7 +173,11 @@ impl Guest {
     }
 
     pub fn used(&self, capability: Capability, target: &str) {
-        self.note(AuditEvent { capability: Some(capability), target: brief(target).into(), denial: None });
+        self.used_to_send(capability, target, None);
+    }
+
+    pub fn used_to_send(&self, capability: Capability, target: &str, sent: Option<RequestSize>) {
+        self.note(AuditEvent { capability: Some(capability), target: brief(target).into(), denial: None, sent });
     }
 
     /// The refusal of what `needed` would allow.
@@ -172,13 +187,17 @@ impl Guest {
     }
 
     pub fn deny(&self, capability: Option<Capability>, target: &str, message: String) -> Refusal {
+        self.warn(message.clone());
+        self.note(AuditEvent { capability, target: brief(target).into(), denial: Some(message.clone()), sent: None });
+        RefusalKind::Denied.because(message)
+    }
+
+    /// Tells the operator something when the call ends, whatever the guest makes of it.
+    pub fn warn(&self, message: String) {
         let mut audited = self.audited.lock();
         if audited.warnings.len() < MOST_WARNINGS && !audited.warnings.contains(&message) {
-            audited.warnings.push(message.clone());
+            audited.warnings.push(message);
         }
-        drop(audited);
-        self.note(AuditEvent { capability, target: brief(target).into(), denial: Some(message.clone()) });
-        RefusalKind::Denied.because(message)
     }
 
     /// The first few, as the guest was told them.
@@ -189,20 +208,25 @@ impl Guest {
     fn note(&self, mut event: AuditEvent) {
         let Some(auditor) = &self.auditor else { return };
         let mut audited = self.audited.lock();
+        let sent = event.sent.take();
+        audited.requests += usize::from(sent.is_some());
+        let is_listed = sent.is_some() && audited.requests <= MOST_IN_FULL;
         let seen = if event.denial.is_some() { &mut audited.denied } else { &mut audited.allowed };
-        if seen.contains(&event) {
-            return;
+        if !seen.contains(&event) {
+            if seen.len() >= MOST_IN_FULL {
+                event.target = "(more of the same)".into();
+                event.denial = event.denial.map(|_| Denial::OPENING.into());
+            }
+            if seen.len() >= 2 * MOST_IN_FULL {
+                event.capability = event.capability.map(|capability| Capability::bare(capability.name()));
+            }
         }
-        if seen.len() >= MOST_IN_FULL {
-            event.target = "(more of the same)".into();
-            event.denial = event.denial.map(|_| "capability denied".into());
-        }
-        if seen.len() >= 2 * MOST_IN_FULL {
-            event.capability = event.capability.map(|capability| Capability::bare(capability.name()));
-        }
-        if seen.insert(event.clone()) {
+        if seen.insert(event.clone()) || is_listed {
             drop(audited);
-            auditor.audit(self.redacted(event));
+            auditor.audit(self.redacted(AuditEvent { sent, ..event }));
+        } else if let Some(sent) = sent {
+            let sum = audited.unreported.entry(event).or_default();
+            *sum = RequestSize { whole: sum.whole + sent.whole, body: sum.body + sent.body };
         }
     }
 
@@ -219,6 +243,16 @@ impl Guest {
             capability: event.capability.map(without_value),
             target: self.bound.redact(event.target),
             denial: event.denial.map(|denial| self.bound.redact(denial)),
+            sent: event.sent,
+        }
+    }
+}
+
+impl Drop for Guest {
+    fn drop(&mut self) {
+        let Some(auditor) = self.auditor.take() else { return };
+        for (event, sum) in std::mem::take(&mut self.audited.get_mut().unreported) {
+            auditor.audit(self.redacted(AuditEvent { sent: Some(sum), ..event }));
         }
     }
 }

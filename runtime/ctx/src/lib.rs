@@ -27,7 +27,7 @@ pub use clients::prompt::Section;
 pub use clients::turn::TokenUsage;
 pub use clients::{Given, Host, Noted};
 pub use demiurge_grants::{Role, Selection};
-pub use demiurge_sandbox::{Clock, Pause, serve_as_compiler};
+pub use demiurge_sandbox::{COMPILER, Clock, Pause, serve_as_compiler};
 pub use demiurge_surface::ToolResult;
 pub use error::{Error, HostError};
 pub use guest::{AuditEvent, Auditor};

@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 
 use demiurge_egress::{Egress, Secrets};
 use demiurge_grants::Role;
-use demiurge_sandbox::{Ending, Finished, Job, Sandbox, ShowProgress, Warming};
+use demiurge_sandbox::{Ending, Finished, Instances, Job, Sandbox, ShowProgress, Warming};
+use demiurge_surface::policy::capped;
 use demiurge_surface::rules::Rulebook;
 use demiurge_surface::{Component, Config, Home, Limits, ToolResult};
 
@@ -40,14 +41,26 @@ impl Runner {
 
     /// The same sandbox and limits, over another home and its secrets.
     pub fn at(&self, home: &Home, secrets: Secrets) -> Runner {
-        let Services { sandbox, programs, limits, egress, .. } = &*self.0;
-        let (sandbox, programs, limits, egress) = (sandbox.clone(), programs.clone(), limits.clone(), egress.clone());
-        Runner(Arc::new(Services { sandbox, programs, home: home.clone(), limits, egress, secrets }))
+        Runner(Arc::new(Services { home: home.clone(), secrets, ..Services::clone(&self.0) }))
+    }
+
+    /// The same sandbox, with other limits for each call. Those on the sandbox as a whole stay as they were.
+    pub fn with_limits(&self, limits: Limits) -> Runner {
+        Runner(Arc::new(Services { limits, ..Services::clone(&self.0) }))
     }
 
     /// Loads the interpreter. `on_compile` is called first if it is not in the cache, which takes seconds.
     pub async fn warm(&self, on_compile: impl FnOnce() + Send + 'static) -> Result<(), Error> {
         Ok(self.0.sandbox.warm(Box::new(on_compile)).await?)
+    }
+
+    /// Starts to load the interpreter in the background, if it is in the cache.
+    pub fn preload(&self) {
+        self.0.sandbox.preload();
+    }
+
+    pub fn instances(&self) -> Instances {
+        self.0.sandbox.instances()
     }
 
     /// Sets how the wait is shown when a call finds that the snapshot of its libraries has to be made.
@@ -79,7 +92,7 @@ impl Runner {
         };
         let printed = redact(finished.printed);
         // What the model's own code prints is its result.
-        for line in printed.lines().filter(|_| !call.component.is_built_in()) {
+        for line in printed.lines().filter(|_| !call.component.runs_model_code()) {
             tracing::info!(target: "guest", "{}: {line}", call.component.path);
         }
         let (mut returned, mut command) = (None, None);
@@ -96,8 +109,8 @@ impl Runner {
                 }
             }
             Ending::Raised(error) => (Status::Failed, Some(error)),
-            Ending::Timeout(error) => (Status::Timeout, Some(error)),
-            Ending::OutOfMemory(error) => (Status::OutOfMemory, Some(error)),
+            Ending::Timeout(error) => (Status::Timeout, Some(error + capped("call_timeout_seconds").as_str())),
+            Ending::OutOfMemory(error) => (Status::OutOfMemory, Some(error + capped("call_memory").as_str())),
         };
         let images = guest.as_ref().map(|guest| std::mem::take(&mut *guest.pictures.lock())).unwrap_or_default();
         let returned = returned.map(|result: ToolResult| ToolResult { images, ..result });
@@ -132,6 +145,7 @@ impl Runner {
             Some(host.clone() as Arc<dyn Auditor>),
         );
         guest.bound.grants().for_each(|grant| guest.used_named(grant));
+        given.unset.iter().for_each(|name| guest.warn(secrets::not_set(name)));
 
         let mut job = self.job(call, &prepared, guest.clone(), Some(host));
         job.interfaces = clients::interfaces(call.component, call.role);
@@ -162,7 +176,7 @@ impl Runner {
             mounts,
             environment: usual_variables(),
             limits: call_limits(limits, call.component.timeout(limits)),
-            notes_imports: !call.component.is_built_in(),
+            notes_imports: !call.component.runs_model_code(),
             depth: call.turn.depth + call.nesting,
             interfaces: clients::basic_interfaces(),
             ctx: Some(guest.clone()),

@@ -28,6 +28,8 @@ pub(crate) struct Given {
     pub bound: Bound,
     /// A package's `config.yaml` files, with the values of its bound options in place of their placeholders.
     pub configs: Vec<Mount>,
+    /// The names of the options that would be bound, and that the store lacks.
+    pub unset: Vec<String>,
 }
 
 pub(crate) fn give(secrets: &Secrets, core: &Core, component: &Component, prepared: &Prepared) -> Result<Given, Error> {
@@ -36,7 +38,10 @@ pub(crate) fn give(secrets: &Secrets, core: &Core, component: &Component, prepar
     let mut values = Vec::new();
     let is_allowed = |grant: &Capability| component.grants().ban_on_part_of(grant).is_none();
     for option in options {
-        let Some(value) = secrets.get(&option.key)? else { continue };
+        let Some(value) = secrets.get(&option.key)? else {
+            given.unset.extend(option.bound.then(|| option.key.clone()));
+            continue;
+        };
         if option.bound && is_allowed(&Capability::named(Name::SecretBind, &option.option)) {
             given.bind(&option.option, &value);
             values.push((option.placeholder.as_str(), value.clone()));
@@ -70,6 +75,20 @@ pub(crate) fn give(secrets: &Secrets, core: &Core, component: &Component, prepar
         }
     }
     Ok(given)
+}
+
+pub(crate) fn not_set(name: &str) -> String {
+    format!("the secret {name} is not set; run `demiurge secret set {name}`")
+}
+
+/// The name in the store of the secret that `needed` is about, if it is its value that the component lacks.
+pub(crate) fn unset<'a>(component: &'a Component, lent: &[LentSecret], needed: &'a Capability) -> Option<&'a str> {
+    let Target::Secret { name, .. } = needed.target() else { return None };
+    if lent.iter().any(|secret| secret.name == *name) {
+        return None;
+    }
+    let option = component.authority.secrets.iter().find(|option| option.option == *name);
+    option.map(|option| option.key.as_str()).or(component.grants().allows(needed).then_some(name.as_str()))
 }
 
 impl Given {

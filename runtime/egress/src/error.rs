@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use demiurge_grants::Capability;
+use demiurge_grants::{Capability, Denial};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -30,6 +30,9 @@ pub enum Denied {
     /// This grant would allow it: `network.fetch:HOST` or `secret.use:NAME@HOST`.
     #[error("it needs the capability `{0}`")]
     Missing(Capability),
+    /// A rule or the machine's policy denies the host, whatever was granted.
+    #[error("{0}")]
+    Banned(Box<Denial>),
     #[error(
         "{host} resolves to {address}, which is not a public address. To allow it, list `{host}` under \
          `network.private_hosts` in config.yaml"

@@ -63,6 +63,25 @@ impl Request {
             body_limit: BODY_LIMIT,
         }
     }
+
+    pub fn size(&self) -> RequestSize {
+        RequestSize::of(&self.url, &self.headers, &self.body)
+    }
+}
+
+/// The bytes that the caller put in a request, without those that any client adds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct RequestSize {
+    /// Its address, headers and body.
+    pub whole: u64,
+    pub body: u64,
+}
+
+impl RequestSize {
+    fn of(url: &str, headers: &[(String, String)], body: &[u8]) -> Self {
+        let head: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
+        Self { whole: (url.len() + head + body.len()) as u64, body: body.len() as u64 }
+    }
 }
 
 /// A response of any status, decompressed, with the caller's secrets replaced by their placeholders.
@@ -75,6 +94,8 @@ pub struct Response {
     pub body: Vec<u8>,
     /// Where the last redirect led.
     pub url: String,
+    /// What was sent there, if there was a redirect.
+    pub sent_again: Option<RequestSize>,
 }
 
 impl Response {
@@ -155,6 +176,7 @@ struct Hop {
     target: HostPattern,
     headers: Vec<(String, String)>,
     body: Bytes,
+    is_redirected: bool,
 }
 
 impl Hop {
@@ -173,7 +195,7 @@ impl Hop {
         let (url, target) = web_address(Url::parse(request.url.trim()))?;
         let headers = request.headers.iter().map(|(name, value)| (name.to_ascii_lowercase(), value.clone()));
         let headers = headers.filter(|(name, _)| !CLIENT_HEADERS.contains(&name.as_str())).collect();
-        Ok(Self { method, url, target, headers, body: request.body.clone() })
+        Ok(Self { method, url, target, headers, body: request.body.clone(), is_redirected: false })
     }
 
     /// Changes the request as a browser would.
@@ -188,7 +210,7 @@ impl Hop {
             (self.method, self.body) = (Method::GET, Bytes::new());
             self.headers.retain(|(name, _)| !name.starts_with("content-"));
         }
-        (self.url, self.target) = (url, target);
+        (self.url, self.target, self.is_redirected) = (url, target, true);
         Ok(())
     }
 
@@ -230,7 +252,8 @@ impl Hop {
         }
         headers.extend(has_body.then(|| ("content-length".into(), body.len().to_string())));
         let (status, reason) = (response.status().as_u16(), response.status().canonical_reason().unwrap_or_default());
-        Ok(Response { status, reason: reason.into(), headers, body, url: self.url.to_string() })
+        let sent_again = self.is_redirected.then(|| RequestSize::of(self.url.as_str(), &self.headers, &self.body));
+        Ok(Response { status, reason: reason.into(), headers, body, url: self.url.to_string(), sent_again })
     }
 
     async fn wait<T>(&self, request: &Request, step: impl Future<Output = reqwest::Result<T>>) -> Result<T, Error> {

@@ -4,6 +4,7 @@
 
 mod clients;
 mod dial;
+pub mod encryption;
 mod error;
 mod exchange;
 mod placeholder;
@@ -15,11 +16,11 @@ mod tls;
 pub use clients::Egress;
 pub use demiurge_grants::{AddressClass, classify};
 pub use error::{Denied, Error, SetupError, cause};
-pub use exchange::{MOST_REDIRECTS, Request, Response};
+pub use exchange::{MOST_REDIRECTS, Request, RequestSize, Response};
 pub use placeholder::{LentSecret, placeholder, spellings};
 pub use policy::Access;
 pub use proxy::ProxyUser;
-pub use secrets::{SecretError, SecretOrigin, Secrets};
+pub use secrets::{SecretError, SecretOrigin, Secrets, Source as SecretSource};
 
 /// The most bytes in the body of a request or a response, unless the caller sets another limit.
 pub const BODY_LIMIT: usize = 64 << 20;

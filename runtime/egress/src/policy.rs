@@ -2,7 +2,8 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use demiurge_grants::{Capability, Grants, HostPattern, Name};
+use demiurge_grants::{Capability, Denial, Grants, HostPattern, Name, Remedy};
+use demiurge_surface::Policy;
 use reqwest::dns::{Addrs, Resolve, Resolving};
 use url::{Host, Url};
 
@@ -13,7 +14,7 @@ pub(crate) const LOCALHOST: [IpAddr; 2] = [IpAddr::V4(Ipv4Addr::LOCALHOST), IpAd
 /// What a caller may reach. Link-local addresses are out of reach for all.
 #[derive(Clone, Copy, Debug)]
 pub enum Access<'a> {
-    /// What its `network.fetch` grants open.
+    /// What its `network.fetch` grants open, as far as the machine's policy lets them.
     Granted(&'a Grants),
     /// What a bare `network.fetch` opens.
     Public,
@@ -36,10 +37,12 @@ pub(crate) fn admit(
     access: Access,
     private_hosts: &[HostPattern],
 ) -> Result<Reach, Denied> {
-    if let Access::Granted(grants) = access
-        && grants.ban_on(&Capability::fetch(target.clone())).is_some()
-    {
-        return Err(Denied::Missing(Capability::fetch(target.clone())));
+    if let Access::Granted(grants) = access {
+        // The policy is asked here as well, since grants may have been made without it or before it changed.
+        let (needed, policy) = (Capability::fetch(target.clone()), Policy::current());
+        if let Some(ban) = policy.ban_on(&needed).or_else(|| grants.ban_on(&needed)) {
+            return Err(Denied::Banned(Denial { needed, remedy: Remedy::Lift(ban.setting.clone()) }.into()));
+        }
     }
     let names = |host: &HostPattern| match access {
         Access::Granted(grants) => grants.allows(&Capability::fetch(host.clone())),

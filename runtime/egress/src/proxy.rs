@@ -5,10 +5,10 @@ use std::net::{IpAddr, SocketAddr};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use demiurge_grants::{Capability, Grants, HostPattern};
+use demiurge_grants::{Grants, HostPattern};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, Uri, Version, header};
-use http_body_util::Either;
-use hyper::body::Incoming;
+use http_body_util::{BodyExt, Either};
+use hyper::body::{Bytes, Frame, Incoming};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::{TcpListener, TcpStream};
@@ -39,6 +39,9 @@ pub trait ProxyUser: Send + Sync + 'static {
 
     /// Hears of each host that was asked for, with the reason if it was denied.
     fn asked_for(&self, target: &HostPattern, denial: Option<&str>);
+
+    /// Hears of bytes as they go from the program to a host. In a tunnel they are counted as they are encrypted.
+    fn sent(&self, target: &HostPattern, bytes: usize);
 }
 
 struct Proxy<U> {
@@ -56,11 +59,14 @@ struct Client<U> {
 
 type Answer = Response<Either<Incoming, String>>;
 
+/// Is told of the bytes that leave by one link.
+type Counter = Box<dyn Fn(usize) + Send + Sync>;
+
 impl Egress {
-    /// Lets those who connect to `listener` reach `hosts`, as `network.fetch` grants of them would. Dropping the future
+    /// Lets those who connect to `listener` reach what the `network.fetch` grants open. Dropping the future
     /// ends every connection.
-    pub async fn serve_proxy(self, listener: TcpListener, hosts: Vec<HostPattern>, user: impl ProxyUser) {
-        let proxy = Arc::new(Proxy { egress: self, grants: hosts.into_iter().map(Capability::fetch).collect(), user });
+    pub async fn serve_proxy(self, listener: TcpListener, grants: Grants, user: impl ProxyUser) {
+        let proxy = Arc::new(Proxy { egress: self, grants, user });
         let mut clients = JoinSet::new();
         loop {
             while clients.try_join_next().is_some() {}
@@ -80,13 +86,17 @@ impl Egress {
 
 impl<U: ProxyUser> Proxy<U> {
     /// The program's loopback is not the host's. Its own servers come first, as they would without a proxy.
-    async fn link(&self, url: &Url, target: &HostPattern) -> Result<Link, Error> {
+    async fn own_server(&self, target: &HostPattern) -> Option<Link> {
         let port = target.port().unwrap_or_default();
         for address in own_addresses(target) {
             if let Some(stream) = self.user.own_server(SocketAddr::new(address, port)).await {
-                return Ok(Link::direct(stream));
+                return Some(Link::direct(stream));
             }
         }
+        None
+    }
+
+    async fn link(&self, url: &Url, target: &HostPattern) -> Result<Link, Error> {
         let way = self.egress.way_to(url, target, Access::Granted(&self.grants)).await;
         let denial = if let Err(Error::Denied(denied)) = &way { Some(explain(denied)) } else { None };
         self.user.asked_for(target, denial.as_deref());
@@ -130,19 +140,32 @@ impl<U: ProxyUser> Client<U> {
             _ => return Err(Error::Invalid("a request to a proxy names a whole URL".into())),
         };
         let (url, target) = web_address(Url::parse(&origin))?;
-        let link = self.proxy.link(&url, &target).await?;
+        let (link, count): (Link, Counter) = match self.proxy.own_server(&target).await {
+            Some(link) => (link, Box::new(|_| ())),
+            None => {
+                let (link, proxy, host) = (self.proxy.link(&url, &target).await?, self.proxy.clone(), target.clone());
+                (link, Box::new(move |bytes| proxy.user.sent(&host, bytes)))
+            }
+        };
         if is_tunnel {
-            self.tunnel(request, link, &target).await
+            self.tunnel(request, link, count, &target).await
         } else {
-            self.forward(request, link, &url, &target).await
+            self.forward(request, link, count, &url, &target).await
         }
     }
 
-    async fn tunnel(&self, request: Request<Incoming>, link: Link, target: &HostPattern) -> Result<Answer, Error> {
+    async fn tunnel(
+        &self,
+        request: Request<Incoming>,
+        link: Link,
+        count: Counter,
+        target: &HostPattern,
+    ) -> Result<Answer, Error> {
         let mut server = link.tunnel(target).await?;
         self.spawn(async move {
             if let Ok(program) = hyper::upgrade::on(request).await {
-                let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(program), &mut server).await;
+                let mut program = InspectReader::new(TokioIo::new(program), |bytes: &[u8]| count(bytes.len()));
+                let _ = tokio::io::copy_bidirectional(&mut program, &mut server).await;
             }
         });
         Ok(Response::new(Either::Right(String::new())))
@@ -153,6 +176,7 @@ impl<U: ProxyUser> Client<U> {
         &self,
         mut request: Request<Incoming>,
         mut link: Link,
+        count: Counter,
         url: &Url,
         target: &HostPattern,
     ) -> Result<Answer, Error> {
@@ -169,6 +193,10 @@ impl<U: ProxyUser> Client<U> {
         remove_hop_headers(headers);
         headers.insert(header::HOST, HeaderValue::try_from(host).map_err(|error| Error::Invalid(error.to_string()))?);
 
+        let head: usize = request.headers().iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
+        count(request.uri().to_string().len() + head);
+        let request = request
+            .map(|body| body.inspect_frame(move |frame: &Frame<Bytes>| count(frame.data_ref().map_or(0, Bytes::len))));
         let (answered, connection) = link.send(request, target).await?;
         self.spawn(connection);
         let mut response = answered.await.map_err(|error| failed(target, error))?;

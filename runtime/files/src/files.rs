@@ -29,7 +29,11 @@ pub fn read_exact(path: &Path) -> Result<String, Fault> {
     if !fs::metadata(path).map_err(unreadable)?.is_file() {
         return Err(Fault::new(path, "this should be a file, and is not"));
     }
-    let bytes = read_start(path, MANIFEST_LIMIT).map_err(unreadable)?;
+    decode(path, read_start(path, MANIFEST_LIMIT).map_err(unreadable)?)
+}
+
+/// The text of the file at `path`, of which `bytes` are all, or more than [`MANIFEST_LIMIT`].
+pub fn decode(path: &Path, bytes: Vec<u8>) -> Result<String, Fault> {
     if bytes.len() > MANIFEST_LIMIT {
         return Err(too_large(path));
     }

@@ -126,6 +126,11 @@ impl Change<'_> {
         Ok(())
     }
 
+    /// Puts at `target` the folder `source`, which is in the home too. It leaves its place at once, whatever follows.
+    pub fn move_folder(&mut self, source: &Path, target: &Path) -> Result<(), Fault> {
+        fs::rename(source, self.push(target, true)).map_err(failed("write", target))
+    }
+
     /// Removes the file or folder at `target`, if there is one.
     pub fn remove(&mut self, target: &Path) {
         self.push(target, false);

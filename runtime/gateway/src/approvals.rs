@@ -3,18 +3,16 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use demiurge_agent::{Approval, ApprovalRequest, DeliveryKind, Preview};
+use demiurge_agent::{Approval, ApprovalRequest, DeliveryKind};
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
-use crate::markup::code_block;
 use crate::message::{Button, Outbound};
 use crate::outbox::Replies;
+use crate::question::{self, LIVE_WAIT};
 use crate::records::Party;
 
-const LIVE_WAIT: Duration = Duration::from_secs(15 * 60);
 const MAIL_WAIT: Duration = Duration::from_secs(4 * 3600);
-const LONGEST_PREVIEW: usize = 20_000;
 
 /// The questions that are open, by code. They end with the process, as their turns do.
 #[derive(Default)]
@@ -90,8 +88,8 @@ pub async fn ask(
         return Some(Approval::Unavailable);
     };
     let (features, is_own) = (ready.channel.features(), ready.operators.contains(&party.sender));
-    let code = format!("{:08x}", rand::random::<u32>());
-    let text = question(request, &party.sender, is_own, &code, features.command_prefix);
+    let code = question::new_code();
+    let text = question::wording(request, &party.sender, is_own, &code, features.command_prefix);
     let (answer, answered) = oneshot::channel();
     let open = Question { party: party.clone(), text: text.clone(), request: request.clone(), answer };
     approvals.0.lock().insert(code.clone(), open);
@@ -118,35 +116,4 @@ pub async fn ask(
         replies.notify(format!("Nobody answered in {} minutes, so that is a no.", wait.as_secs() / 60));
     }
     Some(answer.ok().and_then(Result::ok).unwrap_or(Approval::Unavailable))
-}
-
-/// All that the model or a sender wrote is inside code blocks, where it cannot pass for the host's words.
-fn question(request: &ApprovalRequest, sender: &str, is_own: bool, code: &str, prefix: char) -> String {
-    let facts = format!("{}: {}\nAsked by {}, for {sender}", request.tool, request.summary, request.asker);
-    let warnings = request.warnings.iter().map(|warning| format!("\nWarning: {warning}"));
-    let mut text = format!("**Approval needed**\n\n{}", code_block("", &warnings.fold(facts, |all, line| all + &line)));
-    let preview = match &request.preview {
-        Preview::None => None,
-        Preview::Command(command) => Some(("sh", command)),
-        Preview::Diff(diff) => Some(("diff", diff)),
-        Preview::Text(words) => Some(("", words)),
-    };
-    if let Some((language, whole)) = preview {
-        let (shown, rest) = whole.split_at(whole.floor_char_boundary(LONGEST_PREVIEW));
-        text += &format!("\n\n{}", code_block(language, shown));
-        if !rest.is_empty() {
-            text += &format!("\n\n**{} more bytes are not shown.**", rest.len());
-        }
-    }
-    let who = if is_own { "Answer" } else { "An operator can answer" };
-    let lasting = [("session", &request.always), ("save", &request.save)];
-    let lasting: Vec<_> = lasting.into_iter().filter_map(|(word, meaning)| Some((word, meaning.as_ref()?))).collect();
-    if !lasting.is_empty() {
-        let meanings = lasting.iter().map(|(word, meaning)| format!("{word}: {}", meaning.replace(['\n', '\r'], " ")));
-        text += &format!("\n\n{}", code_block("", &meanings.collect::<Vec<_>>().join("\n")));
-    }
-    let lasting: String = lasting.iter().map(|(word, _)| format!(", `{prefix}approve {code} {word}`")).collect();
-    text + &format!(
-        "\n\n{who} `{prefix}approve {code}`{lasting}, or, with a reason after it if you like, `{prefix}deny {code}`."
-    )
 }

@@ -5,8 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use demiurge_agent::Artifact;
 use parking_lot::RwLock;
+use serde_json::{Value, json};
 
 use crate::context::{self, Quoted};
 use crate::inbox::{AcceptError, Inbox};
@@ -44,6 +47,12 @@ pub trait Channel: Send + Sync {
         None
     }
 
+    /// Whether the settings, as they now are, admit the sender of this earlier message in its place, and give a way to
+    /// write there unasked. Reminders depend on it.
+    fn reaches(&self, _message: &Inbound) -> bool {
+        false
+    }
+
     /// Shows for some seconds that an answer is being written.
     async fn typing(&self, _route: &Route) {}
 }
@@ -60,16 +69,26 @@ pub struct Features {
     pub shows_typing: bool,
     /// Whether an artifact may be sent by URL. Otherwise it becomes a link.
     pub takes_urls: bool,
+    /// Whether the notice of a summary goes inside the reply, for a program that takes the next delivery as its answer.
+    pub attaches_notices: bool,
 }
 
 impl Features {
-    pub const CHAT: Self =
-        Self { longest_text: Some(3500), command_prefix: '!', is_live: true, shows_typing: false, takes_urls: false };
+    pub const CHAT: Self = Self {
+        longest_text: Some(3500),
+        command_prefix: '!',
+        is_live: true,
+        shows_typing: false,
+        takes_urls: false,
+        attaches_notices: false,
+    };
 }
 
 pub struct Ready {
     pub channel: Arc<dyn Channel>,
     pub operators: Vec<String>,
+    /// False for a channel that is not enabled, and that only schedules deliver to.
+    pub receives: bool,
 }
 
 /// The channels that can be sent to, by name. A reload may replace one at any time, so it is looked up for each use.
@@ -147,6 +166,17 @@ impl From<AcceptError> for ChannelError {
 pub async fn artifact_bytes(artifact: &Artifact) -> Result<Vec<u8>, ChannelError> {
     let path = artifact.path.as_deref().ok_or_else(|| ChannelError::Refused("the file has no stored copy".into()))?;
     tokio::fs::read(path).await.map_err(|error| ChannelError::Refused(format!("cannot read the stored file: {error}")))
+}
+
+/// An artifact as JSON, with its address or its content in base64.
+pub async fn described(artifact: &Artifact) -> Result<Value, ChannelError> {
+    let mut described =
+        json!({"kind": artifact.kind, "filename": artifact.filename, "media_type": artifact.media_type});
+    match &artifact.url {
+        Some(url) => described["url"] = url.as_str().into(),
+        None => described["data"] = STANDARD.encode(artifact_bytes(artifact).await?).into(),
+    }
+    Ok(described)
 }
 
 /// Whether allow lists, each given with the id that it is about, admit someone: one at least must be set, and

@@ -1,6 +1,6 @@
 //! Telling a command from a message, and the list of the commands that only a channel has.
 
-use demiurge_agent::{Approval, COMMANDS, CoreCommand};
+use demiurge_agent::{Approval, COMMANDS, Command, CoreCommand};
 use demiurge_surface::Core;
 use demiurge_surface::config::BusyMode;
 
@@ -78,7 +78,8 @@ pub enum Input {
 
 /// Every command's name and summary, for a service that shows a menu. Skills come last, since a menu may be cut short.
 pub fn menu(core: Option<&Core>) -> impl Iterator<Item = (String, String)> {
-    let shared = COMMANDS.iter().map(|command| (command.name, command.summary));
+    let shared: Vec<&Command> = core.map_or_else(|| COMMANDS.iter().collect(), |core| Command::of(core).collect());
+    let shared = shared.into_iter().map(|command| (command.name, command.summary));
     let builtin = shared.chain(OWN.iter().map(|(name, _, summary)| (*name, *summary)));
     let own = core.map(CoreCommand::all).unwrap_or_default().into_iter().map(|command| (command.name, command.summary));
     builtin.map(|(name, summary)| (name.to_owned(), summary.to_owned())).chain(own)

@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use demiurge_agent::{Attachment, AttachmentContent};
+use demiurge_surface::policy::cite_limit;
 use tokio_util::sync::CancellationToken;
 
 use crate::backoff::retrying;
@@ -92,7 +93,7 @@ async fn attachment(replies: &Replies, file: &InboundFile) -> Result<Attachment,
     // Checked here so that only the file is refused. The turn would refuse the whole message.
     let limit = replies.outbox.hub.runtime.config().limits.artifact;
     if bytes.len() > limit.bytes() {
-        return Err(ChannelError::Refused(format!("it is larger than {limit} (limits.artifact)")));
+        return Err(ChannelError::Refused(format!("it is larger than {limit} ({})", cite_limit("artifact"))));
     }
     let (filename, media_type, details) = (file.name.clone(), file.media_type.clone(), file.details.clone());
     Ok(Attachment { filename, media_type, content: AttachmentContent::Bytes(bytes), details })

@@ -75,6 +75,11 @@ impl Conversations {
         Arc::new(Self { outbox, approvals: Arc::default(), busy: Mutex::default() })
     }
 
+    /// Whether the party is being answered.
+    pub fn is_busy(&self, party: &Party) -> bool {
+        self.busy.lock().contains_key(party)
+    }
+
     fn hub(&self) -> &Hub {
         &self.outbox.hub
     }

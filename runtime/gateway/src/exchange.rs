@@ -21,7 +21,7 @@ use crate::commands::{self, Input};
 use crate::contents::{self, Contents};
 use crate::hub::Hub;
 use crate::markup::code_block;
-use crate::message::{Outbound, entries};
+use crate::message::entries;
 use crate::outbox::{Outbox, Replies};
 use crate::records::{BINDINGS, INBOX, Received, Ticket};
 
@@ -99,9 +99,10 @@ impl Exchange {
         self.replied.load(Ordering::Relaxed)
     }
 
-    /// Interrupting a turn before the model has seen its files would lose them.
+    /// Interrupting a turn before the model has seen its files would lose them, and so would interrupting a reminder.
     pub fn is_interruptible(&self) -> bool {
-        !self.may_have_files.load(Ordering::Relaxed) || self.model_has_spoken.load(Ordering::Relaxed)
+        self.envelope.reminder.is_none()
+            && (!self.may_have_files.load(Ordering::Relaxed) || self.model_has_spoken.load(Ordering::Relaxed))
     }
 
     /// Whether the gateway is stopping, and a cancelled turn's message stays in the inbox for the next start.
@@ -145,7 +146,7 @@ impl Exchange {
         let close = move |tx: &mut Tx<'_>| exchange.close(tx, session.as_deref());
         match reply {
             Some(text) => {
-                let message = Outbound::new(&self.replies.channel, &self.replies.route(), DeliveryKind::Message, text);
+                let message = self.replies.outbound(&Delivery::text(DeliveryKind::Message, text));
                 self.replies.outbox.store_and_post(message, close).await;
             }
             None if self.closed.load(Ordering::Relaxed) => {}
@@ -157,7 +158,12 @@ impl Exchange {
 
     async fn respond(self: Arc<Self>, _memory: Option<Reservation>) -> Result<Ending, Failure> {
         let hub = self.hub();
-        let row = hub.store().read(|view| view.get(INBOX, (&hub.core, &self.envelope.id)))?;
+        let (row, binding) = hub.store().read(|view| {
+            Ok((
+                view.get(INBOX, (&hub.core, &self.envelope.id))?,
+                view.get(BINDINGS, self.envelope.party().key(&hub.core))?,
+            ))
+        })?;
         let mut received = row.ok_or(Failure::Gone)?;
         let may_have_files = !received.message.files.is_empty() || received.context.replies_to.is_some();
         self.may_have_files.store(may_have_files, Ordering::Relaxed);
@@ -169,12 +175,14 @@ impl Exchange {
             return Ok(Ending { reply: Ok(Some(format!("I did not read that: {refusal}."))), session: None });
         }
         let core = hub.runtime.core(Some(&hub.core))?;
-        let binding = hub.store().read(|view| view.get(BINDINGS, received.party().key(&hub.core)))?;
         let bound = binding.and_then(|binding| binding.session);
         let (is_first, session) = (bound.is_none(), bound.unwrap_or_else(new_session_id));
         let (sender, front) = (self.sender(), self.clone() as Arc<dyn FrontEnd>);
+        let mut again = None;
         if text.starts_with('/') {
             let conversation = Conversation {
+                workspace: None,
+                mcp_servers: Default::default(),
                 core: core.clone(),
                 session: session.clone(),
                 sender: sender.clone(),
@@ -189,7 +197,13 @@ impl Exchange {
                         &commands::more_help(self.replies.outbox.channels.features(&sender.channel).command_prefix);
                 }
                 reply.text.extend(commands::unread_files(&received.message).map(|note| format!("\n\n{note}")));
-                return Ok(Ending { reply: Ok(Some(reply.text)), session: reply.switch_to });
+                if reply.again.is_none() {
+                    return Ok(Ending { reply: Ok(Some(reply.text)), session: reply.switch_to });
+                }
+                if !reply.text.is_empty() {
+                    self.replies.notify(reply.text);
+                }
+                again = reply.again;
             }
         }
         let Contents { text, is_typed, speaker, context, attachments } =
@@ -206,6 +220,9 @@ impl Exchange {
             request.marks = Marks::untrusted("quoted or forwarded text");
         }
         request.attachments = attachments;
+        if let Some(retry) = again {
+            retry.apply(&mut request);
+        }
         request.metadata = message.metadata;
         request.metadata.extend(entries(json!({
             "source": message.route.to, "reply_to": message.route.reply_to, "conversation_key": message.conversation,
@@ -214,6 +231,11 @@ impl Exchange {
         request.sender = sender;
         request.cancel = self.cancel.clone();
         request.mailbox = Some(self.clone());
+        if let Some(reminder) = &self.envelope.reminder
+            && let Some(late) = reminder.shape(&mut request, hub.runtime.timezone(), hub.started)
+        {
+            self.replies.notify(late);
+        }
         Ok(Ending::of(&hub.runtime.turn(request, front).await))
     }
 
@@ -230,10 +252,11 @@ impl Exchange {
     /// A cause can show the core's code and paths, so only an operator is told it.
     fn apology(&self, failure: &Failure) -> String {
         tracing::error!("{}: cannot answer {}: {failure}", self.envelope.channel, self.envelope.message.sender);
+        let sorry = self.envelope.reminder.as_ref().map_or("Sorry, I could not answer that.".into(), |it| it.apology());
         if self.sender().operator {
-            format!("Sorry, I could not answer that.\n\n{}", code_block("", &failure.to_string()))
+            format!("{sorry}\n\n{}", code_block("", &failure.to_string()))
         } else {
-            "Sorry, I could not answer that. The cause is in the gateway's log.".into()
+            format!("{sorry} The cause is in the gateway's log.")
         }
     }
 
@@ -276,6 +299,11 @@ impl Mailbox for Exchange {
         }
         Ok(())
     }
+
+    fn return_address(&self) -> Option<serde_json::Value> {
+        let origin = self.envelope.origin();
+        self.replies.outbox.channels.get(&origin.channel)?.channel.reaches(&origin.message).then(|| json!(origin))
+    }
 }
 
 /// It has no `clarify`: the question then ends the turn, so that the answer may come days and restarts later.
@@ -283,6 +311,10 @@ impl Mailbox for Exchange {
 impl FrontEnd for Exchange {
     async fn deliver(&self, delivery: &Delivery) {
         self.replies.deliver(delivery).await;
+    }
+
+    fn attach_notice(&self, notice: &str) -> bool {
+        self.replies.attach_notice(notice)
     }
 
     fn ended(&self, report: &TurnReport) {

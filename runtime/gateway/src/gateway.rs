@@ -5,9 +5,11 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use demiurge_agent::Runtime;
+use demiurge_agent::{Runtime, Sender};
+use demiurge_store::schedule_log::gateway_lock;
 use demiurge_store::{Lock, Order, Table, View};
 use demiurge_surface::Core;
+use demiurge_tools::text::counted;
 use serde::de::DeserializeOwned;
 use tokio::sync::broadcast::error::RecvError;
 use tokio::time::{sleep, timeout};
@@ -19,11 +21,12 @@ use crate::inbox::{Arrival, Dispatch, Inbox};
 use crate::outbox::{Outbox, Retry};
 use crate::receivers::Receivers;
 use crate::records::{self, INBOX, ORIGINS, OUTBOX};
-use crate::scheduler::Scheduler;
+use crate::scheduler::{Scheduler, fire_reminders};
 use crate::{Error, listener};
 
-/// How soon an edit reaches channels and schedules. Each turn also checks for edits when it starts.
-const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+/// How soon an edit, a changed secret or a changed policy reaches channels and schedules. Each turn also checks for
+/// edits when it starts.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(1);
 const RECOVERY_INTERVAL: Duration = Duration::from_secs(2);
 const FIRST_TIDY: Duration = Duration::from_secs(60);
 const TIDY_INTERVAL: Duration = Duration::from_secs(3600);
@@ -51,7 +54,7 @@ impl Gateway {
     ) -> Result<Self, Error> {
         let hub = Hub::new(runtime, &core.id, descriptors);
         let conversations = Conversations::new(Outbox::new(&hub, Retry::UntilStale));
-        let only_one = hub.store().try_lock(&format!("gateway:{}", core.id))?;
+        let only_one = hub.store().try_lock(&gateway_lock(&core.id))?;
         let only_one = only_one.ok_or_else(|| Error::AlreadyRunning(core.id.clone()))?;
         let scheduled = core.schedules.iter().filter(|schedule| schedule.manifest.enabled).count();
         if let Some(address) = health {
@@ -65,16 +68,17 @@ impl Gateway {
 
         let mut receivers = Receivers::new(&conversations);
         let causes = receivers.reconcile(&core.manifest.channels, |name| delivers_to(&core, name)).await;
-        if !receivers.any_is_open() && scheduled == 0 {
+        let terminal_reminders = || hub.store().read(|view| view.reminders(&core.id, Some(&Sender::local().key())));
+        if !receivers.any_is_open() && scheduled == 0 && terminal_reminders()?.is_empty() {
             return Err(if causes.is_empty() {
                 Error::NothingToRun(core.id.clone())
             } else {
                 Error::Channel(causes.join("\n"))
             });
         }
-        let plural = if scheduled == 1 { "" } else { "s" };
-        tracing::info!("core {}: {scheduled} schedule{plural}, in the time zone {}", core.id, hub.runtime.timezone());
-        let (limits, capacity) = (&hub.runtime.config().limits, &hub.capacity);
+        let schedules = counted(scheduled as u64, "schedule", "schedules");
+        tracing::info!("core {}: {schedules}, in the time zone {}", core.id, hub.runtime.timezone());
+        let (limits, capacity) = (&hub.runtime.config().limits, &*hub.capacity);
         if capacity.most_turns < limits.live_turns.get() {
             let Capacity { most_turns, most_connections, .. } = capacity;
             tracing::warn!(
@@ -110,6 +114,7 @@ impl Gateway {
             () = stop => {}
             never = self.follow_edits() => match never {},
             never = report_tasks(&conversations) => match never {},
+            never = fire_reminders(&conversations) => match never {},
             never = recover(&hub) => match never {},
             never = tidy(&hub) => match never {},
         }
@@ -121,9 +126,9 @@ impl Gateway {
         tracing::info!("stopping: {} messages to answer first", hub.health.report().inbox);
         hub.health.update(|report| report.stopping = true);
         hub.stopping.cancel();
+        hub.requests.close();
         self.receivers.stop().await;
         hub.work.close();
-        hub.requests.close();
         tokio::select! {
             () = hub.work.wait() => {}
             () = out_of_time => {
@@ -148,11 +153,14 @@ impl Gateway {
     }
 
     async fn reload(&mut self) {
+        // The runtime logs a policy that cannot be read, and refuses turns until it can.
+        _ = self.hub.runtime.follow_policy().await;
         let (runtime, id) = (self.hub.runtime.clone(), self.core.id.clone());
         // The runtime keeps the last good core, and logs what is wrong with a broken edit.
-        let Ok(Ok(core)) = tokio::task::spawn_blocking(move || runtime.core(Some(&id))).await else { return };
+        let loaded = tokio::task::spawn_blocking(move || runtime.core(Some(&id))).await;
+        let core = loaded.ok().and_then(Result::ok).unwrap_or_else(|| self.core.clone());
         let is_new = !Arc::ptr_eq(&core, &self.core);
-        if !is_new && self.receivers.all_are_open() {
+        if !is_new && self.receivers.all_are_current() {
             return;
         }
         let causes = self.receivers.reconcile(&core.manifest.channels, |name| delivers_to(&core, name)).await;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use demiurge_agent::Runtime;
 use demiurge_store::Store;
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -16,13 +17,14 @@ use crate::message::Outgoing;
 pub struct Hub {
     pub runtime: Runtime,
     pub core: String,
+    pub started: Timestamp,
     pub health: Health,
-    pub capacity: Capacity,
+    pub capacity: Arc<Capacity>,
     /// The requests that are held open for their replies, by `Route::waiter`.
     pub waiters: Mutex<HashMap<String, Waiter>>,
     /// Turns, and the commits that lead to them.
     pub work: TaskTracker,
-    /// HTTP requests that are being answered.
+    /// HTTP requests that are being answered. Once it is closed, no further one is read.
     pub requests: TaskTracker,
     /// Cancelled at a signal to stop. No new message is accepted after that.
     pub stopping: CancellationToken,
@@ -46,10 +48,11 @@ impl Hub {
 
     pub fn new(runtime: Runtime, core: &str, descriptors: usize) -> Arc<Self> {
         Arc::new(Self {
-            capacity: Capacity::new(&runtime.config().limits, descriptors),
+            capacity: Arc::new(Capacity::new(&runtime.config().limits, descriptors)),
             waiters: Mutex::default(),
             runtime,
             core: core.to_owned(),
+            started: Timestamp::now(),
             health: Health::default(),
             work: TaskTracker::new(),
             requests: TaskTracker::new(),

@@ -137,9 +137,8 @@ impl Inbox {
                 }
             }
             let mut fresh = Vec::new();
-            for Incoming { message, context } in whole {
-                let received =
-                    Received { id: new_id("in"), channel: channel.to_string(), message, context, is_task_report };
+            for incoming in whole {
+                let received = Received { is_task_report, ..Received::new(channel.to_string(), incoming) };
                 tx.put(INBOX, (&core, &received.id), &received)?;
                 fresh.push(received);
             }
@@ -197,6 +196,10 @@ impl Inbox {
         if self.hub.health.set(&self.channel, ChannelState::Up) != Some(ChannelState::Up) {
             tracing::info!("{}: {how}", self.channel);
         }
+    }
+
+    pub fn channel(&self) -> &str {
+        &self.channel
     }
 
     pub fn hub(&self) -> &Arc<Hub> {

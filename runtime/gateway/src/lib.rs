@@ -8,8 +8,8 @@
 //!
 //! | Modules | Own |
 //! | --- | --- |
-//! | `message`, `context`, `markup`, `records`, `commands`, `error` | Data, and reading and writing text |
-//! | `capacity`, `health`, `hub` | What all tasks share |
+//! | `message`, `context`, `markup`, `fired`, `records`, `commands`, `question`, `error` | Data, and reading and writing text |
+//! | `capacity`, `health`, `http`, `hub` | What all tasks share |
 //! | `inbox` | Accepting and storing |
 //! | `channel`, `backoff`, `api`, `listener` | The trait, and the HTTP that channels share |
 //! | `channels` | Each service |
@@ -30,21 +30,27 @@ mod context;
 mod conversation;
 mod error;
 mod exchange;
+mod fired;
 mod gateway;
 mod health;
+pub mod http;
 mod hub;
 mod inbox;
 mod listener;
 mod markup;
 mod message;
+mod metrics;
 mod outbox;
+mod question;
 mod receivers;
 mod records;
 mod scheduler;
 
 pub use error::Error;
 pub use gateway::Gateway;
-pub use scheduler::run_now;
+pub use markup::code_block;
+pub use records::bind_imported;
+pub use scheduler::{Unseen, run_now};
 
 /// The parsers that nothing else outside this crate calls, for the fuzzer.
 #[doc(hidden)]
@@ -52,6 +58,7 @@ pub mod parsers {
     pub use crate::channels::email::authenticity::vouches_for;
     pub use crate::channels::email::letter::inbound as read_mail;
     pub use crate::channels::matrix::html::render as for_matrix;
+    pub use crate::channels::openai::request::parse as read_completion;
     pub use crate::channels::slack::mrkdwn::{read as from_slack, render as for_slack};
     pub use crate::channels::telegram::entities::render as for_telegram;
     pub use crate::markup::split;

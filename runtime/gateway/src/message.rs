@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use demiurge_agent::{Artifact, Delivery, DeliveryKind};
+use demiurge_agent::{Artifact, DeliveryKind};
 use demiurge_store::new_id;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -23,6 +23,8 @@ pub struct Route {
     pub callback: Option<String>,
     /// Who gave a slash command, and when.
     pub command: Option<(String, Timestamp)>,
+    /// The sender's Slack team.
+    pub team: Option<String>,
     /// The webhook request that is held open for the answer.
     pub waiter: Option<String>,
     /// The schedule and the number of its run, when nobody asked for this message.
@@ -101,6 +103,9 @@ pub struct Outbound {
     /// For a channel that has buttons. The text says how to answer without them.
     #[serde(default)]
     pub buttons: Vec<Button>,
+    /// For a channel that attaches notices to the next message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notices: Vec<String>,
     pub created: Timestamp,
     /// Counted from zero, where a message is sent in several parts.
     #[serde(skip)]
@@ -131,6 +136,7 @@ impl Outbound {
             text: text.into(),
             artifacts: Vec::new(),
             buttons: Vec::new(),
+            notices: Vec::new(),
             created: Timestamp::now(),
             part: 0,
         }
@@ -141,14 +147,6 @@ impl Outbound {
         let name = self.artifacts.first().map_or("", |artifact| &artifact.filename);
         let text = format!("{}\n\nThe file \"{name}\" could not be sent: {cause}", self.text);
         Self { id: format!("{}-note", self.id), text: text.trim().to_owned(), artifacts: Vec::new(), ..self.clone() }
-    }
-
-    pub fn of(channel: &str, route: &Route, delivery: &Delivery) -> Self {
-        Self {
-            artifacts: delivery.artifacts.clone(),
-            if_undelivered: delivery.if_undelivered.clone(),
-            ..Self::new(channel, route, delivery.kind, &delivery.text)
-        }
     }
 }
 

@@ -276,11 +276,14 @@ pub struct Replies {
     route: Mutex<Route>,
     /// The messages in a commit that is not on disk yet, by the turn's id for each.
     uncommitted: Mutex<HashMap<usize, Outbound>>,
+    /// What the next message will carry.
+    notices: Mutex<Vec<String>>,
 }
 
 impl Replies {
     pub fn new(outbox: &Arc<Outbox>, channel: &str, route: Route) -> Self {
-        Self { outbox: outbox.clone(), channel: channel.to_owned(), route: route.into(), uncommitted: Mutex::default() }
+        let (uncommitted, notices) = Default::default();
+        Self { outbox: outbox.clone(), channel: channel.to_owned(), route: route.into(), uncommitted, notices }
     }
 
     pub fn route(&self) -> Route {
@@ -292,8 +295,28 @@ impl Replies {
         *self.route.lock() = route;
     }
 
+    /// Keeps a notice for the next message, if the channel is one that takes it there.
+    pub fn attach_notice(&self, notice: &str) -> bool {
+        let attaches = self.outbox.channels.features(&self.channel).attaches_notices;
+        if attaches {
+            self.notices.lock().push(notice.to_owned());
+        }
+        attaches
+    }
+
+    /// Addresses a delivery. A message takes along the notices that were kept for it.
+    pub fn outbound(&self, delivery: &Delivery) -> Outbound {
+        let is_message = delivery.kind == DeliveryKind::Message;
+        Outbound {
+            artifacts: delivery.artifacts.clone(),
+            if_undelivered: delivery.if_undelivered.clone(),
+            notices: if is_message { std::mem::take(&mut self.notices.lock()) } else { Vec::new() },
+            ..Outbound::new(&self.channel, &self.route(), delivery.kind, &delivery.text)
+        }
+    }
+
     pub fn enqueue(&self, tx: &mut Tx<'_>, id: usize, delivery: &Delivery) -> demiurge_store::Result<()> {
-        let message = Outbound::of(&self.channel, &self.route(), delivery);
+        let message = self.outbound(delivery);
         tx.put(OUTBOX, (&self.outbox.hub.core, &message.id), &message)?;
         self.uncommitted.lock().insert(id, message);
         Ok(())
@@ -307,7 +330,7 @@ impl Replies {
 
     /// Sends a delivery that is in none of the turn's commits: progress, a notice, or a message from a command.
     pub async fn deliver(&self, delivery: &Delivery) {
-        let message = Outbound::of(&self.channel, &self.route(), delivery);
+        let message = self.outbound(delivery);
         match delivery.kind {
             DeliveryKind::Progress if !self.outbox.channels.features(&self.channel).is_live => {}
             DeliveryKind::Progress | DeliveryKind::Notice => self.outbox.post(message),

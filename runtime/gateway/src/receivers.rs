@@ -1,9 +1,10 @@
-//! Keeping each enabled channel receiving, and in step with its settings.
+//! Keeping each enabled channel receiving, and in step with its settings and its secrets.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use demiurge_egress::Secrets;
 use demiurge_surface::channels::{ChannelSettings, Channels};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
@@ -28,6 +29,8 @@ pub struct Receivers {
 
 struct Running {
     settings: ChannelSettings,
+    /// Those that it was made with.
+    secrets: Secrets,
     /// The task that receives, or the logged reason why the channel could not be made. A channel that only
     /// schedules deliver to has no task.
     task: Result<Option<AbortOnDropHandle<()>>, String>,
@@ -53,7 +56,9 @@ impl Receivers {
     pub async fn reconcile(&mut self, wanted: &Channels, delivered_to: impl Fn(&str) -> bool) -> Vec<String> {
         let is_wanted = |name: &str, settings: &ChannelSettings| settings.rules().enabled() || delivered_to(name);
         let is_stale = |name: &String, running: &mut Running| {
-            wanted.get(name) != Some(&running.settings) || !is_wanted(name, &running.settings)
+            wanted.get(name) != Some(&running.settings)
+                || !is_wanted(name, &running.settings)
+                || running.secrets.have_changed()
         };
         for (name, running) in self.channels.extract_if(is_stale).collect::<Vec<_>>() {
             running.stop().await;
@@ -67,12 +72,13 @@ impl Receivers {
                 Some(Err(cause)) => Some(cause.clone()),
                 None => None,
             };
-            let task = self.open(name, settings).map_err(|error| error.to_string());
+            let secrets = self.hub.runtime.secrets().watching();
+            let task = self.open(name, settings, &secrets).map_err(|error| error.to_string());
             if let Err(cause) = &task {
                 self.hub.health.set(name, ChannelState::Failing);
                 causes.extend((known.as_ref() != Some(cause)).then(|| cause.clone()));
             }
-            self.channels.insert(name.to_owned(), Running { settings: settings.clone(), task });
+            self.channels.insert(name.to_owned(), Running { settings: settings.clone(), secrets, task });
         }
         causes
     }
@@ -81,10 +87,11 @@ impl Receivers {
         &self,
         name: &str,
         settings: &ChannelSettings,
+        secrets: &Secrets,
     ) -> Result<Option<AbortOnDropHandle<()>>, channels::OpenError> {
         let receives = settings.rules().enabled();
         let purpose = if receives { Purpose::ReceiveAndSend } else { Purpose::SendOnly };
-        let ready = channels::open(name, settings, &self.hub.runtime, purpose)?;
+        let ready = channels::open(name, settings, &self.hub.runtime, secrets, purpose)?;
         let (channel, inbox) = (ready.channel.clone(), Inbox::new(&self.hub, self.conversations.clone(), name));
         self.conversations.outbox.channels.insert(name, ready);
         self.hub.health.set(name, if receives { ChannelState::Starting } else { ChannelState::Up });
@@ -97,8 +104,9 @@ impl Receivers {
         self.channels.values().any(|running| running.task.is_ok())
     }
 
-    pub fn all_are_open(&self) -> bool {
-        self.channels.values().all(|running| running.task.is_ok())
+    /// Whether every channel is open, with its secrets as they now are.
+    pub fn all_are_current(&self) -> bool {
+        self.channels.values().all(|running| running.task.is_ok() && !running.secrets.have_changed())
     }
 
     /// Stops receiving. The channels can still send.

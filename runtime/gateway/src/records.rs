@@ -1,11 +1,12 @@
 //! What the gateway keeps in the store for its channels. Every key starts with the core's id.
 
-use demiurge_store::{Result, Table, Tx};
+use demiurge_store::{Result, Session, Table, Tx, new_id};
 use demiurge_surface::config::BusyMode;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::context::Context;
+use crate::context::{Context, Incoming};
+use crate::fired::Fired;
 use crate::message::{FileSource, Inbound, InboundFile, Outbound};
 
 /// Messages that are acknowledged and not yet answered, by id.
@@ -38,6 +39,9 @@ pub struct Received {
     /// Whether the host wrote it, to report background tasks that have ended.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_task_report: bool,
+    /// Set if the host wrote it for one of the sender's reminders.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reminder: Option<Box<Fired>>,
 }
 
 /// What is kept in memory of a message that waits. The rest is read from the store when its turn starts.
@@ -87,6 +91,9 @@ pub struct Binding {
     pub session: Option<String>,
     /// What `/busy` chose.
     pub busy_mode: Option<BusyMode>,
+    /// Whether the session was imported, and so has no [`Origin`] until its next message.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_imported: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,6 +103,10 @@ pub struct Origin {
 }
 
 impl Received {
+    pub fn new(channel: String, Incoming { message, context }: Incoming) -> Self {
+        Self { id: new_id("in"), channel, message, context, is_task_report: false, reminder: None }
+    }
+
     pub fn party(&self) -> Party {
         let Inbound { conversation, sender, .. } = &self.message;
         Party { channel: self.channel.clone(), conversation: conversation.clone(), sender: sender.clone() }
@@ -105,22 +116,26 @@ impl Received {
     pub fn bind(&self, tx: &mut Tx<'_>, core: &str, session: &str) -> Result<()> {
         let party = self.party();
         let binding = tx.get(BINDINGS, party.key(core))?.unwrap_or_default();
-        if binding.session.as_deref() == Some(session) {
+        if binding.session.as_deref() == Some(session) && !binding.is_imported {
             return Ok(());
         }
         if let Some(earlier) = &binding.session {
             tx.delete(ORIGINS, (core, earlier))?;
         }
-        tx.put(BINDINGS, party.key(core), &Binding { session: Some(session.to_owned()), ..binding })?;
-        let mut message = Inbound {
-            conversation: party.conversation,
-            sender: party.sender,
-            sender_name: self.message.sender_name.clone(),
-            route: self.message.route.clone(),
-            ..Inbound::default()
-        };
-        message.route.waiter = None;
-        tx.put(ORIGINS, (core, session), &Origin { channel: party.channel, message })
+        tx.put(
+            BINDINGS,
+            party.key(core),
+            &Binding { session: Some(session.to_owned()), is_imported: false, ..binding },
+        )?;
+        tx.put(ORIGINS, (core, session), &self.origin())
+    }
+
+    /// Who sent this and where, for a message that the host writes in their name later.
+    pub fn origin(&self) -> Origin {
+        let Party { channel, conversation, sender } = self.party();
+        let (sender_name, mut route) = (self.message.sender_name.clone(), self.message.route.clone());
+        route.waiter = None;
+        Origin { channel, message: Inbound { conversation, sender, sender_name, route, ..Inbound::default() } }
     }
 }
 
@@ -128,6 +143,23 @@ impl Party {
     pub fn key<'a>(&'a self, core: &'a str) -> (&'a str, &'a str, &'a str, &'a str) {
         (core, &self.channel, &self.conversation, &self.sender)
     }
+}
+
+/// Has the owner of an imported session go on with it in its conversation, unless they have begun another there.
+pub fn bind_imported(tx: &mut Tx<'_>, session: &Session) -> Result<()> {
+    let (Some((channel, sender)), Some(conversation)) = (session.owner.split_once(':'), &session.conversation) else {
+        return Ok(());
+    };
+    let party = Party { channel: channel.into(), conversation: conversation.clone(), sender: sender.into() };
+    let binding = tx.get(BINDINGS, party.key(&session.core))?.unwrap_or_default();
+    if binding.session.is_some() {
+        return Ok(());
+    }
+    tx.put(
+        BINDINGS,
+        party.key(&session.core),
+        &Binding { session: Some(session.id.clone()), is_imported: true, ..binding },
+    )
 }
 
 /// Forgets the ids of messages that no service will send again.

@@ -26,11 +26,16 @@ pub struct Denial {
     pub remedy: Remedy,
 }
 
+impl Denial {
+    /// How its message starts. A guest's traceback comes back as text, so this is how a denial is found in one.
+    pub const OPENING: &str = "capability denied";
+}
+
 impl fmt::Display for Denial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let needed = self.needed.to_string();
         let lead = if self.remedy == Remedy::Python { "" } else { " To allow it," };
-        write!(f, "capability denied: {needed}.{lead} ")?;
+        write!(f, "{}: {needed}.{lead} ", Self::OPENING)?;
         match &self.remedy {
             Remedy::Manifest(path) => write!(f, "add `- {needed}` under `capabilities:` in {path}"),
             Remedy::Defaults => write!(f, "add `{needed}: {{}}` under `capabilities.defaults` in agent.yaml"),

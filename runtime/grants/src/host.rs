@@ -4,6 +4,11 @@ use std::fmt;
 
 use url::{Host, Url};
 
+/// `text` as a URL, if it is an `http` or `https` one.
+pub fn web_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
+}
+
 /// `HOST`, `HOST:PORT` or `*.DOMAIN`, in the form that URL parsing gives, so that no spelling of a host differs from another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct HostPattern {
@@ -54,10 +59,6 @@ impl HostPattern {
 
     pub fn port(&self) -> Option<u16> {
         self.port
-    }
-
-    pub fn is_wildcard(&self) -> bool {
-        self.subdomains
     }
 
     pub fn matches(&self, url: &Url) -> bool {

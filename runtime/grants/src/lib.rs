@@ -20,7 +20,7 @@ pub use ban::Ban;
 pub use capability::{Capability, CapabilityError, Pattern, Target};
 pub use denial::{Denial, Remedy};
 pub use folder::{DATA_FOLDERS, Folder, Root};
-pub use host::HostPattern;
+pub use host::{HostPattern, web_url};
 pub use sensitive::{is_sensitive_name, is_sensitive_path};
 pub use set::Grants;
 pub use tables::{Client, Name, Phase, Role, Row, nearest};

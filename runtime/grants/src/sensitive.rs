@@ -28,7 +28,11 @@ const SUFFIXES: &[&str] = &[".key", ".p12", ".pem", ".pfx"];
 pub fn is_sensitive_name(name: &str) -> bool {
     // File systems that ignore case also fold `ſ` to `s`, and some skip zero-width characters and trailing dots.
     let skipped = |c: &char| matches!(c, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let folded = name.chars().filter(|c| !skipped(c)).flat_map(char::to_uppercase).collect::<String>().to_lowercase();
+    let folded = if name.is_ascii() {
+        name.to_ascii_lowercase()
+    } else {
+        name.chars().filter(|c| !skipped(c)).flat_map(char::to_uppercase).collect::<String>().to_lowercase()
+    };
     let name = folded.trim_end_matches(['.', ' ']);
     NAMES.contains(&name) || PREFIXES.iter().any(|p| name.starts_with(p)) || SUFFIXES.iter().any(|s| name.ends_with(s))
 }

@@ -88,7 +88,7 @@ pub enum Selection {
 /// Who a turn is for. It owns the sessions that it starts, and is named in `ctx.turn` and the audit.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Sender {
-    /// `cli`, `schedule`, or the name of a channel.
+    /// `cli`, `schedule`, `acp`, `mcp`, or the name of a channel.
     pub channel: String,
     /// The channel's own stable id for the person.
     pub id: String,
@@ -99,10 +99,31 @@ pub struct Sender {
 
 impl Sender {
     const LOCAL_CHANNEL: &str = "cli";
+    pub const SCHEDULE_CHANNEL: &str = "schedule";
 
     /// The person at the terminal, who owns the runtime home.
     pub fn local() -> Self {
         Self { channel: Self::LOCAL_CHANNEL.into(), id: "local".into(), name: None, operator: true }
+    }
+
+    /// The person at an editor, through `demiurge acp`.
+    pub fn editor() -> Self {
+        Self { channel: "acp".into(), id: "editor".into(), ..Self::local() }
+    }
+
+    /// A client of `demiurge mcp serve`. It answers approvals, and so is an operator.
+    pub fn mcp_client(transport: &str) -> Self {
+        Self { channel: "mcp".into(), id: transport.into(), ..Self::local() }
+    }
+
+    /// The runs of one of a core's schedule files.
+    pub fn schedule(id: &str) -> Self {
+        Self { channel: Self::SCHEDULE_CHANNEL.into(), id: id.into(), ..Self::default() }
+    }
+
+    /// The operators that every core has, whatever its channels.
+    pub fn built_in() -> [Self; 4] {
+        [Self::local(), Self::editor(), Self::mcp_client("stdio"), Self::mcp_client("http")]
     }
 
     /// The `CHANNEL:ID` that sessions and audit entries record.
@@ -113,5 +134,9 @@ impl Sender {
     /// Only the person at the terminal reaches other people's sessions; a channel's operator does not.
     pub fn is_local(&self) -> bool {
         self.channel == Self::LOCAL_CHANNEL
+    }
+
+    pub fn is_schedule(&self) -> bool {
+        self.channel == Self::SCHEDULE_CHANNEL
     }
 }

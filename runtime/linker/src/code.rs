@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use wasm_encoder::reencode::{Error, Reencode, RoundtripReencoder};
 use wasm_encoder::{
-    CodeSection, ConstExpr, ElementSection, Elements, EntityType, ExportKind, ExportSection, FunctionSection,
-    GlobalSection, ImportSection, Instruction, NameMap, NameSection, TableSection, TypeSection,
+    CodeSection, EntityType, ExportKind, ExportSection, FunctionSection, GlobalSection, ImportSection, Instruction,
+    NameMap, NameSection, TypeSection,
 };
-use wasmparser::{ElementItems, ElementKind, FuncType, FunctionBody, Operator, TableType};
+use wasmparser::{ElementItems, ElementKind, FuncType, FunctionBody, Operator};
 
 use crate::Result;
 use crate::graph::{Graph, Item, Kind, Module};
-use crate::{memory, unwinding};
+use crate::{dispatch, memory, unwinding};
 
 pub struct Merged {
     pub bytes: Vec<u8>,
@@ -36,6 +36,9 @@ struct Layout<'a> {
     /// Only those that are written, or are not plain numbers. The rest are addresses, and become constants in the code.
     globals: Vec<Item>,
     places: HashMap<Item, u32>,
+    /// The types of function that are called through pointers, by their places in `types`. Their dispatchers follow
+    /// `functions`, and the types of those follow `types`.
+    dispatched: Vec<u32>,
 }
 
 /// Every function of the host that a library imports stays an import, reached or not. The module then has the same type
@@ -49,8 +52,9 @@ pub fn merge(graph: &Graph, table: Table) -> Result<Merged> {
     let mut module = wasm_encoder::Module::new();
 
     let mut types = TypeSection::new();
-    for &function in &layout.types {
-        types.ty().func_type(&RoundtripReencoder.func_type(function.clone())?);
+    let of_dispatchers = layout.dispatched.iter().map(|called| dispatch::type_for(layout.types[*called as usize]));
+    for function in layout.types.iter().copied().cloned().chain(of_dispatchers) {
+        types.ty().func_type(&RoundtripReencoder.func_type(function)?);
     }
     module.section(&types);
 
@@ -58,19 +62,26 @@ pub fn merge(graph: &Graph, table: Table) -> Result<Merged> {
     let (mut functions, mut code) = (FunctionSection::new(), CodeSection::new());
     let mut labels = NameMap::new();
     for &function in &layout.functions {
+        let type_index = layout.type_of(graph, function)?;
         if let Some((library, nth)) = graph.definition(function) {
-            let mut renumbering = Renumbering { graph, layout: &layout, library };
-            functions.function(renumbering.type_index(library.function_types[nth])?);
-            renumbering.parse_function_body(&mut code, library.bodies[nth].clone())?;
+            functions.function(type_index);
+            Renumbering { graph, layout: &layout, library }
+                .parse_function_body(&mut code, library.bodies[nth].clone())?;
             if let Some(label) = library.label {
                 labels.append(layout.places[&function], label);
             }
         } else {
-            let wanted = graph.libraries().find_map(|library| library.type_of_import(function));
-            let index = layout.type_places[wanted.ok_or("no library imports a function that is used")?];
-            imports.import(IMPORTS, &imported.len().to_string(), EntityType::Function(index));
+            imports.import(IMPORTS, &imported.len().to_string(), EntityType::Function(type_index));
             imported.push(function);
         }
+    }
+    let mut targets = vec![Vec::new(); layout.types.len()];
+    for (pointer, function) in table.into_iter().filter(|(_, function)| *function != Item::Absent) {
+        targets[layout.type_of(graph, function)? as usize].push((pointer, layout.places[&function]));
+    }
+    for (type_index, &called) in (layout.types.len() as u32..).zip(&layout.dispatched) {
+        functions.function(type_index);
+        code.function(&dispatch::dispatcher(layout.types[called as usize], &targets[called as usize]));
     }
     let (memory, mut memory_type) = memory::only(graph)?;
     // The snapshot's size would tie this module to it.
@@ -78,12 +89,6 @@ pub fn merge(graph: &Graph, table: Table) -> Result<Merged> {
     imports.import(IMPORTS, &imported.len().to_string(), memory_type);
     imported.push(memory);
     module.section(&imports).section(&functions);
-
-    let [table_type] = graph.libraries().flat_map(|library| &library.tables).collect::<Vec<_>>()[..] else {
-        return Err("the libraries do not share one table".into());
-    };
-    let initial = table.keys().next_back().map_or(0, |last| *last as u64 + 1).max(table_type.initial);
-    module.section(TableSection::new().table(RoundtripReencoder.table_type(TableType { initial, ..*table_type })?));
 
     let mut globals = GlobalSection::new();
     for (library, nth) in layout.globals.iter().filter_map(|global| graph.definition(*global)) {
@@ -95,15 +100,7 @@ pub fn merge(graph: &Graph, table: Table) -> Result<Merged> {
     for (place, function) in exports.iter().enumerate() {
         exported.export(&place.to_string(), ExportKind::Func, layout.places[function]);
     }
-    module.section(&exported);
-
-    let mut elements = ElementSection::new();
-    let entries: Vec<_> = table.into_iter().filter(|(_, function)| *function != Item::Absent).collect();
-    for run in entries.chunk_by(|one, next| one.0 + 1 == next.0) {
-        let functions = run.iter().map(|(_, function)| layout.places[function]).collect();
-        elements.active(None, &ConstExpr::i32_const(run[0].0), Elements::Functions(functions));
-    }
-    module.section(&elements).section(&code);
+    module.section(&exported).section(&code);
     if !labels.is_empty() {
         let mut names = NameSection::new();
         names.functions(&labels);
@@ -114,6 +111,9 @@ pub fn merge(graph: &Graph, table: Table) -> Result<Merged> {
 
 /// The table as it is once every library has been instantiated.
 pub fn table(graph: &Graph) -> Result<Table> {
+    if graph.libraries().flat_map(|library| &library.tables).count() != 1 {
+        return Err("the libraries do not share one table".into());
+    }
     let mut table = BTreeMap::new();
     for library in graph.libraries() {
         for element in &library.elements {
@@ -133,7 +133,14 @@ pub fn table(graph: &Graph) -> Result<Table> {
 
 impl<'a> Layout<'a> {
     fn of(graph: &'a Graph, mut pending: Vec<Item>) -> Result<Layout<'a>> {
-        let (mut reached, mut globals) = (BTreeSet::new(), BTreeSet::new());
+        let mut layout = Layout::default();
+        for function in graph.libraries().flat_map(|library| &library.types) {
+            layout.type_places.entry(function).or_insert_with(|| {
+                layout.types.push(function);
+                layout.types.len() as u32 - 1
+            });
+        }
+        let (mut reached, mut globals, mut dispatched) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
         while let Some(function) = pending.pop() {
             let is_new = function != Item::Absent && reached.insert(function);
             let Some((library, nth)) = graph.definition(function).filter(|_| is_new) else { continue };
@@ -143,7 +150,12 @@ impl<'a> Layout<'a> {
                     Operator::Call { function_index } | Operator::ReturnCall { function_index } => {
                         pending.push(library.indices.get(Kind::Function, function_index));
                     }
-                    Operator::CallIndirect { type_index, .. } => pending.extend(library.detour(type_index)),
+                    Operator::CallIndirect { type_index, .. } | Operator::ReturnCallIndirect { type_index, .. } => {
+                        match library.detour(type_index) {
+                            Some(detour) => pending.push(detour),
+                            None => dispatched.extend([layout.type_places[&library.types[type_index as usize]]]),
+                        }
+                    }
                     Operator::GlobalSet { global_index } => match global(global_index) {
                         Item::Constant(_) => return Err("a library calls its own start function".into()),
                         written => globals.extend([written]),
@@ -155,17 +167,18 @@ impl<'a> Layout<'a> {
                 }
             }
         }
-        let mut layout = Layout { functions: Vec::from_iter(reached), ..Layout::default() };
+        layout.functions.extend(reached);
         layout.functions.sort_by_key(|function| graph.definition(*function).is_some());
         layout.globals.extend(globals);
+        layout.dispatched.extend(dispatched);
         layout.places.extend(layout.functions.iter().copied().zip(0..).chain(layout.globals.iter().copied().zip(0..)));
-        for function in graph.libraries().flat_map(|library| &library.types) {
-            layout.type_places.entry(function).or_insert_with(|| {
-                layout.types.push(function);
-                layout.types.len() as u32 - 1
-            });
-        }
         Ok(layout)
+    }
+
+    fn type_of(&self, graph: &Graph, function: Item) -> Result<u32> {
+        let defined = graph.definition(function).map(|(library, nth)| library.function_type(nth));
+        let found = defined.or_else(|| graph.libraries().find_map(|library| library.type_of_import(function)));
+        Ok(self.type_places[found.ok_or("no library imports a function that is used")?])
     }
 }
 
@@ -179,6 +192,16 @@ struct Renumbering<'a> {
 impl Renumbering<'_> {
     fn place(&self, kind: Kind, index: u32) -> Option<u32> {
         self.layout.places.get(&self.library.indices.get(kind, index)).copied()
+    }
+
+    /// The function that is called, with the pointer as its last argument, in place of a pointer of this type.
+    fn stand_in(&self, type_index: u32) -> Option<u32> {
+        if let Some(detour) = self.library.detour(type_index) {
+            return self.layout.places.get(&detour).copied();
+        }
+        let called = self.layout.type_places[&self.library.types[type_index as usize]];
+        let nth = self.layout.dispatched.binary_search(&called).ok()?;
+        Some((self.layout.functions.len() + nth) as u32)
     }
 }
 
@@ -219,9 +242,8 @@ impl Reencode for Renumbering<'_> {
             Operator::Call { function_index } | Operator::ReturnCall { function_index } => {
                 (indices.get(Kind::Function, function_index) == Item::Absent).then_some(Instruction::Unreachable)
             }
-            Operator::CallIndirect { type_index, .. } => {
-                self.library.detour(type_index).map(|detour| Instruction::Call(self.layout.places[&detour]))
-            }
+            Operator::CallIndirect { type_index, .. } => self.stand_in(type_index).map(Instruction::Call),
+            Operator::ReturnCallIndirect { type_index, .. } => self.stand_in(type_index).map(Instruction::ReturnCall),
             _ => None,
         };
         replaced.map_or_else(|| wasm_encoder::reencode::utils::instruction(self, operator), Ok)

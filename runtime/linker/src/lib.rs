@@ -2,7 +2,7 @@
 //!
 //! componentize-py leaves a dozen shared libraries that meet only when they are instantiated. wasmtime would then resolve
 //! 1,800 imports and fill a table of 5,700 functions for every call. One module has no imports of its own functions,
-//! calls them directly, and fills its table on demand.
+//! calls them directly, and needs no table.
 //!
 //! The memory is a module of its own, so that a change to our Python leaves the interpreter's machine code in the cache.
 //!
@@ -11,6 +11,7 @@
 
 mod code;
 mod component;
+mod dispatch;
 mod glue;
 mod graph;
 mod memory;
@@ -20,6 +21,7 @@ mod unwinding;
 use wasm_encoder::reencode;
 use wasmparser::Validator;
 
+pub use graph::sections;
 pub use memory::module as memory_module;
 
 type Result<T> = std::result::Result<T, Error>;

@@ -4,13 +4,13 @@ use demiurge_grants::{Capability, Grants, Name};
 use demiurge_surface::consent::{
     Authority, ComponentRecord, Consent, Kind, Ledger, PackageRecord, PackageRef, TrustLevel, hash_bytes, server_hash,
 };
-use demiurge_surface::{Home, files, yaml};
+use demiurge_surface::{Home, Policy, files, yaml};
 
 use crate::consent::{Cast, code, cores, owns, withholds};
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::operation::Effects;
 use crate::stage::Stage;
-use crate::{Catalog, Operation, Preview, drift, target};
+use crate::{Catalog, Operation, Preview, drift, target, undeclared};
 
 pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result<(Preview, Effects)> {
     let old = operation.installed(&ledger)?;
@@ -20,6 +20,14 @@ pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result
     }
     let mut preview = Preview::new(operation.action, &old.package);
     preview.drift = drift::of(home, &old);
+    record.edited |= !old.approved || !preview.drift.is_empty();
+    if let Err(cause) = Policy::load()?.admit_installed(&record, &home.agents_dir()) {
+        return Err(Error::Barred(format!("`{}` cannot be approved, since {cause}", old.package)));
+    }
+    preview.name_signer(record.signer());
+    if record.edited && old.signer().is_some() {
+        preview.warnings.push("Its signature does not cover these edits, so it will count as unsigned.".into());
+    }
     let configs = record.components.iter().map(|one| home.agents_dir().join(&one.path).join("config.yaml"));
     let configs: Vec<Vec<u8>> =
         configs.filter_map(|path| files::read_exact(&path).ok().map(String::into_bytes)).collect();
@@ -32,12 +40,30 @@ pub(crate) fn plan(home: &Home, operation: &Operation, ledger: Ledger) -> Result
         record.trust = trust;
     }
 
+    if !old.approved {
+        add_undeclared(home, operation, &mut record, &mut preview);
+    }
+
     let stage = Stage::new(home, &cores(&record), Vec::new())?;
     let ledger = grant_consent(&stage, operation, ledger, record, &mut preview)?;
     preview.suggest_hosts(&configs);
     // Trust in a repository covers what came from it, and not what the files have become since.
     preview.needs_consent = !(trust == TrustLevel::Trusted && old.approved && preview.drift.is_empty());
     Ok((preview, Effects { ledger, ..Effects::default() }))
+}
+
+/// The first approval of a package from the Python Demiurge covers what it needs, since it could not declare that.
+fn add_undeclared(home: &Home, operation: &Operation, record: &mut PackageRecord, preview: &mut Preview) {
+    let lacking = undeclared::lacking(home, record);
+    let kept = lacking.iter().filter(|grant| !operation.deny.iter().any(|denied| withholds(denied, grant)));
+    let flags: String = kept.map(|grant| format!(" --grant {grant}")).collect();
+    if !flags.is_empty() {
+        preview.notes.push(format!(
+            "It was made for the Python Demiurge, and its settings need more than it declares. So this approval \
+             includes{flags}; --deny withholds one."
+        ));
+    }
+    record.added.extend(lacking);
 }
 
 /// The package's record with the components that it has now: without those that are gone, and with any that were moved.

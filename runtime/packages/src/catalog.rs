@@ -9,7 +9,7 @@ use indexmap::IndexMap;
 use serde::Serialize;
 
 use crate::error::{Result, alternatives, refuse};
-use crate::repository::checkout_dir;
+use crate::repository::{checkout_dir, expect_allowed};
 use crate::{Recipe, Repository, git};
 
 /// The repositories in a home's `config.yaml`.
@@ -56,7 +56,13 @@ impl<'a> Catalog<'a> {
         self.configured.keys().map(String::as_str)
     }
 
+    /// Reads a repository, if the policy allows it.
     pub fn open(&self, alias: &str) -> Result<Repository> {
+        expect_allowed(self.home, self.settings(alias)?)?;
+        self.read(alias)
+    }
+
+    fn read(&self, alias: &str) -> Result<Repository> {
         Repository::open(self.home, alias, self.settings(alias)?)
     }
 
@@ -83,7 +89,8 @@ impl<'a> Catalog<'a> {
     pub fn find(&self, name: &str) -> Result<(Repository, Recipe)> {
         let (searched, id) = match name.split_once('/') {
             Some((alias, id)) => (vec![self.open(alias)?], id),
-            None => (self.aliases().filter_map(|alias| self.open(alias).ok()).collect(), name),
+            // One that the policy forbids is searched too, so that the refusal of its package can say why.
+            None => (self.aliases().filter_map(|alias| self.read(alias).ok()).collect(), name),
         };
         let (mut holding, others): (Vec<_>, Vec<_>) = searched.into_iter().partition(|one| one.recipe(id).is_some());
         if holding.len() > 1 {
@@ -113,7 +120,7 @@ impl<'a> Catalog<'a> {
             subdir: new.subdir,
             trusted: new.trusted,
         };
-        let (scratch, repository) = self.fetch("", &settings)?;
+        let (fetched, repository) = Repository::fetch(self.home, "", &settings, settings.git_ref.as_deref())?;
         let alias = new.alias.unwrap_or(repository.manifest.id);
         if !is_valid_id(&alias) {
             refuse!("`{alias}` cannot be a repository's alias; pass `--alias`, and {ID_RULE}");
@@ -124,7 +131,7 @@ impl<'a> Catalog<'a> {
             refuse!("there is already a repository `{alias}`; choose another name with `--alias`");
         }
         let entry = serde_json::json!(settings);
-        self.keep(scratch, &alias)?;
+        fetched.map_or(Ok(()), |checkout| checkout.keep(self.home, &alias))?;
         let path = self.home.config_path();
         lock.edit(&path, |text| edit::set(&path, text, &["packages", "repositories", &alias], &entry))?;
         self.configured.insert(alias.clone(), settings);
@@ -133,9 +140,10 @@ impl<'a> Catalog<'a> {
 
     /// Fetches a Git repository again, keeping the files that it had if that fails. Any other kind is only read.
     pub fn sync(&self, alias: &str) -> Result<()> {
-        let (scratch, _) = self.fetch(alias, self.settings(alias)?)?;
+        let settings = self.settings(alias)?;
+        let (fetched, _) = Repository::fetch(self.home, alias, settings, settings.git_ref.as_deref())?;
         let _lock = self.home.lock()?;
-        self.keep(scratch, alias)
+        fetched.map_or(Ok(()), |checkout| checkout.keep(self.home, alias))
     }
 
     /// Forgets a repository. Unless `force` is set, none of its packages may be installed.
@@ -168,24 +176,5 @@ impl<'a> Catalog<'a> {
             Some(settings) => Ok(settings),
             None => refuse!("there is no repository `{alias}`{}", alternatives(alias, self.aliases())),
         }
-    }
-
-    /// Reads a repository; for a Git one, from a fresh checkout in a scratch folder that [`Self::keep`] can adopt.
-    fn fetch(&self, alias: &str, settings: &Settings) -> Result<(Option<tempfile::TempDir>, Repository)> {
-        let Some(url) = &settings.url else { return Ok((None, Repository::open(self.home, alias, settings)?)) };
-        let parent = checkout_dir(self.home, "");
-        let scratch = fs::create_dir_all(&parent).and_then(|()| demiurge_surface::scratch_dir(&parent));
-        let scratch = scratch.map_err(|error| Fault::io(&parent, "write", &error))?;
-        let checkout = scratch.path().join("new");
-        git::fetch(url, settings.git_ref.as_deref(), &checkout)?;
-        Ok((Some(scratch), Repository::read(self.home, alias, settings, &checkout)?))
-    }
-
-    fn keep(&self, scratch: Option<tempfile::TempDir>, alias: &str) -> Result<()> {
-        let Some(scratch) = scratch else { return Ok(()) };
-        let place = checkout_dir(self.home, alias);
-        let cleared = if place.exists() { fs::rename(&place, scratch.path().join("old")) } else { Ok(()) };
-        let moved = cleared.and_then(|()| fs::rename(scratch.path().join("new"), &place));
-        Ok(moved.map_err(|error| Fault::io(&place, "replace", &error))?)
     }
 }

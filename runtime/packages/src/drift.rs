@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use demiurge_egress::Secrets;
 use demiurge_grants::Grants;
-use demiurge_surface::Home;
-use demiurge_surface::consent::{PackageRecord, TrustLevel};
+use demiurge_surface::consent::{PackageRecord, Signer, TrustLevel};
+use demiurge_surface::{Home, Policy};
 use serde::Serialize;
 
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::operation::{current_ledger, expect_core};
-use crate::text::inert;
+use crate::text::{inert, inert_signer};
 
 /// An installed package, as the host's record has it.
 #[derive(Debug, Clone, Serialize)]
@@ -26,12 +27,19 @@ pub struct Installed {
     pub paths: Vec<String>,
     /// The files that were edited, added or removed since, such as `agent/lib/x/config.yaml (edited)`.
     pub drift: Vec<String>,
+    /// Who signed the files that were installed.
+    pub signer: Option<Signer>,
+    /// Why the policy does not let it run, if it does not.
+    pub stopped: Option<String>,
 }
 
 pub fn installed(home: &Home, core: &str) -> Result<Vec<Installed>> {
     expect_core(home, core)?;
     let records = current_ledger(home)?.packages.into_iter().filter(|record| record.package.core == core);
+    let policy = Policy::load()?;
     let summarize = |record: PackageRecord| Installed {
+        signer: record.signer().map(inert_signer),
+        stopped: policy.admit_installed(&record, &home.agents_dir()).err().map(|cause| inert(&cause.to_string())),
         drift: of(home, &record),
         grants: record.grants(),
         paths: record.components.into_iter().map(|component| component.path).collect(),
@@ -42,6 +50,13 @@ pub fn installed(home: &Home, core: &str) -> Result<Vec<Installed>> {
         core: record.package.core,
     };
     Ok(records.map(summarize).collect())
+}
+
+/// The names of the packages' secret options that the secret store lacks, as after a restore without secrets.
+pub fn missing_secrets(home: &Home, secrets: &Secrets) -> Result<Vec<String>> {
+    let wanted = current_ledger(home)?.packages.into_iter().flat_map(|record| record.secrets);
+    let stored = secrets.names().map_err(|error| Error::Refused(error.to_string()))?;
+    Ok(wanted.map(|secret| secret.key).filter(|key| !stored.contains(key)).collect())
 }
 
 /// A path under `agents/` as the operator of `core` knows it: from the core's folder, if it lies there.

@@ -1,6 +1,6 @@
 //! Why a package operation did not happen.
 
-use demiurge_surface::consent::ConsentError;
+use demiurge_surface::consent::{ConsentError, SignatureError};
 use demiurge_surface::{Fault, Faults};
 
 use crate::text::inert;
@@ -17,9 +17,31 @@ pub enum Error {
     Record(#[from] ConsentError),
     #[error("the package's libraries cannot be installed: {0}")]
     Libraries(#[from] crate::wheels::Error),
+    #[error(transparent)]
+    Signature(#[from] SignatureError),
+    /// What cannot be done, and each of the reasons on a line of its own.
+    #[error("{}:{}", .0, listed(.1))]
+    Several(&'static str, Vec<String>),
+    /// The policy, or a signature that does not match, forbids it. The audit is told of these.
+    #[error("{}", inert(.0))]
+    Barred(String),
+    /// As [`Self::Several`], where that is so for some of the reasons.
+    #[error("{}:{}", .0, listed(.1))]
+    SeveralBarred(&'static str, Vec<String>),
     /// What was asked for cannot be done. The message may quote a package, so it is kept to one inert line.
     #[error("{}", inert(.0))]
     Refused(String),
+}
+
+impl Error {
+    /// Whether the policy or a signature is the cause.
+    pub fn is_barred(&self) -> bool {
+        matches!(self, Self::Barred(_) | Self::SeveralBarred(..) | Self::Libraries(crate::wheels::Error::Forbidden(_)))
+    }
+}
+
+fn listed(reasons: &[String]) -> String {
+    reasons.iter().map(|reason| format!("\n  {}", inert(reason))).collect()
 }
 
 impl From<Fault> for Error {

@@ -9,37 +9,42 @@ use demiurge_surface::{Core, Home, files};
 use serde_json::Value;
 
 use crate::error::{Result, refuse};
+use crate::lock::LockedPackage;
 use crate::operation::{Effects, Step};
 use crate::options::Answers;
 use crate::plan::Libraries;
 use crate::preview::{Change, Fate};
+use crate::release::Release;
 use crate::render::{Rendered, Renderer, secret_record};
 use crate::source::Files;
 use crate::stage::Stage;
 use crate::text::{inert, prose};
 use crate::{
-    Action, Catalog, Operation, Preview, Recipe, Repository, approve, consent, drift, provenance, target, uninstall,
+    Action, Catalog, Operation, Preview, Recipe, approve, consent, drift, leftovers, provenance, target, uninstall,
 };
 
 /// The record that an upgrade replaces, and what is to be installed.
-pub(crate) fn find(
-    home: &Home,
-    operation: &Operation,
-    ledger: &Ledger,
-) -> Result<(Option<PackageRecord>, Repository, Recipe)> {
-    let old = (operation.action == Action::Upgrade).then(|| operation.installed(ledger)).transpose()?;
+pub(crate) fn find(home: &Home, operation: &Operation, ledger: &Ledger) -> Result<(Option<PackageRecord>, Release)> {
+    let old = replaced(operation, ledger)?;
     let name = old.as_ref().map_or_else(|| operation.package.clone(), |old| old.package.to_string());
     let (repository, recipe) = Catalog::of(home)?.find(&name)?;
-    Ok((old, repository, recipe))
+    Ok((old, Release::open(home, repository, recipe, operation.is_draft)?))
 }
 
+fn replaced(operation: &Operation, ledger: &Ledger) -> Result<Option<PackageRecord>> {
+    (operation.action == Action::Upgrade).then(|| operation.installed(ledger)).transpose()
+}
+
+/// The options and grants start from `locked` if that is given, and otherwise from the version that is replaced.
 pub(crate) fn plan(
     home: &Home,
     operation: &Operation,
+    release: &Release,
     libraries: &Libraries,
+    locked: Option<&LockedPackage>,
     mut ledger: Ledger,
 ) -> Result<(Preview, Effects)> {
-    let (old, repository, recipe) = find(home, operation, &ledger)?;
+    let (old, Release { repository, recipe, .. }) = (replaced(operation, &ledger)?, release);
     if recipe.dependencies != libraries.asked {
         refuse!("the package changed after the preview was made; run the command again");
     }
@@ -63,41 +68,46 @@ pub(crate) fn plan(
 
     let mut effects = Effects::default();
     let mut record = old.clone().unwrap_or_else(|| PackageRecord::unapproved(package, Vec::new()));
-    let answers = answer(&recipe, operation, &mut record, &mut effects)?;
-    let unused = stale.into_iter().flat_map(|stale| stale.secrets).filter(|secret| !record.secrets.contains(secret));
-    effects.forget.extend(unused.map(|secret| secret.key));
-    let renderer = Renderer {
-        recipe: &recipe,
-        source: &repository.source,
-        core: &core,
-        answers: &answers,
-        secrets: &record.secrets,
-    };
+    if let Some(locked) = locked {
+        locked.copy_choices_to(&mut record);
+    }
+    let answers = answer(recipe, operation, &mut record, &mut effects)?;
+    let held = old.iter().chain(&stale).flat_map(|before| &before.secrets);
+    effects.forget = held.filter(|secret| !record.secrets.contains(secret)).map(|secret| secret.key.clone()).collect();
+    let renderer =
+        Renderer { recipe, source: &repository.source, core: &core, answers: &answers, secrets: &record.secrets };
     let rendered = renderer.components()?;
     record.components = rendered.iter().map(Rendered::record).collect();
     record.trust = repository.trust();
     record.daily_tokens = recipe.daily_tokens;
-    record.wheels = libraries.resolved.iter().flat_map(|resolved| resolved.records()).collect();
+    record.wheels = libraries.wheels();
+    (record.source, record.edited) = (Some(release.source.clone()), false);
+    release.expect_signed(&rendered, &record.wheels)?;
 
     let mut preview = Preview::new(operation.action, &record.package);
+    preview.needs_consent = !repository.is_trusted();
+    preview.stored_secrets = effects.store.iter().map(|(key, _)| key.clone()).collect();
+    preview.removed_secrets.clone_from(&effects.forget);
+    preview.commit.clone_from(&release.source.commit);
     if let Some(old) = &old {
         preview.drift = drift::discard(home, old, operation.force_drift)?;
     }
     let site = Site { home, core: &core, ledger: &ledger, package: &record.package, old: old.as_ref() };
     site.arrange(&rendered, &mut effects, &mut preview)?;
 
-    let origins = rendered.iter().map(|one| (one.path.clone(), repository.source.locate(&one.source()))).collect();
+    let origin = |one: &Rendered| (one.path.clone(), repository.source.locate(&one.recipe.source_path()));
+    let origins = rendered.iter().map(origin).collect();
     let stage = Stage::new(home, &consent::cores(&record), origins)?;
     stage.apply(&effects.first)?;
     stage.apply(&effects.then)?;
-    let entry = provenance::entry(&record, &recipe, &repository, &rendered);
+    let entry = provenance::entry(&record, recipe, repository, &rendered);
     effects.then.push(provenance::update(home, &operation.core, &recipe.id, Some(entry))?);
     effects.ledger = approve::grant_consent(&stage, operation, ledger, record, &mut preview)?;
 
     preview.about = prose(format!("{}: {}", recipe.name, recipe.summary).trim_matches([':', ' ']));
     preview.manual_dependencies = recipe.manual_dependencies.iter().map(|name| prose(name)).collect();
     preview.warnings.extend(libraries.resolved.iter().flat_map(|resolved| &resolved.notes).map(|note| inert(note)));
-    preview.needs_consent = !repository.is_trusted();
+    release.settle_signer(operation, old.as_ref(), &mut effects.ledger, &mut preview)?;
     preview.suggest_hosts(rendered.iter().filter_map(|one| one.files.get("config.yaml")));
     Ok((preview, effects))
 }
@@ -127,7 +137,6 @@ fn answer(
             record.secrets.push(secret);
         }
     }
-    effects.forget = before.into_iter().filter(|old| !record.secrets.contains(old)).map(|old| old.key).collect();
     Ok(answers)
 }
 
@@ -148,12 +157,13 @@ impl Site<'_> {
         let before = files::read_exact(&pipelines)?;
         let mut order = before.clone();
 
-        let old = self.old.iter().flat_map(|old| &old.components);
+        let (old, mut removed) = (self.old.iter().flat_map(|old| &old.components), Vec::new());
         for gone in old.filter(|old| rendered.iter().all(|one| one.path != old.path)) {
             let fate = uninstall::fate(self.ledger, self.package, gone);
             if fate == Fate::Remove {
                 effects.first.push(Step::Remove(gone.path.clone()));
                 order = uninstall::unlist(&pipelines, order, gone)?;
+                removed.push(gone.clone());
             }
             changes.push(Change::new(&self.core.id, gone.kind, &gone.path, fate));
         }
@@ -174,6 +184,7 @@ impl Site<'_> {
             }
             changes.push(change);
         }
+        effects.first.extend(leftovers::clear(self.home, &self.core.id, &removed, preview));
         if order != before {
             preview.warnings.extend(uninstall::silencing(&pipelines, &before, &order));
             effects

@@ -4,12 +4,15 @@
 #![forbid(unsafe_code)]
 
 mod approve;
+mod audit;
 mod catalog;
 mod consent;
 mod drift;
 mod error;
 mod git;
 mod install;
+mod leftovers;
+pub mod lock;
 pub mod migrate;
 mod operation;
 mod options;
@@ -17,17 +20,22 @@ mod plan;
 pub mod preview;
 mod provenance;
 mod recipe;
+mod release;
 mod render;
 mod repository;
+mod sbom;
+mod sign;
 mod source;
 mod stage;
+mod statement;
 mod target;
 mod text;
+mod undeclared;
 mod uninstall;
 pub mod wheels;
 
 pub use catalog::{Catalog, NewRepository, RepositoryStatus};
-pub use drift::{Installed, installed};
+pub use drift::{Installed, installed, missing_secrets};
 pub use error::{Error, Result};
 pub use operation::{Action, Operation};
 pub use options::{Choice, OptionKind, PackageOption};
@@ -35,6 +43,9 @@ pub use plan::Plan;
 pub use preview::Preview;
 pub use recipe::{ConditionalConfig, Placement, Recipe, RecipeComponent};
 pub use repository::{Repository, RepositoryManifest};
+pub use sbom::bill_of_materials;
+pub use sign::Unsigned;
+pub use statement::Statement;
 pub use text::{inert, prose};
 
 /// The parsers that nothing else outside this crate calls, for the fuzzer.

@@ -3,7 +3,7 @@
 use demiurge_egress::Secrets;
 use demiurge_grants::Capability;
 use demiurge_surface::consent::{Ledger, PackageRecord};
-use demiurge_surface::{Change, Env, Home, HomeLock, real_path};
+use demiurge_surface::{Change, Env, Home, real_path};
 use serde::Serialize;
 
 use crate::error::{Error, Result, alternatives, refuse};
@@ -41,6 +41,10 @@ pub struct Operation {
     pub deny: Vec<Capability>,
     /// Whether the operator's edits to the package's files may be lost.
     pub force_drift: bool,
+    /// The fingerprint of the key that must have signed it, or `none`. Naming it accepts a change of signer.
+    pub signer: Option<String>,
+    /// Whether its author is trying it, and may have changed it since it was signed.
+    pub is_draft: bool,
 }
 
 /// All that an operation writes.
@@ -86,8 +90,9 @@ impl Step {
 
 impl Operation {
     pub fn new(action: Action, core: &str, package: &str) -> Self {
-        let (options, grant, deny) = Default::default();
-        Self { action, core: core.to_owned(), package: package.to_owned(), options, grant, deny, force_drift: false }
+        let (options, grant, deny, force_drift, signer, is_draft) = Default::default();
+        let (core, package) = (core.to_owned(), package.to_owned());
+        Self { action, core, package, options, grant, deny, force_drift, signer, is_draft }
     }
 
     /// The id of the package, without its repository.
@@ -124,16 +129,21 @@ pub(crate) fn current_ledger(home: &Home) -> Result<Ledger> {
 }
 
 impl Effects {
-    pub fn commit(&self, home: &Home, lock: HomeLock) -> Result<()> {
+    /// Adds its files to a change, which may hold those of other operations.
+    pub fn stage(&self, home: &Home, change: &mut Change<'_>) -> Result<()> {
+        self.first.iter().try_for_each(|step| step.stage(home, change))?;
+        change.write(&Ledger::path(home.root()), &self.ledger.to_json())?;
+        self.then.iter().try_for_each(|step| step.stage(home, change))
+    }
+
+    /// Carries out `change` with each of `all` after it, or none of them.
+    pub fn commit(all: &[Self], home: &Home, mut change: Change<'_>) -> Result<()> {
         let secrets = Secrets::new(home.root(), Env::default());
         let refused = |error: demiurge_egress::SecretError| Error::Refused(error.to_string());
-        let mut change = lock.change()?;
-        self.first.iter().try_for_each(|step| step.stage(home, &mut change))?;
-        change.write(&Ledger::path(home.root()), &self.ledger.to_json())?;
-        self.then.iter().try_for_each(|step| step.stage(home, &mut change))?;
+        all.iter().try_for_each(|effects| effects.stage(home, &mut change))?;
         // A secret that no record names is never used, so storing it first is safe and losing it is not.
-        self.store.iter().try_for_each(|(key, value)| secrets.set(key, value)).map_err(refused)?;
+        all.iter().flat_map(|one| &one.store).try_for_each(|(key, value)| secrets.set(key, value)).map_err(refused)?;
         change.commit()?;
-        self.forget.iter().try_for_each(|key| secrets.remove(key).map(drop)).map_err(refused)
+        all.iter().flat_map(|one| &one.forget).try_for_each(|key| secrets.remove(key).map(drop)).map_err(refused)
     }
 }

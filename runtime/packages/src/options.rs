@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use demiurge_grants::web_url;
 use demiurge_surface::manifest::JsonObject;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -77,13 +78,9 @@ fn scalar_text(value: &Value) -> Option<String> {
     }
 }
 
-fn web_address(text: &str) -> Option<url::Url> {
-    url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
-}
-
 /// The host of a web address, with its port if it has one, as a grant names them.
 pub(crate) fn host_of(address: &str) -> Option<String> {
-    let url = web_address(address)?;
+    let url = web_url(address)?;
     Some(url[url::Position::BeforeHost..url::Position::AfterPort].to_owned())
 }
 
@@ -116,7 +113,7 @@ impl PackageOption {
         match self.kind {
             OptionKind::String | OptionKind::Path => Ok(text.into()),
             OptionKind::Secret => Ok(if word.is_empty() { Value::Null } else { word.into() }),
-            OptionKind::Url => web_address(word).map(|_| word.into()).ok_or("an http:// or https:// address".into()),
+            OptionKind::Url => web_url(word).map(|_| word.into()).ok_or("an http:// or https:// address".into()),
             OptionKind::Bool => match word.to_lowercase().as_str() {
                 "true" | "yes" | "y" | "1" | "on" => Ok(true.into()),
                 "false" | "no" | "n" | "0" | "off" => Ok(false.into()),

@@ -2,7 +2,8 @@
 
 use demiurge_ctx::Runner;
 use demiurge_revisions::Revisions;
-use demiurge_surface::Home;
+use demiurge_surface::consent::WheelRecord;
+use demiurge_surface::{Home, HomeLock};
 
 use crate::error::{Result, refuse};
 use crate::operation::{Effects, current_ledger, expect_core};
@@ -14,7 +15,7 @@ pub struct Plan {
     pub preview: Preview,
     operation: Operation,
     libraries: Libraries,
-    staged: Option<Staged>,
+    staged: Vec<Staged>,
 }
 
 /// A recipe's `dependencies`. They are resolved once, so that the wheels installed are the very ones that were shown.
@@ -22,6 +23,27 @@ pub struct Plan {
 pub(crate) struct Libraries {
     pub asked: Vec<String>,
     pub resolved: Option<Resolution>,
+}
+
+impl Libraries {
+    /// Chooses wheels for `asked` from the index of `home`, keeping those in `pinned` where they fit.
+    pub async fn resolve(
+        home: &Home,
+        asked: &[String],
+        pinned: &[WheelRecord],
+        progress: Progress<'_>,
+    ) -> Result<Self> {
+        if asked.is_empty() {
+            return Ok(Self::default());
+        }
+        let index = Index::new(None, &home.config()?, &home.env()?)?;
+        let resolved = wheels::resolve_pinned(home, asked, pinned, &index, progress).await?;
+        Ok(Self { asked: asked.to_vec(), resolved: Some(resolved) })
+    }
+
+    pub fn wheels(&self) -> Vec<WheelRecord> {
+        self.resolved.as_ref().map(|resolved| resolved.lock.records()).unwrap_or_default()
+    }
 }
 
 impl Operation {
@@ -35,23 +57,22 @@ impl Operation {
         let mut libraries = Libraries::default();
         if matches!(self.action, Action::Install | Action::Upgrade) {
             expect_core(home, &self.core)?;
-            let (old, _, recipe) = install::find(home, &self, &current_ledger(home)?)?;
-            if !recipe.dependencies.is_empty() {
-                let index = Index::new(None, &real_home.config()?, &real_home.env()?)?;
-                let pinned = old.map(|old| old.wheels).unwrap_or_default();
-                let resolving = wheels::resolve_for_package(real_home, &recipe.dependencies, &pinned, &index, progress);
-                libraries.resolved = Some(resolving.await?);
-            }
-            libraries.asked = recipe.dependencies;
+            let (old, release) = install::find(home, &self, &current_ledger(home)?)?;
+            let installed = old.map(|old| old.wheels).unwrap_or_default();
+            let pinned = release.wheels().unwrap_or(&installed);
+            libraries = Libraries::resolve(real_home, &release.recipe.dependencies, pinned, progress).await?;
         }
-        Ok(Plan { preview: self.work_out(home, &libraries)?.0, operation: self, libraries, staged: None })
+        Ok(Plan { preview: self.work_out(home, &libraries)?.0, operation: self, libraries, staged: Vec::new() })
     }
 
     fn work_out(&self, home: &Home, libraries: &Libraries) -> Result<(Preview, Effects)> {
         expect_core(home, &self.core)?;
         let ledger = current_ledger(home)?;
         match self.action {
-            Action::Install | Action::Upgrade => install::plan(home, self, libraries, ledger),
+            Action::Install | Action::Upgrade => {
+                let (_, release) = install::find(home, self, &ledger)?;
+                install::plan(home, self, &release, libraries, None, ledger)
+            }
             Action::Uninstall => uninstall::plan(home, self, ledger),
             Action::Approve => approve::plan(home, self, ledger),
             Action::Adopt => uninstall::plan_adoption(home, self, ledger),
@@ -73,24 +94,18 @@ impl Plan {
         runner: &Runner,
         progress: Progress<'_>,
     ) -> Result<Vec<String>> {
-        let Some(resolved) = &self.libraries.resolved else { return Ok(Vec::new()) };
-        let Some(staged) = resolved.stage_for_package(home)? else { return Ok(Vec::new()) };
-        let notes = match runner.prepare_libraries(staged.folder(), progress).await {
-            Ok(notes) => notes,
-            Err(error) => refuse!("the package's libraries cannot be installed: {error}"),
-        };
-        self.staged = Some(staged);
+        let staged = wheels::stage_all(home, &Vec::from_iter(&self.libraries.resolved), None)?;
+        let notes = prepare(&staged, runner, progress).await?;
+        self.staged = staged;
         Ok(notes)
     }
 
     /// Carries the operation out, all of it or none, and saves a revision. Call it once the operator has consented.
     pub fn apply(self, home: &Home) -> Result<Preview> {
-        if self.has_libraries() && self.staged.is_none() {
+        if self.has_libraries() && self.staged.is_empty() {
             refuse!("the package's libraries have not been prepared");
         }
-        let revisions = Revisions::of(home);
-        revisions.autosave(None);
-        let lock = home.lock()?;
+        let lock = begin_change(home)?;
         // The lock was not held while the operator read, so the source or the core may have changed since.
         let (preview, effects) = self.operation.work_out(home, &self.libraries)?;
         if preview != self.preview {
@@ -98,10 +113,34 @@ impl Plan {
         }
         // An environment that no record names is never used, so it goes in first.
         self.staged.iter().try_for_each(Staged::commit)?;
-        effects.commit(home, lock)?;
+        Effects::commit(&[effects], home, lock.change()?)?;
+        drop(lock);
         drop(self.staged);
-        wheels::prune(home);
-        revisions.autosave(Some(&format!("{} package {} in {}", preview.action.verb(), preview.package, preview.core)));
+        end_change(home, &format!("{} package {} in {}", preview.action.verb(), preview.package, preview.core));
         Ok(preview)
     }
+}
+
+/// Locks the home, after saving the operator's own edits as a revision apart from the change.
+pub(crate) fn begin_change(home: &Home) -> Result<HomeLock> {
+    Revisions::of(home).autosave(None);
+    Ok(home.lock()?)
+}
+
+/// Deletes the libraries that a change left unused, and saves it as a revision. Every lock must have been dropped.
+pub(crate) fn end_change(home: &Home, summary: &str) {
+    wheels::prune(home);
+    Revisions::of(home).autosave(Some(summary));
+}
+
+/// Runs the libraries of each new environment in the sandbox, and gives what the operator should know of them.
+pub(crate) async fn prepare(staged: &[Staged], runner: &Runner, progress: Progress<'_>) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    for environment in staged {
+        match runner.prepare_libraries(environment.folder(), progress).await {
+            Ok(more) => notes.extend(more),
+            Err(error) => refuse!("the package's libraries cannot be installed: {error}"),
+        }
+    }
+    Ok(notes)
 }

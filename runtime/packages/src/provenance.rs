@@ -36,7 +36,7 @@ pub(crate) fn entry(
             target,
             target_core_id: (kind == Kind::Core).then(|| one.path.clone()),
             notes: notes(json!({
-                "source": one.source(), "slot_id": slot_id, "pipeline": one.recipe.pipeline, "installed_hash": hash,
+                "source": one.recipe.source_path(), "slot_id": slot_id, "pipeline": one.recipe.pipeline, "installed_hash": hash,
             })),
         }
     };
@@ -50,9 +50,10 @@ pub(crate) fn entry(
             "repository_id": repository.manifest.id,
             "repository_type": repository.settings.kind,
             "repository_ref": repository.settings.git_ref,
-            "repository_commit": repository.commit(),
+            "repository_commit": record.source.as_ref().and_then(|source| source.commit.as_ref()),
             "tags": recipe.tags,
-            "installed_at": format!("{:.0}", jiff::Timestamp::now()),
+            // An upgrade may change nothing else in the core, and must still differ from the revision before it.
+            "installed_at": format!("{:.3}", jiff::Timestamp::now()),
         })),
     }
 }

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::options::{PackageOption, references};
-use crate::source::is_plain_path;
+use crate::source::{is_plain_path, sha256};
 use crate::text::inert;
 use crate::wheels::dependency_fault;
 
@@ -47,6 +47,9 @@ pub struct Recipe {
     #[serde(default)]
     pub daily_tokens: Option<u64>,
     pub components: Vec<RecipeComponent>,
+    /// The hash of the text that it was read from.
+    #[serde(skip)]
+    pub sha256: String,
 }
 
 /// One folder or file that a package installs.
@@ -105,7 +108,7 @@ impl Recipe {
     /// Parses a recipe, and reports every fault that can be seen without its sources or a core.
     pub fn parse(path: &Path, text: &str) -> Result<Self, Faults> {
         let document = Document::parse(path, text)?;
-        let recipe: Self = document.value()?;
+        let recipe = Self { sha256: sha256(text), ..document.value()? };
         if recipe.components.len().max(recipe.options.len()) > MOST_ENTRIES {
             let message = format!("a recipe is limited to {MOST_ENTRIES} components and {MOST_ENTRIES} options");
             return Err(document.fault(&["components"], message).into());
@@ -169,6 +172,11 @@ impl Recipe {
 }
 
 impl RecipeComponent {
+    /// Its folder or file, from the top of the repository.
+    pub fn source_path(&self) -> String {
+        format!("{}/{}", self.kind, self.source.trim_end_matches('/'))
+    }
+
     fn faults(&self) -> impl Iterator<Item = String> {
         let (kind, core) = (self.kind, self.kind == Kind::Core);
         let places = self.pipeline.as_ref().map(|at| [at.append, at.before.is_some(), at.after.is_some()]);

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use crate::error::{Result, refuse};
 use crate::options::{Answers, fill_text, host_of, merge, references};
 use crate::recipe::{MOST_ENTRIES, RecipeComponent};
-use crate::source::{Allowance, Files, Source};
+use crate::source::{Allowance, Files, Hashes, Source, hashes};
 use crate::{Recipe, target};
 
 const LONGEST_GRANT: usize = 256;
@@ -22,13 +22,11 @@ pub(crate) struct Rendered {
     /// Its path under `agents/`.
     pub path: String,
     pub files: Files,
+    /// Those of its files as the repository has them, before the options went in.
+    pub hashes: Hashes,
 }
 
 impl Rendered {
-    pub fn source(&self) -> String {
-        format!("{}/{}", self.recipe.kind, self.recipe.source.trim_end_matches('/'))
-    }
-
     pub fn record(&self) -> ComponentRecord {
         let files = self.files.iter().map(|(name, content)| (name.clone(), hash_bytes(content))).collect();
         ComponentRecord { id: self.recipe.id.clone(), kind: self.recipe.kind, path: self.path.clone(), files }
@@ -60,8 +58,9 @@ impl Renderer<'_> {
             if let Some(twin) = rendered.iter().find(|other| target::identity(&other.path) == target::identity(&path)) {
                 refuse!("the components `{}` and `{}` have the same target, {path}", twin.recipe.id, component.id);
             }
-            let mut one = Rendered { recipe: component.clone(), path, files: Files::new() };
-            one.files = self.source.files(&one.source(), &mut allowance)?;
+            let files = self.source.files(&component.source_path(), &mut allowance)?;
+            let hashes = hashes(&component.source_path(), &files);
+            let mut one = Rendered { recipe: component.clone(), path, files, hashes };
             self.complete(&mut one)?;
             rendered.push(one);
         }
@@ -73,7 +72,7 @@ impl Renderer<'_> {
     }
 
     fn complete(&self, one: &mut Rendered) -> Result<()> {
-        let (kind, origin) = (one.recipe.kind, self.source.locate(&one.source()));
+        let (kind, origin) = (one.recipe.kind, self.source.locate(&one.recipe.source_path()));
         if kind.is_file() != one.files.contains_key("") || one.files.is_empty() {
             let shape = if kind.is_file() { "one YAML file" } else { "a folder with files in it" };
             return Err(Fault::new(origin, format!("the source of a `{kind}` component must be {shape}")).into());

@@ -1,15 +1,17 @@
 //! One repository of packages: its identity and its recipes.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use demiurge_surface::config::{Repository as Settings, RepositoryKind};
 use demiurge_surface::consent::TrustLevel;
 use demiurge_surface::manifest::SchemaVersion;
-use demiurge_surface::{Fault, Faults, Home, expand_tilde, yaml};
+use demiurge_surface::{Fault, Faults, Home, Policy, expand_tilde, real_path, scratch_dir, yaml};
 use schemars::JsonSchema;
 use serde::Deserialize;
+use tempfile::TempDir;
 
-use crate::error::{Result, refuse};
+use crate::error::{Error, Result, refuse};
 use crate::recipe::is_yaml;
 use crate::source::{Source, is_plain_path, without_links};
 use crate::{Recipe, git};
@@ -26,7 +28,7 @@ pub struct RepositoryManifest {
     pub summary: String,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub struct Repository {
     pub alias: String,
     pub settings: Settings,
@@ -43,7 +45,61 @@ pub(crate) fn checkout_dir(home: &Home, alias: &str) -> PathBuf {
     home.root().join("package-repositories").join(alias)
 }
 
+/// The folder of a repository, or its address without any password. The built-in one has neither.
+pub(crate) fn location(home: &Home, settings: &Settings) -> Option<String> {
+    let folder = |path: &String| real_path(&home.root().join(expand_tilde(path.as_ref()))).display().to_string();
+    settings.url.as_deref().map(git::shown).or_else(|| settings.path.as_ref().map(folder))
+}
+
+/// Refuses a repository that the policy does not list.
+pub(crate) fn expect_allowed(home: &Home, settings: &Settings) -> Result<()> {
+    Policy::load()?.check_repository(home, settings).map_err(|cause| Error::Barred(cause.to_string()))
+}
+
+/// The files of a Git repository, newly fetched into a scratch folder.
+pub(crate) struct Checkout(TempDir);
+
+impl Checkout {
+    pub fn folder(&self) -> PathBuf {
+        self.0.path().join("new")
+    }
+
+    /// Makes them the files that the home has of the repository `alias`.
+    pub fn keep(self, home: &Home, alias: &str) -> Result<()> {
+        let (scratch, place) = (self.0.path(), checkout_dir(home, alias));
+        let cleared = if place.exists() { fs::rename(&place, scratch.join("old")) } else { Ok(()) };
+        let moved = cleared.and_then(|()| fs::rename(self.folder(), &place));
+        Ok(moved.map_err(|error| Fault::io(&place, "replace", &error))?)
+    }
+}
+
 impl Repository {
+    /// Reads a repository that the policy allows; a Git one from a fresh checkout of `reference`.
+    pub(crate) fn fetch(
+        home: &Home,
+        alias: &str,
+        settings: &Settings,
+        reference: Option<&str>,
+    ) -> Result<(Option<Checkout>, Self)> {
+        expect_allowed(home, settings)?;
+        let Some(url) = &settings.url else { return Ok((None, Self::open(home, alias, settings)?)) };
+        let parent = checkout_dir(home, "");
+        let scratch = fs::create_dir_all(&parent).and_then(|()| scratch_dir(&parent));
+        let scratch = scratch.map_err(|error| Fault::io(&parent, "write", &error))?;
+        let checkout = Checkout(scratch);
+        git::fetch(url, reference, &checkout.folder())?;
+        let repository = Self::read(home, alias, settings, &checkout.folder())?;
+        Ok((Some(checkout), repository))
+    }
+
+    /// Reads the repository in a folder, which no home need know.
+    pub fn in_folder(home: &Home, alias: &str, folder: &Path) -> Result<Self> {
+        let path = Some(folder.display().to_string());
+        let settings =
+            Settings { kind: RepositoryKind::Path, path, url: None, git_ref: None, subdir: None, trusted: false };
+        Self::open(home, alias, &settings)
+    }
+
     /// Reads a configured repository. It fetches nothing.
     pub fn open(home: &Home, alias: &str, settings: &Settings) -> Result<Self> {
         let checkout = checkout_dir(home, alias);
@@ -53,7 +109,7 @@ impl Repository {
         Self::read(home, alias, settings, &checkout)
     }
 
-    pub(crate) fn read(home: &Home, alias: &str, settings: &Settings, checkout: &Path) -> Result<Self> {
+    fn read(home: &Home, alias: &str, settings: &Settings, checkout: &Path) -> Result<Self> {
         let subdir = settings.subdir.as_deref().map_or("", |subdir| subdir.trim_start_matches("./"));
         if !matches!(subdir, "" | ".") && !is_plain_path(subdir) {
             refuse!("the subdir `{subdir}` must be a path inside the repository");

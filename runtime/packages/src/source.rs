@@ -1,6 +1,6 @@
 //! Reads a repository's files into memory, so that what is previewed is what is installed. It follows no link.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use demiurge_surface::consent::is_litter;
 use demiurge_surface::{Fault, files};
 use include_dir::{Dir, DirEntry, include_dir};
+use sha2::{Digest, Sha256};
 use walkdir::WalkDir;
 
 static BUILTIN: Dir<'_> = include_dir!("$CARGO_MANIFEST_DIR/../../builtin/repository");
@@ -17,6 +18,19 @@ const MOST_BYTES: u64 = 64 << 20;
 
 /// The content of a component, by path inside it. A component that is one file has the empty path.
 pub(crate) type Files = BTreeMap<String, Vec<u8>>;
+
+/// Paths in a repository with the SHA-256 of each. A file that changed between two readings is there twice.
+pub(crate) type Hashes = BTreeSet<(String, String)>;
+
+pub(crate) fn sha256(content: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(content))
+}
+
+/// The hashes of the component that was read from `path`.
+pub(crate) fn hashes(path: &str, files: &Files) -> Hashes {
+    let in_repository = |name: &str| format!("{path}/{name}").trim_end_matches('/').to_owned();
+    files.iter().map(|(name, content)| (in_repository(name), sha256(content))).collect()
+}
 
 #[derive(Debug, Clone)]
 pub(crate) enum Source {
@@ -53,6 +67,13 @@ impl Source {
         match self {
             Self::Builtin => Path::new("builtin").join(path),
             Self::Folder(root) => root.join(path),
+        }
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        match self {
+            Self::Builtin => BUILTIN.get_entry(path).is_some(),
+            Self::Folder(root) => root.join(path).symlink_metadata().is_ok(),
         }
     }
 

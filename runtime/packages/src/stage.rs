@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use demiurge_grants::DATA_FOLDERS;
-use demiurge_surface::consent::{Ledger, PROVENANCE_FILE, is_litter};
+use demiurge_surface::consent::{Ledger, MARKER, PROVENANCE_FILE, is_litter};
 use demiurge_surface::{Core, Fault, Faults, Home, Loader, files};
 use tempfile::TempDir;
 use walkdir::WalkDir;
@@ -29,7 +29,7 @@ impl<'a> Stage<'a> {
             let scratch = tempfile::Builder::new().prefix("demiurge-stage-").tempdir()?;
             let agents = scratch.path().canonicalize()?;
             for name in cores.iter().chain(&["agent.yaml"]) {
-                copy_outline(&home.agents_dir().join(name), &agents.join(name))?;
+                copy_core(&home.agents_dir().join(name), &agents.join(name), Extent::Outline)?;
             }
             Ok(Self { home, agents, origins, _scratch: scratch })
         };
@@ -54,7 +54,7 @@ impl<'a> Stage<'a> {
 
     /// Loads a core under `ledger`. The copy has no markers, so under an empty ledger every manifest is taken at its word.
     pub fn load(&self, core: &str, ledger: &Ledger) -> Result<Core, Faults> {
-        let loaded = Loader::new(self.home).in_tree(&self.agents).with_ledger(ledger).load(core);
+        let loaded = Loader::new(self.home).in_tree(&self.agents).with_ledger(ledger).of_outlines().load(core);
         loaded.map_err(|faults| self.relocate(faults))
     }
 
@@ -81,12 +81,21 @@ impl<'a> Stage<'a> {
     }
 }
 
-/// Copies what the loader reads. Of code and other files it needs only the names.
-fn copy_outline(from: &Path, to: &Path) -> io::Result<()> {
+/// How much of a core is copied. Its data folders never are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Extent {
+    /// What the loader reads. Of code and other files it needs only the names.
+    Outline,
+    Whole,
+}
+
+/// The copy has no links, so nothing that is done to it can reach the original.
+pub(crate) fn copy_core(from: &Path, to: &Path, extent: Extent) -> io::Result<()> {
     let wanted = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        let beside_the_surface = entry.depth() == 1 && (name == PROVENANCE_FILE || DATA_FOLDERS.contains(&&*name));
-        !(name.starts_with('.') || is_litter(&name) || beside_the_surface)
+        let is_data = entry.depth() == 1 && DATA_FOLDERS.contains(&&*name);
+        let is_unread = name.starts_with('.') || entry.depth() == 1 && name == PROVENANCE_FILE;
+        !(is_data || is_litter(&name) && name != MARKER || is_unread && extent == Extent::Outline)
     };
     let home = from.canonicalize().unwrap_or_default();
     let stays_inside = |entry: &walkdir::DirEntry| {
@@ -98,6 +107,8 @@ fn copy_outline(from: &Path, to: &Path) -> io::Result<()> {
         let name = entry.file_name().to_string_lossy().to_lowercase();
         if entry.file_type().is_dir() {
             fs::create_dir_all(place)?;
+        } else if entry.file_type().is_file() && extent == Extent::Whole {
+            io::copy(&mut fs::File::open(entry.path())?, &mut fs::File::create(place)?)?;
         } else if entry.file_type().is_file() && (is_yaml(&name) || name.ends_with(".md")) {
             fs::write(place, files::read_start(entry.path(), files::MANIFEST_LIMIT)?)?;
         } else {

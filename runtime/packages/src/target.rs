@@ -45,7 +45,7 @@ pub(crate) fn of(component: &RecipeComponent, core: &Core) -> Result<String> {
     if kind == Kind::Lib && (name.contains('.') || ["demiurge", "yaml"].contains(&name)) {
         refuse!("the library `{path}` could stand in for another module; the recipe must give it another name");
     }
-    if kind == Kind::Tool && (Toolset::of(name).is_some() || name.contains("__")) {
+    if kind == Kind::Tool && (Toolset::reserving(name).is_some() || name.contains("__")) {
         refuse!("the tool `{path}` would pass for a built-in or MCP tool; the recipe must give it another name");
     }
     // The loader would leave out whichever came second, which could be the one that is there already.

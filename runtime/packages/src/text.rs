@@ -1,5 +1,7 @@
 //! Keeps a package's own text from passing for the host's: it cannot start a line, move the cursor or turn invisible.
 
+use demiurge_surface::consent::Signer;
+
 /// The most characters of a package's prose that a preview shows.
 const LONGEST_PROSE: usize = 200;
 
@@ -35,6 +37,11 @@ pub fn prose(text: &str) -> String {
     let mut words = text.split_whitespace().flat_map(|word| [" ", word]).skip(1).flat_map(str::chars);
     let start: String = words.by_ref().take(LONGEST_PROSE).collect();
     inert(&start) + if words.next().is_some() { "…" } else { "" }
+}
+
+/// A certificate can give its holder any name that the list of signers has a pattern for.
+pub(crate) fn inert_signer(signer: &Signer) -> Signer {
+    Signer { key: inert(&signer.key), name: signer.name.as_deref().map(inert) }
 }
 
 /// Inert text in quotation marks that it cannot close.

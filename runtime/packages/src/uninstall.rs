@@ -4,14 +4,14 @@ use std::path::Path;
 
 use demiurge_surface::consent::{ComponentRecord, Ledger, MARKER, PackageRecord, PackageRef, TrustLevel};
 use demiurge_surface::manifest::PipelinesManifest;
-use demiurge_surface::{Home, edit, files, yaml};
+use demiurge_surface::{Home, Policy, edit, files, yaml};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::operation::{Effects, Step};
 use crate::preview::{Change, Fate};
 use crate::stage::Stage;
 use crate::text::inert;
-use crate::{Operation, Preview, approve, consent, drift, provenance};
+use crate::{Operation, Preview, approve, consent, drift, leftovers, provenance};
 
 pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Result<(Preview, Effects)> {
     let record = operation.installed(&ledger)?;
@@ -24,9 +24,7 @@ pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Re
 
     // The core is not loaded, since a package must be removable from a core that it has broken.
     let mut first = Vec::new();
-    let slot = leaving.components.iter().find(|component| component.kind.is_slot());
-    if let Some(surface) = slot.and_then(|slot| slot.path.rsplitn(3, '/').nth(2)) {
-        let inside = format!("{surface}/pipelines.yaml");
+    if let Some(inside) = leaving.components.iter().find_map(pipelines_of) {
         let path = home.agents_dir().join(&inside);
         let before = files::read_exact(&path)?;
         let order = leaving.components.iter().try_fold(before.clone(), |text, one| unlist(&path, text, one))?;
@@ -35,11 +33,19 @@ pub(crate) fn plan(home: &Home, operation: &Operation, mut ledger: Ledger) -> Re
     }
     first.extend(leaving.components.iter().rev().map(|component| Step::Remove(component.path.clone())));
     first.push(provenance::update(home, core, &record.package.id, None)?);
+    first.extend(leftovers::clear(home, core, &leaving.components, &mut preview));
 
     preview.notes.push("What it wrote in the core's data folders, the workspace or its own folder stays.".into());
     ledger.packages.retain(|other| other.package != record.package);
-    let forget = record.secrets.into_iter().map(|secret| secret.key).collect();
+    preview.removed_secrets = record.secrets.into_iter().map(|secret| secret.key).collect();
+    let forget = preview.removed_secrets.clone();
     Ok((preview, Effects { first, ledger, forget, ..Effects::default() }))
+}
+
+/// The path under `agents/` of the `pipelines.yaml` that lists a component, if it is a slot.
+pub(crate) fn pipelines_of(component: &ComponentRecord) -> Option<String> {
+    let surface = component.path.rsplitn(3, '/').nth(2).filter(|_| component.kind.is_slot())?;
+    Some(format!("{surface}/pipelines.yaml"))
 }
 
 /// What becomes of a component that `package` gives up.
@@ -68,6 +74,14 @@ pub(crate) fn plan_adoption(home: &Home, operation: &Operation, mut ledger: Ledg
     let core = &operation.core;
     let mut record = approve::as_found(home, operation, &ledger)?;
     let package = record.package.clone();
+    let policy = Policy::load()?;
+    // The operator's own code is out of reach of a revocation, so adopting would be a way around the list of signers.
+    let listing = policy.signers().next().map(|list| list.policy.display());
+    let listing = listing.map(|file| format!("the policy {file} admits only signed packages"));
+    let stopped = || policy.admit_installed(&record, &home.agents_dir()).err().map(|cause| cause.to_string());
+    if let Some(cause) = listing.or_else(stopped) {
+        return Err(Error::Barred(format!("`{package}` cannot become your own code, since {cause}")));
+    }
     let mut preview = Preview::new(operation.action, &package);
     preview.needs_consent = true;
     for one in &record.components {

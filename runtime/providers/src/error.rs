@@ -31,6 +31,11 @@ pub enum Error {
     NoEmbeddings { provider: String },
     #[error("cannot use the fake script {}: {cause}", path.display())]
     Script { path: PathBuf, cause: String },
+    /// The provider could not be set up, and a model turned out to be needed.
+    #[error(transparent)]
+    Unusable(std::sync::Arc<Error>),
+    #[error(transparent)]
+    Forbidden(#[from] demiurge_surface::policy::Forbidden),
     #[error(transparent)]
     Network(#[from] demiurge_egress::SetupError),
     #[error(transparent)]
@@ -51,6 +56,15 @@ impl Error {
     /// Whether the model may have worked on the request, and so may charge for it.
     pub fn may_have_cost(&self) -> bool {
         matches!(self, Self::Call { failure, .. } if !matches!(failure, Failure::Refused(_) | Failure::Unreachable { .. }))
+    }
+
+    /// Whether the provider is down, overloaded or out of quota, so that another might answer the same request.
+    pub fn is_outage(&self) -> bool {
+        match self {
+            Self::Call { failure: Failure::Refused(refusal), .. } => refusal.is_transient() || refusal.is_about_quota(),
+            Self::Call { failure, .. } => !matches!(failure, Failure::Malformed(_)),
+            _ => false,
+        }
     }
 
     /// Whether the request was refused for its length, so that a shorter history might succeed.

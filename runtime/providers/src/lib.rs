@@ -10,6 +10,7 @@ mod error;
 mod events;
 mod fake;
 mod history;
+mod live;
 mod openai;
 #[doc(hidden)]
 pub mod parsers;
@@ -27,6 +28,7 @@ pub mod setup;
 mod structured;
 mod think_tags;
 mod tool;
+mod unusable;
 
 use std::time::Duration;
 
@@ -38,7 +40,7 @@ pub use embeddings::{EMBEDDING_BATCH, Embeddings};
 pub use error::{Error, Failure};
 pub use fake::Fake;
 pub use presets::{PRESETS, Preset};
-pub use profile::{FAKE, Key, Profile, normalize_id};
+pub use profile::{FAKE, Key, Profile, normalize_id, taken_by_policy};
 pub use reasoning::Reasoning;
 pub use refusal::Refusal;
 pub use selection::{Model, Overrides, Providers};

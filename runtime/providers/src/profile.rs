@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use demiurge_egress::{Egress, SecretOrigin, Secrets};
+use demiurge_surface::Policy;
 use demiurge_surface::config::{self, ApiMode};
+use demiurge_surface::manifest::ModelSettings;
+use demiurge_surface::policy::{Forbidden, Loss};
 use reqwest::header::{HeaderMap, HeaderValue};
 use secrecy::{ExposeSecret, SecretString};
 use url::Url;
@@ -37,6 +40,26 @@ pub struct Key {
     value: SecretString,
     /// `env:NAME`, `secret:NAME` or `config.yaml`.
     pub origin: String,
+}
+
+fn check_policy(id: &str, address: &str) -> Result<(), Forbidden> {
+    // A preset's id would otherwise allow whatever address a home put behind it.
+    let is_moved = Preset::find(id).is_some_and(|preset| preset.base_url != address);
+    Policy::current().check_provider((!is_moved).then_some(id), address)
+}
+
+/// The providers that `settings` name and the policy does not allow. No key is looked up.
+pub fn taken_by_policy(settings: &ModelSettings, config: &config::Providers) -> Vec<Loss> {
+    let loss = |from: &str, id: &str| {
+        let id = normalize_id(id);
+        let custom = config.custom.get(&id).map(|custom| custom.base_url.as_str());
+        let changed = config.builtin.get(&id).and_then(|changes| changes.base_url.as_deref());
+        let address = custom.or(changed).or(Preset::find(&id).map(|preset| preset.base_url))?;
+        Some(check_policy(&id, address).err()?.loss(from.into()))
+    };
+    let own = settings.provider.as_deref().filter(|id| *id != "auto").or(config.default.as_deref());
+    let fallbacks = settings.fallbacks().iter().filter_map(|one| loss("model.fallbacks", one.provider.as_deref()?));
+    own.and_then(|id| loss("the model", id)).into_iter().chain(fallbacks).collect()
 }
 
 impl Profile {
@@ -76,6 +99,7 @@ impl Profile {
 
     /// Makes the provider. Nothing is sent until it is called.
     pub fn connect(self, config: &config::Providers, egress: &Egress) -> Result<Arc<dyn Provider>, Error> {
+        check_policy(&self.id, &self.base_url)?;
         if let (None, Some(variable)) = (&self.key, &self.key_variable) {
             return Err(Error::MissingKey { provider: self.id, variable: variable.clone() });
         }

@@ -1,5 +1,6 @@
 //! What a wire protocol must provide: a request's body, and a reply put together from events.
 
+use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::{
@@ -53,6 +54,33 @@ impl<'a> Prepared<'a> {
         let origin = reasoning::keep_valid(&mut history, provider, &request, &tools, quirks);
         Self { request, quirks, history, tools, origin }
     }
+
+    /// The JSON of the request. `conversation` is a struct, whose fields join the others.
+    pub fn to_body(
+        &self,
+        fields: Map<String, Value>,
+        tools: impl Iterator<Item: Serialize>,
+        conversation: impl Serialize,
+    ) -> serde_json::Result<Vec<u8>> {
+        serde_json::to_vec(&Body { model: self.request.model, fields, tools: tools.collect(), conversation })
+    }
+
+    /// The key under which OpenAI caches this conversation, if it is of a length that OpenAI takes.
+    pub fn prompt_cache_key(&self) -> Option<Value> {
+        (1..=64).contains(&self.request.cache_key.len()).then(|| self.request.cache_key.into())
+    }
+}
+
+/// What grows comes last, so that each request starts with the bytes of the one before.
+#[derive(Serialize)]
+struct Body<'a, T, C> {
+    model: &'a str,
+    #[serde(flatten)]
+    fields: Map<String, Value>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<T>,
+    #[serde(flatten)]
+    conversation: C,
 }
 
 /// Lays the core's `model_options` over a protocol's own fields. A null removes a field, and the fields that carry the

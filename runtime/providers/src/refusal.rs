@@ -101,6 +101,20 @@ impl Refusal {
             && !self.mentions(&["character", "tokens"])
     }
 
+    /// Whether the account's money or allowance is used up. Providers say so with 400, 402, 403 or 429.
+    pub(crate) fn is_about_quota(&self) -> bool {
+        let signs = [
+            "quota",
+            "credit balance",
+            "insufficient balance",
+            "billing",
+            "usage limit",
+            "spending limit",
+            "key limit",
+        ];
+        self.status == 402 || matches!(self.status, 400 | 403 | 429) && self.mentions(&signs) && !self.is_overflow()
+    }
+
     pub(crate) fn is_transient(&self) -> bool {
         // An empty account also answers 429, and waiting does not fill it.
         matches!(self.status, 408 | 409 | 429 | 500 | 502..)

@@ -3,10 +3,15 @@
 use std::{collections::HashMap, num::NonZeroUsize, path::PathBuf, sync::Arc};
 
 use demiurge_egress::{Egress, Secrets};
-use demiurge_surface::{Core, config, manifest::ModelSettings};
+use demiurge_surface::{
+    Core, Policy, config,
+    manifest::{FallbackModel, ModelSettings},
+};
 use parking_lot::Mutex;
 
-use crate::{ContextWindow, Error, FAKE, Fake, Preset, Profile, Provider, WindowSource, normalize_id};
+use crate::live::Live;
+use crate::unusable::Unusable;
+use crate::{ContextWindow, Error, FAKE, Fake, Preset, Provider, WindowSource, normalize_id};
 
 const FAKE_MODEL: &str = "fake/demo";
 
@@ -35,6 +40,10 @@ impl Model {
         Self { name: name.into(), set_window: self.set_window.filter(|_| name == self.name), ..self.clone() }
     }
 
+    pub fn is_same_as(&self, other: &Self) -> bool {
+        (&self.provider_id, &self.name) == (&other.provider_id, &other.name)
+    }
+
     /// The setting, or else what [`Provider::context_window`] finds. A setting larger than a window that the server
     /// truncates at keeps that server's warning.
     pub async fn context_window(&self, look_up: bool) -> ContextWindow {
@@ -42,6 +51,12 @@ impl Model {
         let Some(set) = self.set_window else { return found };
         let is_too_large = found.known.is_some_and(|(tokens, _)| tokens < set);
         ContextWindow { known: Some((set, WindowSource::Setting)), warning: found.warning.filter(|_| is_too_large) }
+    }
+}
+
+impl std::fmt::Display for Model {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} from {}", self.name, self.provider_id)
     }
 }
 
@@ -70,6 +85,32 @@ impl Providers {
     pub fn model(&self, settings: &ModelSettings) -> Result<Model, Error> {
         let (provider_id, name) = self.choice(settings);
         self.connected(provider_id, name, settings.context_window)
+    }
+
+    /// If [`Self::model`] fails, a model that gives that error only once it is asked something.
+    pub fn stand_in(&self, settings: &ModelSettings) -> Option<Model> {
+        let provider = Arc::new(Unusable(self.model(settings).err()?.into()));
+        let (provider_id, name) = self.choice(settings);
+        Some(Model { provider, provider_id, name: name.unwrap_or_default(), set_window: None })
+    }
+
+    /// Whether the command line chose a provider or a model.
+    pub fn is_overridden(&self) -> bool {
+        self.forced_provider().is_some() || self.overrides.model.is_some()
+    }
+
+    /// The model that a person picked in place of the one that `settings` give. The window that is set is that one's.
+    pub fn picked(&self, settings: &ModelSettings, provider: &str, name: &str) -> Result<Model, Error> {
+        let picked = (normalize_id(provider), Some(name.to_owned()));
+        let window = settings.context_window.filter(|_| picked == self.choice(settings));
+        self.connected(picked.0, picked.1, window)
+    }
+
+    /// A model that stands in for `chosen`. The command line's choice does not change it.
+    pub fn fallback(&self, fallback: &FallbackModel, chosen: &Model) -> Result<Model, Error> {
+        let id = first_id([fallback.provider.as_deref()]).unwrap_or_else(|| chosen.provider_id.clone());
+        let name = first_name([fallback.model_name.as_deref(), self.usual_model(&id)]);
+        self.connected(id, name, fallback.context_window)
     }
 
     /// The model of another core that a turn on `caller` starts. What the core names for itself holds even under
@@ -137,6 +178,9 @@ impl Providers {
     }
 
     pub fn provider(&self, id: &str) -> Result<Arc<dyn Provider>, Error> {
+        if id == FAKE {
+            Policy::current().check_provider(Some(FAKE), "")?;
+        }
         let mut made = self.made.lock();
         if let Some(provider) = made.get(id) {
             return Ok(provider.clone());
@@ -144,7 +188,11 @@ impl Providers {
         let provider: Arc<dyn Provider> = match (id, &self.overrides.fake_script) {
             (FAKE, Some(script)) => Arc::new(Fake::from_file(script)?),
             (FAKE, None) => Arc::new(Fake::default()),
-            _ => Profile::find(id, &self.config, &self.secrets)?.connect(&self.config, &self.egress)?,
+            _ => {
+                let live = Live::new(id, &self.config, &self.secrets, &self.egress);
+                live.current()?;
+                Arc::new(live)
+            }
         };
         made.insert(id.to_owned(), provider.clone());
         Ok(provider)

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use demiurge_store::AuditEntry;
 use demiurge_surface::consent::is_within;
 use demiurge_surface::{Home, HomeLock, files};
 use serde::de::DeserializeOwned;
@@ -71,8 +72,16 @@ impl Revisions {
     /// As [`save`](Self::save), for work that must go on whatever happens: a failure is logged, and no Git is no failure.
     pub fn autosave(&self, summary: Option<&str>) {
         match self.save(summary) {
+            Ok(Some(revision)) if summary.is_none() => self.audit_edits(revision),
             Ok(_) | Err(Error::NoGit) => {}
             Err(error) => tracing::warn!("the agents tree was not saved as a revision: {error}"),
+        }
+    }
+
+    /// A rule or a grant that is written by hand passes no command, so this is where the audit hears of it.
+    fn audit_edits(&self, Revision { id, summary, .. }: Revision) {
+        if let Err(error) = AuditEntry::by_operator("core.save", id).with_detail(summary).record(&self.home) {
+            tracing::warn!("an edit of the agents tree is not in the audit: {error}");
         }
     }
 

@@ -191,6 +191,10 @@ impl Proposal {
         }
     }
 
+    pub fn is_rollback(&self) -> bool {
+        matches!(self.purpose, Purpose::Rollback(_))
+    }
+
     /// The token that makes exactly this switch, if it needs one and has passed. Show it to a person and never to a model.
     pub fn token(&self) -> Result<Option<String>> {
         if !self.review.needs_token || !self.review.passed() {

@@ -30,6 +30,7 @@ fn run() -> Result<()> {
     let inputs = folders.into_iter().map(|folder| files_below(folder)).collect::<Result<Vec<_>>>()?.concat();
     let source = hash(&inputs)?;
     println!("cargo::rustc-env=DEMIURGE_GUEST_SOURCE={source}");
+    println!("cargo::rustc-env=DEMIURGE_TARGET={}", env::var("TARGET")?);
     println!("cargo::rerun-if-env-changed=DEMIURGE_GUEST");
     if let Some(prebuilt) = env::var_os("DEMIURGE_GUEST") {
         println!("cargo::rerun-if-changed={}", prebuilt.display());

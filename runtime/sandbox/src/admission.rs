@@ -40,6 +40,13 @@ pub(crate) struct Admission {
     pub memory: Arc<Budget>,
 }
 
+/// How many calls have a place at one moment, and how many places there are.
+#[derive(Debug, Clone, Copy)]
+pub struct Instances {
+    pub live: usize,
+    pub most: usize,
+}
+
 /// What keeps one instance admitted.
 pub(crate) struct Place(Mutex<Permits>);
 
@@ -70,6 +77,12 @@ impl Admission {
 
     pub fn total(&self) -> u32 {
         self.total.try_into().unwrap_or(u32::MAX)
+    }
+
+    pub fn instances(&self) -> Instances {
+        let places = self.parents.iter().chain([&self.leaves, &self.waiting]);
+        let free: usize = places.map(|places| places.available_permits()).sum();
+        Instances { live: self.total.saturating_sub(free), most: self.total }
     }
 
     pub async fn enter(&self, interfaces: &Interfaces, depth: usize, program: Option<&Program>) -> Result<Arc<Place>> {

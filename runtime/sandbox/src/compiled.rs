@@ -13,8 +13,8 @@ pub(crate) trait Compiled: Sized {
     fn serialize(&self) -> Result<Vec<u8>>;
     /// `path` must come from [`Cache::verified`].
     fn open(engine: &Engine, path: &Path) -> Result<Self>;
-    /// The same, but as a copy in memory.
-    fn read(engine: &Engine, path: &Path) -> Result<Self>;
+    /// `code` must be what this program compiled: a verified file's content, a worker's output, or shipped code.
+    fn load(engine: &Engine, code: &[u8]) -> Result<Self>;
 }
 
 macro_rules! compiled {
@@ -32,9 +32,9 @@ macro_rules! compiled {
             }
 
             #[allow(unsafe_code)]
-            fn read(engine: &Engine, path: &Path) -> Result<Self> {
-                // SAFETY: as for `open`.
-                unsafe { $kind::deserialize(engine, std::fs::read(path)?) }
+            fn load(engine: &Engine, code: &[u8]) -> Result<Self> {
+                // SAFETY: each caller has it from `serialize` or `precompile`, by a way that no guest can write to.
+                unsafe { $kind::deserialize(engine, code) }
             }
         }
     )*};
@@ -45,7 +45,8 @@ compiled!(Module Component);
 pub(crate) fn cached<T: Compiled>(engine: &Engine, cache: &Cache, key: &str) -> Option<T> {
     let path = cache.verified(key)?;
     // A file on a `noexec` mount cannot be mapped as code, but can still be read.
-    T::open(engine, &path).or_else(|_| T::read(engine, &path).inspect(|_| cache.note_unmappable())).ok()
+    let read = || T::load(engine, &std::fs::read(&path)?);
+    T::open(engine, &path).or_else(|_| read().inspect(|_| cache.note_unmappable())).ok()
 }
 
 pub(crate) fn cached_or_made<T: Compiled>(
@@ -61,13 +62,6 @@ pub(crate) fn cached_or_made<T: Compiled>(
     cache.write_large(key, &made.serialize()?);
     // Code that is mapped from a file is shared between processes, and only its used pages are resident.
     Ok(cached(engine, cache, key).unwrap_or(made))
-}
-
-/// `bytes` must be what this very program wrote when it was started as the compiler.
-#[allow(unsafe_code)]
-pub(crate) fn precompiled(engine: &Engine, bytes: &[u8]) -> Result<Module> {
-    // SAFETY: they come from `Engine::precompile_module` in a child that ended well, through a pipe that only it had.
-    unsafe { Module::deserialize(engine, bytes) }
 }
 
 pub(crate) fn compatibility(engine: &Engine) -> [u8; 8] {
@@ -93,17 +87,13 @@ impl Reopenable {
     }
 
     /// The same module for another engine with the same settings.
-    #[allow(unsafe_code)]
     pub fn for_engine(&self, engine: &Engine) -> Result<Reopenable> {
         Ok(match self {
             Reopenable::File(file) => Reopenable::File(file.try_clone()?),
             Reopenable::Resident(module) if Engine::same(module.engine(), engine) => {
                 Reopenable::Resident(module.clone())
             }
-            // SAFETY: the bytes are what `serialize` has just given.
-            Reopenable::Resident(module) => {
-                Reopenable::Resident(unsafe { Module::deserialize(engine, module.serialize()?) }?)
-            }
+            Reopenable::Resident(module) => Reopenable::Resident(Module::load(engine, &module.serialize()?)?),
         })
     }
 

@@ -7,6 +7,8 @@ use wasmtime::{Config, Enabled, Engine, InstanceAllocationStrategy, PoolingAlloc
 const MIB: usize = 1 << 20;
 /// With less, deep recursion in the interpreter's C code is a trap and not a Python error.
 const WASM_STACK: usize = 64 * MIB;
+/// The only table is the one through which the interpreter reaches the host's functions.
+const TABLE_ENTRIES: usize = 512;
 
 /// An engine with room for this many instances.
 pub(crate) fn new(instances: u32) -> Result<Engine> {
@@ -19,6 +21,11 @@ pub(crate) fn new(instances: u32) -> Result<Engine> {
 /// What it compiles also runs in a pool.
 pub(crate) fn unpooled() -> Result<Engine> {
     Engine::new(&settings())
+}
+
+/// What it compiles runs on every processor of this machine's kind, since it assumes none of this one's extensions.
+pub(crate) fn portable() -> Result<Engine> {
+    Engine::new(settings().target(env!("DEMIURGE_TARGET"))?)
 }
 
 fn settings() -> Config {
@@ -40,18 +47,17 @@ fn settings() -> Config {
 }
 
 pub(crate) fn pooled(instances: u32) -> Result<Engine> {
-    // A derived component has the interpreter's memory and tables, and those of its stubs.
     let mut pool = PoolingAllocationConfig::new();
     pool.total_component_instances(instances)
-        .total_core_instances(instances.saturating_mul(16))
-        .total_memories(instances.saturating_mul(2))
-        .total_tables(instances.saturating_mul(4))
+        .total_core_instances(instances.saturating_mul(8))
+        .total_memories(instances)
+        .total_tables(instances)
         .total_stacks(instances)
-        .table_elements(demiurge_linker::native::MOST_TABLE_ENTRIES)
+        .table_elements(TABLE_ENTRIES)
         .max_component_instance_size(4 * MIB)
         .max_core_instance_size(4 * MIB)
-        .table_keep_resident(MIB / 8)
-        .async_stack_keep_resident(MIB / 4);
+        .table_keep_resident(TABLE_ENTRIES * size_of::<usize>())
+        .async_stack_keep_resident(MIB / 8);
     // Without the scan (Linux before 6.7, and macOS), resetting resident pages costs more than faulting them in again.
     if PoolingAllocationConfig::is_pagemap_scan_available() {
         pool.pagemap_scan(Enabled::Yes).linear_memory_keep_resident(4 * MIB);

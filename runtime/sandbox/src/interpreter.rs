@@ -5,15 +5,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use wasmtime::component::types::ComponentItem;
 use wasmtime::component::{Component, Linker};
-use wasmtime::{Engine, Module, Result};
+use wasmtime::{Engine, Module, Result, format_err};
 
 use crate::cache::{Cache, key};
 use crate::compiled::{Reopenable, cached, cached_or_made, compatibility};
+use crate::derive::derive;
 use crate::embedded::{self, GUEST_ID};
 use crate::pool::Pool;
 use crate::snapshot::Derived;
 use crate::ticker::Ticker;
-use crate::{Interfaces, derive, engine};
+use crate::{Interfaces, engine, shipped, skeleton};
 
 /// How a component is derived, so that a build which does it differently never takes another's from the cache.
 const RECIPE: &str = concat!(env!("CARGO_PKG_VERSION"), include_str!("derive.rs"), include_str!("interface.rs"));
@@ -22,12 +23,12 @@ pub(crate) struct Interpreter {
     pub ticker: Ticker,
     pool: Arc<Mutex<Arc<Pool>>>,
     cache: Cache,
-    /// Names the skeleton, which a change to our Python leaves as it is.
-    skeleton: String,
+    /// The guest without its large modules. A change to our Python leaves it as it is.
+    skeleton: Vec<u8>,
 }
 
 struct Parts {
-    skeleton: String,
+    skeleton: Vec<u8>,
     pool: Pool,
 }
 
@@ -35,14 +36,26 @@ impl Interpreter {
     /// Blocks. `on_compile` is called first if it will take seconds.
     pub fn load(cache: Cache, instances: u32, on_compile: impl FnOnce()) -> Result<Interpreter> {
         let engine = engine::new(instances)?;
-        let Parts { skeleton, pool } = match cached_parts(&engine, &cache) {
+        let parts = match cached_parts(&engine, &cache) {
             Some(parts) => parts,
             None => {
-                on_compile();
+                if !shipped::is_present() {
+                    on_compile();
+                }
                 let _lock = cache.lock();
                 cached_parts(&engine, &cache).map_or_else(|| compile_parts(&engine, &cache), Ok)?
             }
         };
+        Self::start(parts, cache, instances)
+    }
+
+    /// The same, but it fails where that would compile.
+    pub fn load_cached(cache: Cache, instances: u32) -> Result<Interpreter> {
+        let parts = cached_parts(&engine::new(instances)?, &cache).ok_or_else(|| format_err!("it is not cached"))?;
+        Self::start(parts, cache, instances)
+    }
+
+    fn start(Parts { skeleton, pool }: Parts, cache: Cache, instances: u32) -> Result<Interpreter> {
         let pool = Arc::new(Mutex::new(Arc::new(pool)));
         Ok(Interpreter { ticker: Ticker::start(Arc::downgrade(&pool), instances)?, pool, cache, skeleton })
     }
@@ -54,14 +67,31 @@ impl Interpreter {
 
     /// The component that imports these interfaces and nothing else that could be withheld, linked to just that. Blocks.
     pub fn derive(&self, pool: &Pool, interfaces: Interfaces) -> Result<Derived> {
-        let names: Vec<&str> = interfaces.0.iter().map(|interface| interface.name.as_str()).collect();
-        let key = key("component", &[self.skeleton.as_bytes(), names.join(" ").as_bytes(), RECIPE.as_bytes()]);
-        let component = cached_or_made(&pool.engine, &self.cache, &key, || {
-            Component::new(&pool.engine, derive::derive(&embedded::guest()?, &interfaces)?)
-        })?;
+        let (engine, name) = (&pool.engine, self.component_name(&interfaces));
+        let compile = || Component::new(engine, derive(&self.skeleton, |name| interfaces.keeps(name))?);
+        let key = key("component", &[name.as_bytes(), &compatibility(engine)]);
+        let component = cached_or_made(engine, &self.cache, &key, || shipped::or_compiled(engine, &name, compile))?;
         let mut linker = Linker::new(&pool.engine);
         interfaces.link(&mut linker)?;
         Ok(Derived { interfaces, component, linker })
+    }
+
+    /// The code, and the component for each set of interfaces that has been used, as a program can ship them. Blocks.
+    pub fn portable_code(&self) -> Result<Vec<u8>> {
+        let (engine, guest) = (engine::portable()?, embedded::guest()?);
+        let mut entries = shipped::entry(GUEST_ID, &engine.precompile_module(skeleton::split(&guest)?.code)?)?;
+        let mut used: Vec<Interfaces> = self.pool().components.lock().keys().cloned().collect();
+        used.sort_by_cached_key(|interfaces| self.component_name(interfaces));
+        for interfaces in used {
+            let component = engine.precompile_component(&derive(&self.skeleton, |name| interfaces.keeps(name))?)?;
+            entries.extend(shipped::entry(&self.component_name(&interfaces), &component)?);
+        }
+        Ok(entries)
+    }
+
+    fn component_name(&self, interfaces: &Interfaces) -> String {
+        let names: Vec<&str> = interfaces.0.iter().map(|interface| interface.name.as_str()).collect();
+        key("component", &[&self.skeleton, names.join(" ").as_bytes(), RECIPE.as_bytes()])
     }
 
     /// The interfaces with functions in a component's own type.
@@ -84,24 +114,28 @@ fn parts_key(engine: &Engine) -> String {
 fn cached_parts(engine: &Engine, cache: &Cache) -> Option<Parts> {
     let listed = String::from_utf8(cache.read(&parts_key(engine))?).ok()?;
     let [skeleton, memory, code] = listed.lines().collect::<Vec<_>>()[..] else { return None };
+    let skeleton = cache.read(skeleton)?;
     let memory = Reopenable::new(cache, memory, cached(engine, cache, memory)?);
     let pool = new_pool(engine, cache, memory, code, cached(engine, cache, code)?);
-    Some(Parts { skeleton: skeleton.to_owned(), pool })
+    Some(Parts { skeleton, pool })
 }
 
 fn compile_parts(engine: &Engine, cache: &Cache) -> Result<Parts> {
     cache.remove_stale();
     let guest = embedded::guest()?;
-    let split = derive::split(&guest)?;
-    let compile = |module: &[u8]| {
-        let key = key("module", &[module, &compatibility(engine)]);
-        cached_or_made(engine, cache, &key, || Module::new(engine, module)).map(|module| (key, module))
-    };
-    let ((memory_key, memory), (code_key, code)) = (compile(split.memory)?, compile(split.code)?);
-    let skeleton = key("skeleton", &[&split.skeleton, &compatibility(engine)]);
-    cache.write(&parts_key(engine), format!("{skeleton}\n{memory_key}\n{code_key}").as_bytes());
-    let memory = Reopenable::new(cache, &memory_key, memory);
-    Ok(Parts { skeleton, pool: new_pool(engine, cache, memory, &code_key, code) })
+    let split = skeleton::split(&guest)?;
+    let [memory_key, code_key] = [split.memory, split.code].map(|wasm| key("module", &[wasm, &compatibility(engine)]));
+    let compile_code = || shipped::or_compiled(engine, GUEST_ID, || Module::new(engine, split.code));
+    let (memory, code) = std::thread::scope(|scope| {
+        let memory = scope.spawn(|| cached_or_made(engine, cache, &memory_key, || Module::new(engine, split.memory)));
+        let code = cached_or_made(engine, cache, &code_key, compile_code);
+        (memory.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)), code)
+    });
+    let (memory, code) = (Reopenable::new(cache, &memory_key, memory?), code?);
+    let skeleton_key = key("skeleton", &[&split.skeleton]);
+    cache.write(&skeleton_key, &split.skeleton);
+    cache.write(&parts_key(engine), format!("{skeleton_key}\n{memory_key}\n{code_key}").as_bytes());
+    Ok(Parts { skeleton: split.skeleton, pool: new_pool(engine, cache, memory, &code_key, code) })
 }
 
 fn new_pool(engine: &Engine, cache: &Cache, memory: Reopenable, code_key: &str, code: Module) -> Pool {

@@ -23,16 +23,19 @@ mod pool;
 mod printed;
 mod program;
 mod sandbox;
+mod shipped;
+mod skeleton;
 mod snapshot;
 mod state;
 mod ticker;
 pub mod wit;
 
+pub use admission::Instances;
 pub use clock::{Clock, Pause};
 pub use ctx::{Answer, Barrier, Ctx, FileUse};
 pub use embedded::sdk_files;
 pub use ending::{CORE, Ending};
-pub use environment::compiler::serve_as_compiler;
+pub use environment::compiler::{COMPILER, serve_as_compiler};
 pub use environment::{LeftOut, Progress, SITE_PACKAGES, ShowProgress, Warming};
 pub use fs::{Mount, Source, normalized};
 pub use interface::{Interface, Interfaces};
@@ -41,6 +44,7 @@ pub use memory::{Exceeded, Reservation};
 pub use operations::Operations;
 pub use program::{Code, Program, Start, SyntaxFault};
 pub use sandbox::{Error, Finished, Sandbox};
+pub use shipped::use_shipped_code;
 pub use state::State;
 
 /// The parsers that nothing else outside this crate calls, for the fuzzer.

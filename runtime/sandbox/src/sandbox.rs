@@ -8,11 +8,12 @@ use std::time::Duration;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
+use tokio::runtime::Handle;
 use tokio::sync::OnceCell;
 use tokio::task::spawn_blocking;
 use wasmtime::Store;
 
-use crate::admission::{Admission, run_fairly};
+use crate::admission::{Admission, Instances, run_fairly};
 use crate::cache::{Cache, key};
 use crate::ending::Ended;
 use crate::environment::{self, Environments, Image};
@@ -80,6 +81,10 @@ impl Sandbox {
         }))))
     }
 
+    pub fn instances(&self) -> Instances {
+        self.0.admission.instances()
+    }
+
     /// Sets how the wait is shown when a call finds that the snapshot of its libraries has to be made.
     pub fn show_progress(&self, show: ShowProgress) {
         self.0.environments.show.get_or_init(|| show);
@@ -111,12 +116,33 @@ impl Sandbox {
         Box::pin(async move { self.0.interpreter(on_compile).await.map(drop) })
     }
 
+    /// Starts to load the interpreter beside the caller's other work, if it is in the cache. If that fails, the first
+    /// call tries again and reports why.
+    pub fn preload(&self) {
+        let (Ok(threads), parts) = (Handle::try_current(), Arc::clone(&self.0)) else { return };
+        threads.spawn(async move {
+            let (cache, instances) = (parts.cache.clone(), parts.admission.total());
+            let load = || blocking(move || Interpreter::load_cached(cache, instances).map(Arc::new));
+            _ = parts.interpreter.get_or_try_init(load).await;
+        });
+    }
+
     /// The imports in the type of the component for these interfaces.
     pub fn imports(&self, interfaces: Interfaces) -> Pending<'_, Vec<String>> {
         Box::pin(async move {
             let interpreter = self.0.interpreter(|| ()).await?;
             let component = component(interpreter, &interpreter.pool(), interfaces).await?;
             Ok(Interpreter::imports(&component))
+        })
+    }
+
+    /// Machine code for [`crate::use_shipped_code`]: the interpreter's, and that of each component that was used so far.
+    pub fn portable_code(&self) -> Pending<'_, Vec<u8>> {
+        Box::pin(async move {
+            let interpreter = self.0.interpreter(|| ()).await?.clone();
+            // The one that compiles authored files, which a warm cache would not have needed.
+            component(&interpreter, &interpreter.pool(), Interfaces::default()).await?;
+            blocking(move || interpreter.portable_code()).await
         })
     }
 

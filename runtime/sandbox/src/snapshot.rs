@@ -11,7 +11,7 @@ use wasmtime::{Module, Result};
 
 use crate::Interfaces;
 use crate::compiled::Reopenable;
-use crate::derive::{CODE, MEMORY};
+use crate::skeleton::{CODE, MEMORY};
 use crate::state::State;
 use crate::wit::GuestPre;
 

@@ -4,17 +4,19 @@ use std::path::Path;
 
 use redb::{ReadTransaction, ReadableDatabase, ReadableTable, TableHandle, WriteTransaction};
 
+use crate::audit::chain::{CHAINS, Graft, Place, WHOLE};
 use crate::file::create_database;
-use crate::table::verified;
-use crate::view::definition;
-use crate::{Error, Result, SessionFilter, Store};
+use crate::table::{key_bytes, verified, with_checksum};
+use crate::view::{OpenTables, Source, definition};
+use crate::{Error, Order, Result, SessionFilter, Store, View, reminders};
 
 /// What has happened in the world stays recorded when a backup is restored. Otherwise a restore would erase the
 /// audit, reset the day's spending, answer old messages again and fire schedules a second time.
-const FORWARD_ONLY: &[&str] = &["audit", "usage", "usage_days", "seen", "cursors", "schedule_claims", "schedule_runs"];
+const FORWARD_ONLY: &[&str] =
+    &["audit", CHAINS.name, "policy", "usage", "usage_days", "seen", "cursors", "schedule_claims", "schedule_runs"];
 
 /// A store in use has worked off what these held when the backup was made, and has newer entries to keep.
-const QUEUES: &[&str] = &["inbox", "outbox"];
+const QUEUES: &[&str] = &["inbox", "outbox", reminders::REMINDERS.name, reminders::QUEUE.name, reminders::UNSEEN.name];
 
 impl Store {
     /// Reads the whole file and checks every page against its checksum.
@@ -48,11 +50,31 @@ impl Store {
                     target.delete_table(table).map_err(self.fault())?;
                 }
             }
-            for name in source.names()?.iter().filter(|name| !(in_use && QUEUES.contains(&name.as_str()))) {
+            let is_copied = |name: &&String| *name != CHAINS.name && !(in_use && QUEUES.contains(&name.as_str()));
+            for name in source.names()?.iter().filter(is_copied) {
                 source.add_missing(name, &target, self.path())?;
             }
+            self.restore_chains(&backup.file().view(Source::Snapshot(&snapshot)), &target)?;
             target.commit().map_err(self.fault())
-        })
+        })?;
+        if in_use {
+            let waiting = backup.read(|view| view.reminders_to_come())?;
+            self.write_blocking(move |tx| waiting.iter().try_for_each(|reminder| tx.add_reminder(reminder)))?;
+        }
+        Ok(())
+    }
+
+    fn restore_chains(&self, backup: &View<'_>, target: &WriteTransaction) -> Result<()> {
+        let grafts = self.file().view(Source::Write(OpenTables::new(target))).chains_to_restore(backup)?;
+        let mut table = target.open_table(definition(CHAINS.name)).map_err(self.fault())?;
+        for Graft { from, to, after } in grafts {
+            backup.scan_chain(from, after + 1..=*WHOLE.end(), Order::Ascending, |link| {
+                let key = key_bytes(Place { chain: to, ..link.place });
+                let stored = with_checksum(&key, link.line.into());
+                table.insert(key.as_slice(), stored.as_slice()).map(|_| true).map_err(self.fault())
+            })?;
+        }
+        Ok(())
     }
 
     fn fault<E: Into<redb::Error>>(&self) -> impl Fn(E) -> Error {

@@ -26,6 +26,8 @@ pub enum Error {
         .path.display(), crate::FORMAT
     )]
     Newer { path: PathBuf, found: u32 },
+    #[error("{} is broken at entry {seq}: {how}", if *is_restored { "a restored audit" } else { "the audit" })]
+    BrokenAudit { seq: u64, is_restored: bool, how: crate::Break },
     /// The closure that used the store panicked. Only its own change is lost.
     #[error("a bug in Demiurge stopped this read or change, and the store is as it was; please report it: {0}")]
     Bug(String),

@@ -106,7 +106,7 @@ impl StoreFile {
         })
     }
 
-    fn view<'t>(&'t self, source: Source<'t>) -> View<'t> {
+    pub(crate) fn view<'t>(&'t self, source: Source<'t>) -> View<'t> {
         View { path: &self.path, locks: &self.locks, source }
     }
 

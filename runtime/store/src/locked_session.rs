@@ -3,7 +3,7 @@
 use demiurge_grants::flow::Marks;
 use jiff::Timestamp;
 
-use crate::{Lock, OpenTurn, Result, Session, Store, Turn, check_session_id};
+use crate::{Lock, OpenTurn, Result, Session, Store, Turn, View, check_session_id};
 
 /// A session in which nobody else can run a turn, in any process, until this is dropped.
 pub struct LockedSession {
@@ -19,12 +19,12 @@ impl Store {
     pub async fn lock_session(&self, id: &str) -> Result<LockedSession> {
         check_session_id(id)?;
         let lock = self.lock(&lock_name(id)).await?;
-        let mut stored = self.read(|view| view.session(id))?;
-        if stored.as_ref().is_some_and(|session| session.open_turn.is_some()) {
+        let mut found = self.read(|view| with_marks(view, id))?;
+        if found.as_ref().is_some_and(|(session, _)| session.open_turn.is_some()) {
             let id = id.to_owned();
-            stored = self.write(move |tx| tx.mend(&id).and_then(|()| tx.session(&id))).await?;
+            found = self.write(move |tx| tx.mend(&id).and_then(|()| with_marks(tx, &id))).await?;
         }
-        let marks = stored.as_ref().map(|session| self.read(|view| view.marks(session))).transpose()?;
+        let (stored, marks) = found.unzip();
         Ok(LockedSession { store: self.clone(), lock, stored, marks: marks.unwrap_or_default() })
     }
 
@@ -32,6 +32,10 @@ impl Store {
     pub fn try_lock_session(&self, id: &str) -> Result<Option<Lock>> {
         self.try_lock(&lock_name(id))
     }
+}
+
+fn with_marks(view: &View<'_>, id: &str) -> Result<Option<(Session, Marks)>> {
+    view.session(id)?.map(|session| view.marks(&session).map(|marks| (session, marks))).transpose()
 }
 
 fn lock_name(session: &str) -> String {

@@ -26,11 +26,14 @@ pub enum Voucher {
     Approved(Vec<String>),
 }
 
+/// A session that has messages and no record of its marks is from before they were kept.
+fn unrecorded(session: &Session) -> Marks {
+    if session.messages > 0 { Marks::unknown() } else { Marks::default() }
+}
+
 impl View<'_> {
-    /// A session that has messages and no record of its marks is from before they were kept.
     pub fn marks(&self, session: &Session) -> Result<Marks> {
-        let unrecorded = || if session.messages > 0 { Marks::unknown() } else { Marks::default() };
-        Ok(self.get(MARKS, &session.id)?.unwrap_or_else(unrecorded))
+        Ok(self.get(MARKS, &session.id)?.unwrap_or_else(|| unrecorded(session)))
     }
 
     /// The session's latest vouchers, newest first.
@@ -59,8 +62,10 @@ impl View<'_> {
 
 impl Tx<'_> {
     pub fn add_marks(&mut self, session: &str, more: &Marks) -> Result<()> {
-        let marks = self.session(session)?.map(|session| self.marks(&session)).transpose()?;
-        let marks = marks.or(self.get(MARKS, session)?).unwrap_or_default();
+        let marks = match self.get(MARKS, session)? {
+            Some(marks) => marks,
+            None => self.session(session)?.as_ref().map(unrecorded).unwrap_or_default(),
+        };
         self.put(MARKS, session, &marks.with(more))
     }
 

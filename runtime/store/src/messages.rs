@@ -62,10 +62,22 @@ pub struct Message {
     /// What the provider wants handed back with this message, such as signed reasoning, in its own form.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub provider_data: Option<String>,
+    /// For a user's message to which input slots added something, what they were given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<Box<Sent>>,
     /// Whether the user saw it.
     pub visible: bool,
     /// Whether later requests to the model include it.
     pub model_visible: bool,
+}
+
+/// A user's message before the input slots added to it, and after any had rewritten it. `/retry` sends it again.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Sent {
+    pub text: String,
+    /// What came with the text, such as the message that it replies to.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub context: String,
 }
 
 impl Message {
@@ -85,6 +97,7 @@ impl Message {
             is_error: false,
             attachments: Vec::new(),
             provider_data: None,
+            sent: None,
             visible: true,
             model_visible: true,
         }
@@ -124,6 +137,28 @@ impl View<'_> {
         self.scan(MESSAGES, session, order, visit)
     }
 
+    /// The same from the oldest on, among the messages with a `seq` in `range`.
+    pub fn scan_message_range(
+        &self,
+        session: &str,
+        range: std::ops::Range<u64>,
+        visit: impl FnMut(Message) -> Result<bool>,
+    ) -> Result<()> {
+        self.scan_between(MESSAGES, ((session, range.start), (session, range.end)), Order::Ascending, visit)
+    }
+
+    /// The messages that `turn` wrote, oldest first, if none has been written since.
+    pub fn last_messages_of(&self, session: &str, turn: &str) -> Result<Vec<Message>> {
+        let mut messages = Vec::new();
+        self.scan_messages(session, Order::Descending, |message| {
+            let is_ours = message.turn == turn;
+            messages.extend(is_ours.then_some(message));
+            Ok(is_ours)
+        })?;
+        messages.reverse();
+        Ok(messages)
+    }
+
     /// The last `limit` messages of a session, oldest first.
     pub fn last_messages(&self, session: &str, limit: usize) -> Result<Vec<Message>> {
         let mut messages = self.take(MESSAGES, session, Order::Descending, limit)?;
@@ -138,13 +173,25 @@ impl View<'_> {
         session: &str,
         range: std::ops::Range<u64>,
         budget: usize,
+        cost: impl FnMut(&Message) -> usize,
+    ) -> Result<Tail> {
+        self.tail_before(Vec::new(), session, range, budget, cost)
+    }
+
+    /// The same, as if the session went on with `newer`.
+    pub(crate) fn tail_before(
+        &self,
+        newer: Vec<Message>,
+        session: &str,
+        range: std::ops::Range<u64>,
+        budget: usize,
         mut cost: impl FnMut(&Message) -> usize,
     ) -> Result<Tail> {
         let mut tail = Tail::default();
         let (mut spent, mut whole) = (0usize, 0);
-        self.scan_between(MESSAGES, ((session, range.start), (session, range.end)), Order::Descending, |message| {
+        let mut take = |message: Message| {
             if !message.model_visible {
-                return Ok(true);
+                return true;
             }
             if tail.messages.last().is_some_and(|newer| newer.turn != message.turn) {
                 whole = tail.messages.len();
@@ -152,8 +199,12 @@ impl View<'_> {
             spent = spent.saturating_add(cost(&message));
             tail.truncated = spent > budget;
             tail.messages.push(message);
-            Ok(!tail.truncated)
-        })?;
+            !tail.truncated
+        };
+        if newer.into_iter().rev().all(&mut take) {
+            let between = ((session, range.start), (session, range.end));
+            self.scan_between(MESSAGES, between, Order::Descending, |message| Ok(take(message)))?;
+        }
         if tail.truncated {
             tail.messages.truncate(whole);
         }
@@ -196,6 +247,11 @@ impl Tx<'_> {
             Ok(found.is_none())
         })?;
         found.map_or(Ok(()), |message| self.put(MESSAGES, (session, message.seq), &Message { text, ..message }))
+    }
+
+    /// Keeps a stored message out of later requests.
+    pub fn hide_from_model(&mut self, session: &str, message: Message) -> Result<()> {
+        self.put(MESSAGES, (session, message.seq), &Message { model_visible: false, ..message })
     }
 
     /// Stores the message and counts it in `session`, which the caller then stores.

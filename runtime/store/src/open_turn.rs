@@ -15,7 +15,7 @@ use crate::turns::{BY_SESSION, TURNS};
 use crate::writer::When;
 use crate::{
     Activity, Artifact, AuditEntry, Error, Event, Lock, Message, Order, Result, Session, Store, Tail, Tokens, Turn,
-    TurnStatus, Tx, Usage, Voucher,
+    TurnObserver, TurnStatus, Tx, Usage, Voucher,
 };
 
 // These two bound what a slot that loops can make the store keep. What it is allowed to do is always audited.
@@ -29,6 +29,7 @@ const MOST_DENIALS: u32 = 500;
 pub struct OpenTurn {
     store: Store,
     began: Instant,
+    observers: Vec<Box<dyn TurnObserver>>,
     shared: Arc<Shared>,
 }
 
@@ -44,6 +45,8 @@ struct Draft {
     /// Gone once the turn has been finished.
     lock: Option<Lock>,
     messages: Vec<Message>,
+    /// How many of the first `messages` are those of [`OpenTurn::push_earlier_turn`].
+    earlier_messages: usize,
     saved_messages: usize,
     bootstrap: Option<String>,
     marks: Marks,
@@ -78,15 +81,19 @@ struct History {
     after: Option<u64>,
     bootstrap: Option<String>,
     messages: Vec<Message>,
-    ending: Option<(TurnStatus, Option<String>)>,
+    ending: Option<Ending>,
 }
+
+/// How a turn ended, with its error.
+type Ending = (TurnStatus, Option<String>);
 
 impl OpenTurn {
     pub(crate) fn new(store: Store, lock: Lock, session: Session, turn: Turn, marks: Marks) -> Self {
         // A session with messages and no record of its marks would count as unknown.
         let unsaved = Trail { marks: (session.messages == 0).then(Marks::default), ..Trail::default() };
         let draft = Mutex::new(Draft { lock: Some(lock), marks, unsaved, ..Draft::default() });
-        let open = Self { store, began: Instant::now(), shared: Arc::new(Shared { session, turn, draft }) };
+        let observers = store.observers_of(&turn);
+        let open = Self { store, began: Instant::now(), observers, shared: Arc::new(Shared { session, turn, draft }) };
         open.save_soon(&mut open.shared.draft.lock());
         open
     }
@@ -113,15 +120,36 @@ impl OpenTurn {
         message
     }
 
+    /// Adds a turn that took place elsewhere, before any message of this one. It is saved with this one.
+    pub fn push_earlier_turn(&self, messages: Vec<Message>) {
+        let mut draft = self.shared.draft.lock();
+        let turn = format!("{}-{}", self.id(), draft.messages.len());
+        for message in messages {
+            let seq = self.session().messages + draft.messages.len() as u64 + 1;
+            draft.messages.push(Message { turn: turn.clone(), seq, ..message });
+        }
+        draft.earlier_messages = draft.messages.len();
+    }
+
+    /// Whether the history came with this turn, by [`Self::push_earlier_turn`], and so is not stored yet.
+    pub fn brought_history(&self) -> bool {
+        self.shared.draft.lock().earlier_messages > 0
+    }
+
     /// The messages of this turn so far, saved or not.
     pub fn messages(&self) -> Vec<Message> {
-        self.shared.draft.lock().messages.clone()
+        let draft = self.shared.draft.lock();
+        draft.messages[draft.earlier_messages..].to_vec()
     }
 
     /// [`crate::View::tail`] of the earlier turns, from the message after `after`: the summary's `through`, or 0.
     pub fn earlier(&self, after: u64, budget: usize, cost: impl FnMut(&Message) -> usize) -> Result<Tail> {
         let Session { id, messages, .. } = self.session();
-        self.store.read(|view| view.tail(id, after + 1..messages + 1, budget, cost))
+        let pushed = {
+            let draft = self.shared.draft.lock();
+            draft.messages[..draft.earlier_messages].to_vec()
+        };
+        self.store.read(|view| view.tail_before(pushed, id, after + 1..messages + 1, budget, cost))
     }
 
     /// The last `limit` messages that `wanted` picks, this turn's among them, oldest first.
@@ -180,17 +208,20 @@ impl OpenTurn {
 
     /// Adds to the trace something that began at `since` and has just ended.
     pub fn event(&self, since: Instant, mut what: Activity) {
+        what.clip();
+        let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
+        let mut event = Event { at: micros(since - self.began), micros: micros(since.elapsed()), what };
+        self.observers.iter().for_each(|observer| observer.event(&event));
         let mut draft = self.shared.draft.lock();
         match draft.events + 1 {
-            ..MOST_EVENTS => what.clip(),
+            ..MOST_EVENTS => {}
             MOST_EVENTS => {
-                what = Activity::Note { text: format!("the trace stops at its limit of {MOST_EVENTS} events") }
+                event.what = Activity::Note { text: format!("the trace stops at its limit of {MOST_EVENTS} events") }
             }
             _ => return,
         }
-        let micros = |time: Duration| u64::try_from(time.as_micros()).unwrap_or(u64::MAX);
         draft.events += 1;
-        draft.unsaved.events.push(Event { at: micros(since - self.began), micros: micros(since.elapsed()), what });
+        draft.unsaved.events.push(event);
         self.save_if_finished(&mut draft);
     }
 
@@ -216,7 +247,8 @@ impl OpenTurn {
     }
 
     fn usage(&self, day: Date, component: &str, model: &str, tokens: Tokens) -> Usage {
-        let Turn { core, session, sender, .. } = self.turn().clone();
+        let Turn { core, session, sender, .. } = self.turn();
+        let (core, session, sender) = (core.clone(), session.clone(), sender.clone());
         Usage { day, core, session, model: model.into(), component: component.into(), sender, calls: 1, tokens }
     }
 
@@ -233,8 +265,7 @@ impl OpenTurn {
 
     /// Adds to the audit, within 50 ms or at the next save. What was denied or refused also goes in the trace.
     pub fn audit(&self, mut entry: AuditEntry) {
-        let Turn { id, session, core, sender, .. } = self.turn().clone();
-        (entry.turn, entry.session, entry.core, entry.sender) = (Some(id), Some(session), core, sender);
+        entry.place_in(self.turn());
         entry.clip();
         if entry.verdict.is_stop() {
             let count = {
@@ -278,11 +309,7 @@ impl OpenTurn {
         self.commit(Some((status, error)), more).await
     }
 
-    fn commit<T, C>(
-        &self,
-        ending: Option<(TurnStatus, Option<String>)>,
-        more: C,
-    ) -> impl Future<Output = Result<T>> + use<T, C>
+    fn commit<T, C>(&self, ending: Option<Ending>, more: C) -> impl Future<Output = Result<T>> + use<T, C>
     where
         T: Send + 'static,
         C: FnOnce(&mut Tx<'_>) -> Result<T> + Send + 'static,
@@ -293,6 +320,7 @@ impl OpenTurn {
         let mut messages = draft.messages[draft.saved_messages..].to_vec();
         if lock.is_some() {
             messages.extend(close_tool_calls(&draft.messages));
+            ending.iter().for_each(|ending| self.tell_of_end(&draft, ending));
         }
         let after = Some(self.session().messages + draft.saved_messages as u64);
         draft.saved_messages = draft.messages.len();
@@ -307,6 +335,14 @@ impl OpenTurn {
                 drop(lock);
             },
         )
+    }
+
+    fn tell_of_end(&self, draft: &Draft, ending: &Ending) {
+        for observer in &self.observers {
+            let mut turn = self.shared.as_it_stands(draft);
+            end(&mut turn, ending.clone());
+            observer.ended(&turn, &draft.messages[draft.earlier_messages..]);
+        }
     }
 
     fn save_if_finished(&self, draft: &mut Draft) {
@@ -339,13 +375,17 @@ impl Drop for OpenTurn {
 }
 
 impl Shared {
+    fn as_it_stands(&self, draft: &Draft) -> Turn {
+        Turn { steps: draft.steps, tokens: draft.tokens, marks: draft.marks.names(), ..self.turn.clone() }
+    }
+
     /// Without `history`, the session is no longer this turn's to write.
     fn write(&self, tx: &mut Tx<'_>, history: Option<History>) -> Result<()> {
         let mut draft = self.draft.lock();
         draft.failure.clone().map_or(Ok(()), Err)?;
         let trail = std::mem::take(&mut draft.unsaved);
         let first_event = draft.events - trail.events.len() as u64;
-        let turn = Turn { steps: draft.steps, tokens: draft.tokens, marks: draft.marks.names(), ..self.turn.clone() };
+        let turn = self.as_it_stands(&draft);
         drop(draft);
 
         if !trail.events.is_empty() {
@@ -377,9 +417,8 @@ impl Shared {
             tx.set_bootstrap(&session.id, text)?;
         }
         history.messages.into_iter().try_for_each(|message| tx.append(&mut session, message))?;
-        if let Some((status, mut error)) = history.ending {
-            error.iter_mut().for_each(clip);
-            (turn.status, turn.error, turn.finished) = (status, error, Some(Timestamp::now()));
+        if let Some(ending) = history.ending {
+            end(&mut turn, ending);
             session.open_turn = None;
         }
         tx.put(BY_SESSION, (&session.id, &turn.id), &turn.id)?;
@@ -393,4 +432,9 @@ impl Shared {
             self.draft.lock().failure.get_or_insert_with(|| error.clone());
         }
     }
+}
+
+fn end(turn: &mut Turn, (status, mut error): Ending) {
+    error.iter_mut().for_each(clip);
+    (turn.status, turn.error, turn.finished) = (status, error, Some(Timestamp::now()));
 }

@@ -1,18 +1,22 @@
 //! Deleting what has outlived its retention, in commits small enough that turns go on between them.
 
 use std::num::NonZeroU32;
-use std::{fs, io};
+use std::{fmt, fs, io};
 
 use demiurge_surface::Home;
 use demiurge_surface::config::Retention;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::audit::AUDIT;
+use crate::audit::UNCHAINED;
+use crate::audit::chain::{CHAINS, WHOLE};
+use crate::id::micros;
 use crate::schedule_log::RUNS;
 use crate::table::{RawKey, key_bytes};
 use crate::turns::TURNS;
-use crate::{Error, Order, Result, Scope, SessionFilter, Store, Table, TaskStatus, Tx, check_session_id, id_floor};
+use crate::{
+    AuditEntry, Error, Order, Result, Scope, SessionFilter, Store, Table, TaskStatus, Tx, check_session_id, id_floor,
+};
 
 /// When the last upkeep began.
 const UPKEEP: Table<Timestamp> = Table::new("meta");
@@ -30,6 +34,13 @@ pub struct Pruned {
     pub schedule_runs: usize,
 }
 
+impl fmt::Display for Pruned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { sessions, traces, audit, schedule_runs } = self;
+        write!(f, "sessions: {sessions}, traces: {traces}, audit entries: {audit}, schedule runs: {schedule_runs}")
+    }
+}
+
 impl Store {
     /// Once a day, whichever process calls first, checks the whole file and applies `retention`. It blocks.
     pub fn upkeep(&self, home: &Home, retention: &Retention) -> Result<()> {
@@ -40,8 +51,8 @@ impl Store {
             return Ok(());
         }
         self.verify()?;
-        let Pruned { sessions, traces, audit, schedule_runs } = self.prune(home, retention, now)?;
-        tracing::debug!(sessions, traces, audit, schedule_runs, "the store is whole, and was pruned");
+        let pruned = self.prune(home, retention, now)?;
+        tracing::debug!("the store is whole, and retention deleted {pruned}");
         self.write_blocking(move |tx| tx.put(UPKEEP, "upkeep", &now))
     }
 
@@ -61,6 +72,10 @@ impl Store {
         }
         if let Some(before) = retention.schedule_runs_days.and_then(cutoff) {
             pruned.schedule_runs = self.prune_runs(before)?;
+        }
+        if pruned != Pruned::default() {
+            let entry = AuditEntry::by_operator("home.prune", "").with_detail(format!("retention deleted {pruned}"));
+            self.write_blocking(|tx| tx.audit(entry))?;
         }
         Ok(pruned)
     }
@@ -119,9 +134,28 @@ impl Store {
         })
     }
 
+    /// A chain only ever loses its beginning, so an old entry stays for as long as a newer one is before it.
     fn prune_audit(&self, before: Timestamp) -> Result<usize> {
-        let end = key_bytes(id_floor("a", before));
-        self.in_batches(move |tx| tx.delete_range(AUDIT.name, &[], Some(&end), BATCH, |_, _, _| Ok(true)))
+        let mut total = self.delete_between(UNCHAINED, key_bytes(()), key_bytes(id_floor("a", before)))?;
+        for chain in self.read(|view| view.chains())? {
+            let mut last_old = None;
+            self.read(|view| {
+                view.scan_chain(chain, WHOLE, Order::Ascending, |link| {
+                    let is_old = link.place.latest < micros(before);
+                    last_old = is_old.then_some((link.place.seq, link.hash)).or(last_old);
+                    Ok(is_old)
+                })
+            })?;
+            if let Some((through, hash)) = last_old {
+                self.write_blocking(move |tx| tx.announce_pruning(chain, through, hash))?;
+                total += self.delete_between(CHAINS, key_bytes(chain), key_bytes((chain, through + 1)))?;
+            }
+        }
+        Ok(total)
+    }
+
+    fn delete_between(&self, table: Table<AuditEntry>, start: Vec<u8>, end: Vec<u8>) -> Result<usize> {
+        self.in_batches(move |tx| tx.delete_range(table.name, &start, Some(&end), BATCH, |_, _, _| Ok(true)))
     }
 
     /// The last run of each schedule stays, since the next is numbered from it.

@@ -77,6 +77,11 @@ pub fn lock_name(core: &str, schedule: &str) -> String {
     format!("schedule:{core}:{schedule}")
 }
 
+/// The name of the lock that a core's gateway holds for as long as it runs. Without one, nothing fires.
+pub fn gateway_lock(core: &str) -> String {
+    format!("gateway:{core}")
+}
+
 /// Records the start of a run, and takes `due` if the clock started it. The caller holds the schedule's lock.
 pub fn begin(tx: &mut Tx<'_>, core: &str, schedule: &str, due: Option<Timestamp>, session_id: String) -> Result<Run> {
     let (now, last) = (Timestamp::now(), tx.take(RUNS, (core, schedule), Order::Descending, 1)?.pop());

@@ -45,6 +45,9 @@ pub struct Session {
     /// The turn that has begun and not finished.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub open_turn: Option<String>,
+    /// What has happened between turns, which the model is told with the next message.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub news: Vec<String>,
 }
 
 impl Session {
@@ -63,12 +66,13 @@ impl Session {
             turns: 0,
             messages: 0,
             open_turn: None,
+            news: Vec::new(),
         }
     }
 }
 
 /// What stands in for the older messages in a request. The messages themselves stay stored.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     pub text: String,
     /// The `seq` of the last message that it covers.
@@ -145,6 +149,13 @@ impl View<'_> {
 }
 
 impl Tx<'_> {
+    /// Adds to the session's [`Session::news`]. The caller holds its lock.
+    pub fn add_news(&mut self, session: &str, news: String) -> Result<()> {
+        let Some(mut session) = self.session(session)? else { return Ok(()) };
+        session.news.push(news);
+        self.put_session(&session)
+    }
+
     /// Creates or replaces the session's record.
     pub fn put_session(&mut self, session: &Session) -> Result<()> {
         check_session_id(&session.id)?;
@@ -179,7 +190,9 @@ impl Tx<'_> {
         self.delete(BOOTSTRAPS, id)?;
         self.delete(SUMMARIES, id)?;
         self.delete(TODOS, id)?;
+        self.set_model_pick(id, None)?;
         self.delete_marks(id)?;
+        self.delete_unseen_replies(&session.core, id)?;
         self.delete(ORIGINS, (&session.core, id)).map(drop)
     }
 

@@ -4,6 +4,7 @@
 
 use std::fmt;
 
+use demiurge_surface::policy::cite_limit;
 use demiurge_surface::{Limits, Size};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -154,8 +155,9 @@ impl Tx<'_> {
         if total > limits.scope.bytes() && taken > freed {
             let ((kind, id), limit) = (scope.key(), limits.scope);
             return Err(Error::Limit(format!(
-                "the state of {kind} `{id}` would take {total} bytes, past the limit of {limit} (limits.state_scope); \
-                 delete the keys that are no longer needed"
+                "the state of {kind} `{id}` would take {total} bytes, past the limit of {limit} ({}); \
+                 delete the keys that are no longer needed",
+                cite_limit("state_scope")
             )));
         }
         self.put(SIZES, scope.key(), &total)?;
@@ -219,9 +221,10 @@ fn changed(before: Option<Value>, op: StateOp, key: &StatePath, operand: Value, 
     // A value that is over a lowered limit can still be made smaller.
     if json.len() > limit.bytes() && op != StateOp::Delete {
         return Err(Error::Limit(format!(
-            "the state value `{name}` would take {} bytes, past the limit of {limit} (limits.state_value); \
+            "the state value `{name}` would take {} bytes, past the limit of {limit} ({}); \
              spread it over several top-level keys, or keep it in a file",
-            json.len()
+            json.len(),
+            cite_limit("state_value")
         )));
     }
     if depth(json.as_bytes()) > DEEPEST_VALUE {

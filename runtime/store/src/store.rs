@@ -3,11 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::RwLock;
 use tokio::sync::oneshot;
 
 use crate::file::StoreFile;
 use crate::writer::{When, Writer};
-use crate::{Error, Lock, Result, Tx, View, new_id};
+use crate::{Error, Lock, Observer, Result, Turn, TurnObserver, Tx, View, new_id};
 
 /// An open store. Clones share one file and one writer; dropping the last commits what was deferred.
 #[derive(Clone)]
@@ -17,6 +18,7 @@ struct Inner {
     writer: Writer,
     file: Arc<StoreFile>,
     process: String,
+    observers: RwLock<Vec<Arc<dyn Observer>>>,
     _alive: Lock,
 }
 
@@ -26,7 +28,8 @@ impl Store {
         let file = Arc::new(StoreFile::open(path.as_ref())?);
         let process = new_id("process");
         let alive = file.locks.wait_for(&process)?;
-        Ok(Self(Arc::new(Inner { writer: Writer::start(file.clone())?, file, process, _alive: alive })))
+        let writer = Writer::start(file.clone())?;
+        Ok(Self(Arc::new(Inner { writer, file, process, observers: RwLock::default(), _alive: alive })))
     }
 
     pub fn path(&self) -> &Path {
@@ -95,6 +98,15 @@ impl Store {
                 tracing::error!("{error}");
             }
         });
+    }
+
+    /// Has `observer` hear of the turns that begin from now on, through this store or a clone of it.
+    pub fn observe(&self, observer: Arc<dyn Observer>) {
+        self.0.observers.write().push(observer);
+    }
+
+    pub(crate) fn observers_of(&self, turn: &Turn) -> Vec<Box<dyn TurnObserver>> {
+        self.0.observers.read().iter().filter_map(|observer| observer.clone().began(turn)).collect()
     }
 
     pub(crate) fn file(&self) -> &StoreFile {

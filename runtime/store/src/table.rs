@@ -114,8 +114,12 @@ pub(crate) fn encode(key: &[u8], record: &impl Serialize) -> Result<Vec<u8>> {
     if depth(&stored) > DEEPEST_RECORD {
         return Err(Error::Limit(format!("a stored value is limited to {DEEPEST_RECORD} levels of nesting")));
     }
-    stored.extend(checksum(key, &stored));
-    Ok(stored)
+    Ok(with_checksum(key, stored))
+}
+
+pub(crate) fn with_checksum(key: &[u8], mut json: Vec<u8>) -> Vec<u8> {
+    json.extend(checksum(key, &json));
+    json
 }
 
 /// The record's JSON, if its checksum holds.

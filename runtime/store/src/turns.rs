@@ -123,13 +123,7 @@ impl Tx<'_> {
     pub(crate) fn mend(&mut self, session: &str) -> Result<()> {
         let Some(mut session) = self.session(session)? else { return Ok(()) };
         let Some(id) = session.open_turn.take() else { return Ok(()) };
-        let mut messages = Vec::new();
-        self.scan_messages(&session.id, Order::Descending, |message| {
-            let ours = message.turn == id;
-            messages.extend(ours.then_some(message));
-            Ok(ours)
-        })?;
-        messages.reverse();
+        let messages = self.last_messages_of(&session.id, &id)?;
         for result in close_tool_calls(&messages) {
             self.append(&mut session, result)?;
         }

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::guard::{Running, catch_bug, running};
-use crate::table::{encode, key_bytes, past_prefix};
+use crate::table::{encode, key_bytes, past_prefix, with_checksum};
 use crate::view::Source;
 use crate::{Error, Key, Order, Result, Table, View};
 
@@ -43,6 +43,13 @@ impl<'t> Tx<'t> {
     pub fn put<T: Serialize>(&mut self, table: Table<T>, key: impl Key, record: &T) -> Result<()> {
         let key = key_bytes(key);
         let stored = Some(encode(&key, record)?);
+        self.replace(Row { table: table.name, key, stored }).map(drop)
+    }
+
+    /// [`Tx::put`] for a record whose very bytes matter.
+    pub(crate) fn put_json<T>(&mut self, table: Table<T>, key: impl Key, json: Vec<u8>) -> Result<()> {
+        let key = key_bytes(key);
+        let stored = Some(with_checksum(&key, json));
         self.replace(Row { table: table.name, key, stored }).map(drop)
     }
 

@@ -69,18 +69,30 @@ impl Home {
     fn unknown_providers(&self, config: &Config, ids: &[String]) -> Vec<Fault> {
         let custom = config.providers.custom.keys().map(String::as_str);
         let known: Vec<&str> = custom.chain(BUILTIN_PROVIDERS).chain(["fake"]).collect();
+        let unknown = |written: &str, fault: &dyn Fn(String) -> Fault| {
+            let none = ModelSettings::default();
+            let id = ModelSettings { provider: Some(written.trim().into()), ..none.clone() }.over(&none).provider?;
+            (!id.is_empty() && !known.contains(&id.as_str()))
+                .then(|| fault(format!("there is no provider `{id}`")).suggest(&id, known.iter().copied()))
+        };
         let manifests = ids.iter().map(|id| self.core_dir(id).join("agent.yaml")).chain([self.fallback_path()]);
         let settings = manifests.map(|path| (path, ["model", "provider"]));
-        let unknown = settings.chain([(self.config_path(), ["providers", "default"])]).filter_map(|(path, keys)| {
-            let document = Document::read(&path).ok()?;
-            let written =
-                document.value::<serde_json::Value>().ok()?.get(keys[0])?.get(keys[1])?.as_str()?.trim().to_owned();
-            let none = ModelSettings::default();
-            let id = ModelSettings { provider: Some(written), ..none.clone() }.over(&none).provider?;
-            let fault =
-                document.fault(&keys, format!("there is no provider `{id}`")).suggest(&id, known.iter().copied());
-            (!id.is_empty() && !known.contains(&id.as_str())).then_some(fault)
-        });
-        unknown.collect()
+        let mut warnings = Vec::new();
+        for (path, keys) in settings.chain([(self.config_path(), ["providers", "default"])]) {
+            let Ok(document) = Document::read(&path) else { continue };
+            let written = document.value::<serde_json::Value>().unwrap_or_default();
+            let chosen = written[keys[0]][keys[1]].as_str();
+            warnings.extend(chosen.and_then(|id| unknown(id, &|message| document.fault(&keys, message))));
+            for (index, fallback) in written["model"]["fallbacks"].as_array().into_iter().flatten().enumerate() {
+                let fault = |message: String| document.fault_of_item(&["model", "fallbacks"], index, message);
+                let provider = fallback["provider"].as_str();
+                warnings.extend(provider.and_then(|id| unknown(id, &fault)));
+                let is_custom_or_same = provider.is_none_or(|id| config.providers.custom.contains_key(id));
+                if is_custom_or_same && fallback["model_name"].is_null() {
+                    warnings.push(fault("this fallback names no model".into()).hint("give it a `model_name`"));
+                }
+            }
+        }
+        warnings
     }
 }

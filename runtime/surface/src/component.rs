@@ -7,7 +7,7 @@ use demiurge_grants::{Capability, Denial, Grants, HistoryPolicy, Lane, Phase, Re
 
 use crate::consent::{Authority, Kind, Libraries, Origin};
 use crate::manifest::{CommandManifest, FailurePolicy, SlotManifest, ToolManifest};
-use crate::{Limits, Trust};
+use crate::{Limits, Policy, Trust};
 
 /// A folder of authored code that the host calls. Paths from the core's folder have forward slashes.
 #[derive(Debug, Clone, PartialEq)]
@@ -23,6 +23,8 @@ pub struct Component {
     /// Its origin, effective grants and visible libraries, after the host's record of consent.
     pub authority: Authority,
     pub trust: Trust,
+    /// Why the policy does not let its package run, if it does not. Every call of it then fails.
+    pub stopped: Option<String>,
 }
 
 /// What a component is for, with its manifest.
@@ -108,10 +110,20 @@ impl Component {
         };
         let entrypoint = Entrypoint { file: format!("{id}.py"), module: id.into(), function: "execute".into() };
         let (role, trust) = (Role::Tool(ToolManifest::default()), Trust::default());
-        Self { id: id.into(), path: id.into(), folder: PathBuf::new(), entrypoint, role, authority, trust }
+        Self {
+            id: id.into(),
+            path: id.into(),
+            folder: PathBuf::new(),
+            entrypoint,
+            role,
+            authority,
+            trust,
+            stopped: None,
+        }
     }
 
-    pub fn is_built_in(&self) -> bool {
+    /// Whether it is the built-in `run_python`, which has no folder and runs whatever the model writes.
+    pub fn runs_model_code(&self) -> bool {
         self.folder.as_os_str().is_empty()
     }
 
@@ -190,12 +202,15 @@ impl Component {
 
     /// The refusal of `needed`, with the line or command that would grant it.
     pub fn denial(&self, needed: Capability) -> Denial {
-        let lift = self.grants().ban_on(&needed).map(|ban| Remedy::Lift(ban.setting.clone()));
-        let usual = || if self.is_built_in() { Remedy::Python } else { self.authority.remedy(&self.manifest_path()) };
+        let policy = Policy::current();
+        let ban = policy.ban_on(&needed).or_else(|| self.grants().ban_on(&needed));
+        let lift = ban.map(|ban| Remedy::Lift(ban.setting.clone()));
+        let usual =
+            || if self.runs_model_code() { Remedy::Python } else { self.authority.remedy(&self.manifest_path()) };
         Denial { needed, remedy: lift.unwrap_or_else(usual) }
     }
 
-    /// How long one call may run. A package's own setting stops at the operator's ceiling.
+    /// How long one call may run. A package's own setting stops at the operator's ceiling, and any at the policy's.
     pub fn timeout(&self, limits: &Limits) -> Duration {
         let own = match &self.role {
             Role::Slot(_, slot) => slot.timeout_seconds,
@@ -203,7 +218,8 @@ impl Component {
             Role::Command(command) => command.timeout_seconds,
         };
         let allowed = own.map(|own| if self.is_packaged() { own.min(limits.package_timeout_seconds) } else { own });
-        allowed.unwrap_or(limits.call_timeout_seconds).duration()
+        let allowed = allowed.unwrap_or(limits.call_timeout_seconds);
+        limits.ceilings.call_timeout_seconds.map_or(allowed, |ceiling| ceiling.min(allowed)).duration()
     }
 
     /// Whether its failure fails the turn. A tool's never does.

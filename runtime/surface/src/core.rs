@@ -9,7 +9,7 @@ use crate::consent::PackageRef;
 use crate::manifest::{AgentManifest, Fallback, McpManifest, ModelSettings, ToolDisplay};
 use crate::watch::Watch;
 use crate::yaml::Document;
-use crate::{Component, Fault, Schedule, Skill, Trust, names};
+use crate::{Component, Fault, Policy, Schedule, Skill, Trust, names};
 
 /// Everything in a core's folder that the host acts on. It never changes: load it again when it is no longer current.
 #[derive(Debug)]
@@ -47,6 +47,8 @@ pub struct Core {
     pub warnings: Vec<Fault>,
     pub(crate) pipelines: [Pipeline; Phase::ALL.len()],
     pub(crate) watch: Watch,
+    /// The one that it was loaded under.
+    pub(crate) policy: Arc<Policy>,
 }
 
 /// Where the parts of the authored surface lie, from the core's folder, with forward slashes. They need not exist.
@@ -119,9 +121,9 @@ impl McpServer {
 
 impl Core {
     /// Whether nothing that it was loaded from has been edited, added or removed since: its authored surface with all
-    /// its code, the fallback file and the record of consent. It starts no process, and normally reads no file.
+    /// its code, the fallback file, the record of consent and the policy. It starts no process, and normally reads no file.
     pub fn is_current(&self) -> bool {
-        self.watch.is_current()
+        self.watch.is_current() && Policy::load().is_ok_and(|policy| Arc::ptr_eq(&policy, &self.policy))
     }
 
     pub fn pipeline(&self, phase: Phase) -> &Pipeline {
@@ -179,16 +181,17 @@ impl Core {
 
     /// A skill by its id or its name.
     pub fn skill(&self, name: &str) -> Option<&Skill> {
-        self.skills.iter().find(|skill| skill.id == name.trim() || skill.name == name.trim())
+        self.skills.iter().find(|skill| skill.is_named(name))
     }
 
     pub fn schedule(&self, id: &str) -> Option<&Schedule> {
         self.schedules.iter().find(|schedule| schedule.id == id)
     }
 
-    /// The built-in tools of its toolsets, in order, before `tools.metadata` disables any.
+    /// The built-in tools of its toolsets that none of its own replaces, in order, before `tools.metadata` disables any.
     pub fn builtin_tools(&self) -> impl Iterator<Item = &'static str> {
-        self.manifest.tools.toolsets.iter().flat_map(|set| set.tools()).copied()
+        let chosen = self.manifest.tools.toolsets.iter().flat_map(|set| set.tools()).copied();
+        chosen.filter(|name| self.tool(name).is_none())
     }
 
     /// `capabilities.defaults`: what the model's tools and MCP servers may do.

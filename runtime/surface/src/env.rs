@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use crate::{Fault, Faults, files};
 
@@ -13,6 +13,8 @@ use crate::{Fault, Faults, files};
 pub struct Env {
     process: BTreeMap<String, String>,
     file: BTreeMap<String, String>,
+    /// Where `file` came from.
+    path: Option<PathBuf>,
     /// The values of the file that may not be what their author meant.
     pub warnings: Vec<Fault>,
 }
@@ -20,10 +22,13 @@ pub struct Env {
 impl Env {
     /// The process's variables over those of the file at `path`, which need not exist.
     pub fn load(path: &Path) -> Result<Self, Faults> {
-        let of_file = if path.exists() { parse(path, &files::read_text(path)?)? } else { Self::default() };
+        let (of_file, faults) = if path.exists() { parse(path, &files::read_text(path)?) } else { Default::default() };
+        if !faults.is_empty() {
+            return Err(Faults(faults));
+        }
         let readable =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        Ok(Self { process: readable.collect(), ..of_file })
+        Ok(Self { process: readable.collect(), path: Some(path.into()), ..of_file })
     }
 
     /// A variable's value. One that is empty counts as unset.
@@ -33,6 +38,21 @@ impl Env {
             .filter_map(|set| set.get(name))
             .map(String::as_str)
             .find(|v| !v.is_empty())
+    }
+
+    /// As [`Self::get`], but from the file as it now is. A line that an edit has broken costs only its own variable.
+    pub fn latest(&self, name: &str) -> Option<String> {
+        let in_file = || {
+            let path = self.path.as_ref()?;
+            parse(path, &files::read_text(path).ok()?).0.get(name).map(str::to_owned)
+        };
+        self.process.get(name).filter(|value| !value.is_empty()).cloned().or_else(in_file)
+    }
+
+    /// The file of one of the credentials that systemd has handed to this service. `name` must be a plain file name.
+    pub fn credential(&self, name: &str) -> Option<PathBuf> {
+        let folder = self.process.get("CREDENTIALS_DIRECTORY").filter(|folder| !folder.is_empty())?;
+        Some(Path::new(folder).join(name)).filter(|file| file.is_file())
     }
 
     /// Sets one variable in the file at `path`, creating it if need be and keeping its other lines. The caller
@@ -81,7 +101,8 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
     is_name(name).then_some((name, value))
 }
 
-fn parse(path: &Path, text: &str) -> Result<Env, Faults> {
+/// The lines that can be read, and a fault for each of the others.
+fn parse(path: &Path, text: &str) -> (Env, Vec<Fault>) {
     let (mut env, mut faults) = (Env::default(), Vec::new());
     for (line, number) in text.lines().map(str::trim).zip(1..) {
         if line.is_empty() || line.starts_with('#') {
@@ -108,7 +129,7 @@ fn parse(path: &Path, text: &str) -> Result<Env, Faults> {
             None => faults.push(Fault::new(path, "expected `NAME=value`").line(number).hint(NAME_RULE)),
         }
     }
-    if faults.is_empty() { Ok(env) } else { Err(Faults(faults)) }
+    (env, faults)
 }
 
 #[derive(Default)]

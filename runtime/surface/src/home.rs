@@ -4,7 +4,7 @@ use std::fs::{self, DirBuilder};
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use crate::{Config, Core, Env, Fault, Faults, HomeLock, Loader};
+use crate::{Config, Core, Env, Fault, Faults, HomeLock, Loader, Policy};
 
 /// A runtime home, which need not exist yet. Its paths are absolute, with links resolved.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -103,8 +103,10 @@ impl Home {
         HomeLock::acquire(&self.root)
     }
 
+    /// The home's settings, with its limits under the policy's ceilings.
     pub fn config(&self) -> Result<Config, Faults> {
-        Config::load(&self.config_path())
+        let policy = Policy::load()?;
+        Ok(Config::load(&self.config_path())?.under(&policy))
     }
 
     pub fn env(&self) -> Result<Env, Faults> {

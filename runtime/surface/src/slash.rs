@@ -1,10 +1,11 @@
-//! What `/NAME` can mean in a core: one of its commands, or one of its skills.
+//! What `/NAME` can mean in a core: one of its commands, one of its skills, or the prompts of an MCP server.
 
 use std::sync::Arc;
 
-use crate::{Component, Core, Skill};
+use crate::{Component, Core, McpServer, Project, Skill};
 
-/// The commands of the runtime, of the chat and of the channels, with their other names.
+/// The commands of the runtime, of the chat and of the channels, with their other names. Those that were added after
+/// cores could have commands, such as `/model`, are not listed, so a core that has such a name keeps it.
 const BUILTIN: [&str; 34] = [
     "approvals",
     "approve",
@@ -49,6 +50,8 @@ const LONGEST_COMMAND: usize = 32;
 pub enum Slash<'a> {
     Command(&'a Arc<Component>),
     Skill(&'a Skill),
+    /// A server's prompts, as `/ID:PROMPT`. They are not known until it is connected, so no list has them.
+    Prompts(&'a McpServer),
 }
 
 impl<'a> Slash<'a> {
@@ -86,6 +89,7 @@ impl<'a> Slash<'a> {
             Self::Command(command) => &command.id,
             Self::Skill(skill) if Self::is_name(&skill.name) => &skill.name,
             Self::Skill(skill) => &skill.id,
+            Self::Prompts(server) => &server.id,
         }
     }
 
@@ -93,6 +97,7 @@ impl<'a> Slash<'a> {
         match self {
             Self::Command(command) => command.description(),
             Self::Skill(skill) => &skill.description,
+            Self::Prompts(_) => "Send a prompt of this MCP server",
         }
     }
 
@@ -103,6 +108,21 @@ impl<'a> Slash<'a> {
 
     fn answers_to(self, key: &str) -> bool {
         Self::key(self.name()) == key || matches!(self, Self::Skill(skill) if Self::key(&skill.id) == key)
+    }
+}
+
+impl Project {
+    /// Its skills whose names could be typed after a slash. A command of that name comes first.
+    pub fn slashes(&self) -> impl Iterator<Item = Slash<'_>> {
+        self.skills.iter().map(Slash::Skill).filter(|one| Slash::is_name(one.name()) && !Slash::is_builtin(one.name()))
+    }
+
+    /// As [`Core::slash_in`].
+    pub fn slash_in<'t>(&self, line: &'t str) -> Option<(Slash<'_>, &'t str)> {
+        let line = line.trim().strip_prefix('/')?;
+        let (name, text) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        let key = (!Slash::is_builtin(name)).then(|| Slash::key(name))?;
+        Some((self.slashes().find(|one| one.answers_to(&key))?, text.trim()))
     }
 }
 
@@ -124,6 +144,11 @@ impl Core {
     pub fn slash_in<'t>(&self, line: &'t str) -> Option<(Slash<'_>, &'t str)> {
         let line = line.trim().strip_prefix(['/', '!'])?;
         let (name, text) = line.split_once(char::is_whitespace).unwrap_or((line, ""));
+        if let Some((id, _)) = name.split_once(':') {
+            let mut servers = self.mcp_servers.iter().filter(|server| server.manifest.enabled);
+            let server = servers.find(|server| Slash::key(&server.id) == Slash::key(id))?;
+            return Some((Slash::Prompts(server), &line[id.len() + 1..]));
+        }
         Some((self.slash(name)?, text.trim()))
     }
 

@@ -16,10 +16,12 @@ pub enum Toolset {
     Schedule,
     /// Running Python in the sandbox.
     Python,
+    /// Sending files to the user, and the time of day.
+    Conversation,
 }
 
 impl Toolset {
-    pub const ALL: [Self; 4] = [Self::Coding, Self::DemiurgeControl, Self::Schedule, Self::Python];
+    pub const ALL: [Self; 5] = [Self::Coding, Self::DemiurgeControl, Self::Schedule, Self::Python, Self::Conversation];
 
     pub fn tools(self) -> &'static [&'static str] {
         match self {
@@ -49,12 +51,19 @@ impl Toolset {
             ],
             Self::Schedule => &["schedule_manage"],
             Self::Python => &["run_python"],
+            Self::Conversation => &["send_file", "current_time"],
         }
     }
 
     /// The set that holds the built-in tool of this name.
     pub fn of(tool: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|set| set.tools().contains(&tool))
+    }
+
+    /// The set that keeps this name from a core's own tools. Many cores have their own `send_file` or `current_time`, so
+    /// those two give way instead.
+    pub fn reserving(tool: &str) -> Option<Self> {
+        Self::of(tool).filter(|set| *set != Self::Conversation)
     }
 }
 

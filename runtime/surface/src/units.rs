@@ -107,6 +107,12 @@ impl TryFrom<f64> for Seconds {
     }
 }
 
+impl fmt::Display for Seconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.0.as_secs_f64())
+    }
+}
+
 impl From<Seconds> for f64 {
     fn from(seconds: Seconds) -> Self {
         seconds.0.as_secs_f64()

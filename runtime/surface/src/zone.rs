@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 use crate::{Config, Env};
@@ -32,9 +33,18 @@ impl Zone {
             (config.runtime.timezone.as_deref(), "config.yaml"),
         ];
         match choices.into_iter().find_map(|(name, source)| Some((name?, source))) {
-            Some((name, source)) => Ok(Self { zone: named(name)?, source }),
+            Some((name, source)) => Self::named(name, source),
             None => Ok(Self { zone: TimeZone::try_system().unwrap_or(TimeZone::UTC), source: SYSTEM }),
         }
+    }
+
+    pub fn named(name: &str, source: &'static str) -> Result<Self, UnknownZone> {
+        Ok(Self { zone: named(name)?, source })
+    }
+
+    /// A time as a person or a model is told it: `Friday 2027-01-29 09:00:00 +08:00 (Asia/Shanghai)`.
+    pub fn in_words(&self, time: Timestamp) -> String {
+        format!("{} ({})", time.to_zoned_datetime(self.zone.clone()).strftime("%A %Y-%m-%d %H:%M:%S %:z"), self.name())
     }
 
     /// The IANA name, or `local` for a system zone that has none.

@@ -1,9 +1,13 @@
 //! What only the running turn can supply to a tool: its catalog, the person, children and background tasks.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use demiurge_grants::Sender;
+use demiurge_grants::flow::Marks;
 pub use demiurge_grants::{Selection, TaskStatus};
+use demiurge_store::ReturnAddress;
 use demiurge_surface::rules::Footprint;
 use demiurge_surface::{ApprovalPolicy, Risk, Schedule};
 use futures::future::BoxFuture;
@@ -12,7 +16,7 @@ use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 use crate::native::Auditor;
-use crate::{Needs, ToolError};
+use crate::{FileEdit, Needs, ToolError};
 
 /// The turn, as a tool sees it. Tasks are those of the turn's session: any other id is unknown. The session takes the
 /// marks of each task that a tool is given.
@@ -23,6 +27,25 @@ pub trait TurnHost: Send + Sync {
 
     /// Puts a question to the person. `None` means that nobody can answer within this turn.
     async fn clarify(&self, question: &str, choices: &[String]) -> Option<String>;
+
+    /// Sends a copy of `file` to the conversation that the turn answers.
+    async fn send_file(&self, name: &str, file: std::fs::File) -> Result<(), ToolError>;
+
+    /// Whether the caller could read this with `read_file`, and nobody would be asked.
+    fn may_read(&self, _file: Footprint) -> bool {
+        false
+    }
+
+    /// Hears that a file tool is about to write a file of the workspace. After an error it does not.
+    async fn will_edit(&self, _edit: &FileEdit) -> Result<(), ToolError> {
+        Ok(())
+    }
+
+    /// Hears that the file has been written.
+    async fn edited(&self, _edit: Arc<FileEdit>) {}
+
+    /// Shows the last lines that a running call of `tool` has printed, in place of those shown before.
+    fn show_output(&self, _tool: &str, _lines: &str) {}
 
     /// Starts a child agent as a background task. The host checks `agents.spawn:CORE` and the limits on children.
     async fn delegate(&self, child: Delegation) -> Result<TaskInfo, ToolError>;
@@ -47,8 +70,20 @@ pub trait TurnHost: Send + Sync {
     /// Gives the session the marks of a schedule whose prompt the result will show.
     fn read_schedule(&self, schedule: &Schedule) -> Result<(), ToolError>;
 
+    /// Who the call is made for, and how they can be reached later.
+    fn asker(&self) -> Asker;
+
+    /// Gives the session the marks of stored text that the result will show.
+    fn mark(&self, marks: &Marks);
+
+    /// Tells the operator, and not a channel's sender.
+    fn warn(&self, warning: &str);
+
     /// What the operator's settings would make of the paths that a call of `tool` comes upon, if they restrict any.
     fn screen(&self, tool: &str) -> Option<Screen>;
+
+    /// The hosts that the rules deny to the programs that `tool` starts.
+    fn network_bans(&self, tool: &str) -> Vec<demiurge_grants::Ban>;
 
     /// Takes a call of `tool` through its approval again, as `to` with these arguments, if that is under stricter rules.
     async fn approve_redirect(&self, tool: &str, from: &Needs, to: &Needs, arguments: Value) -> Result<(), ToolError>;
@@ -58,6 +93,17 @@ pub trait TurnHost: Send + Sync {
 
     /// Audits under this turn what a program does after the gate has let it start.
     fn auditor(&self) -> Auditor;
+}
+
+/// What a reminder keeps of the turn that sets it.
+#[derive(Clone, Debug, Default)]
+pub struct Asker {
+    pub sender: Sender,
+    /// The session's, with those of whoever makes the call.
+    pub marks: Marks,
+    pub address: Option<ReturnAddress>,
+    /// Whether they are in the chat or on a channel, where `run` is a single command.
+    pub is_in_conversation: bool,
 }
 
 /// Gives the policy that rules and denied capabilities put on a footprint, which is `auto` where they put none.

@@ -8,6 +8,7 @@ mod guard;
 mod host;
 pub mod html;
 pub mod mcp;
+pub mod media;
 pub mod native;
 mod result;
 mod schema;
@@ -15,13 +16,14 @@ pub mod text;
 mod tool;
 
 pub use builtin::builtin;
+pub use files::{FileEdit, journal};
 pub use host::{
-    CatalogEntry, Delegation, NewTask, Screen, Selection, TaskInfo, TaskKind, TaskOutcome, TaskStatus, TaskWork,
+    Asker, CatalogEntry, Delegation, NewTask, Screen, Selection, TaskInfo, TaskKind, TaskOutcome, TaskStatus, TaskWork,
     TurnHost,
 };
 pub use result::{MAX_RESULT_CHARS, ToolError, ToolResult, for_display, for_model};
 pub use schema::{Schema, arguments};
-pub use tool::{Ask, Needs, Prepared, Preview, Tool, ToolContext, ToolSpec};
+pub use tool::{Ask, Needs, Prepared, Preview, Rewrite, Tool, ToolContext, ToolSpec};
 
 /// The parsers that nothing else outside this crate calls, for the fuzzer.
 #[doc(hidden)]

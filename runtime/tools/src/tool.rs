@@ -1,13 +1,14 @@
 //! The `Tool` trait: what a tool is, what one call of it needs, and the run that the gate releases.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use demiurge_grants::Capability;
 use demiurge_grants::flow::Labels;
 use demiurge_store::Store;
 use demiurge_surface::rules::Footprint;
-use demiurge_surface::{ApprovalPolicy, Config, Core, Home, Risk};
+use demiurge_surface::{ApprovalPolicy, Config, Core, Home, Risk, Skill, Zone};
 use futures::future::BoxFuture;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -83,6 +84,8 @@ pub struct ToolContext<'a> {
     pub home: &'a Home,
     pub config: &'a Config,
     pub core: &'a Core,
+    /// Those that the turn is offered beside the core's.
+    pub workspace_skills: &'a [Skill],
     /// The core's `capabilities.defaults`, held to its caller's if it is a package's.
     pub grants: &'a demiurge_grants::Grants,
     pub store: &'a Store,
@@ -91,11 +94,28 @@ pub struct ToolContext<'a> {
     pub session_id: &'a str,
     /// The sender, as sessions record their owner.
     pub owner: &'a str,
-    /// The runtime's IANA time zone, if it has a name.
-    pub timezone: Option<&'a str>,
+    pub timezone: &'a Zone,
     /// Fires when the turn is cancelled. Dropping a run is safe too, but gives a command no time to clean up.
     pub cancel: &'a CancellationToken,
     pub host: &'a dyn TurnHost,
+}
+
+impl<'a> ToolContext<'a> {
+    /// The core's skills, and then the workspace's.
+    pub fn skills(&self) -> impl Iterator<Item = &'a Skill> + use<'a> {
+        self.core.skills.iter().chain(self.workspace_skills)
+    }
+
+    /// A skill by its id or its name.
+    pub fn skill(&self, name: &str) -> Result<&'a Skill, ToolError> {
+        self.skills().find(|skill| skill.is_named(name)).ok_or_else(|| {
+            let advice = match demiurge_grants::nearest(name, self.skills().map(|skill| skill.name.as_str())) {
+                Some(known) => format!("Did you mean {known:?}?"),
+                None => "skills_list shows those that there are.".to_owned(),
+            };
+            ToolError::Invalid(format!("There is no skill named {name:?}. {advice}"))
+        })
+    }
 }
 
 /// A call that is ready. It holds the very work that its needs describe, so what was approved is what runs.
@@ -134,6 +154,8 @@ pub struct Needs {
     /// What `approval.rules` are matched against.
     pub footprint: Footprint,
     pub preview: Preview,
+    /// The whole texts behind a [`Preview::Diff`], for an editor that draws its own diffs.
+    pub rewrite: Option<Arc<Rewrite>>,
     /// What else the person should know before they answer.
     pub warnings: Vec<String>,
     /// Calls of this tool with an equal key share an approval for the session. `None` is never remembered.
@@ -163,6 +185,15 @@ pub enum Preview {
     Text(String),
 }
 
+/// What a file holds before and after a call.
+#[derive(Debug)]
+pub struct Rewrite {
+    pub path: PathBuf,
+    /// `None` for a new file.
+    pub before: Option<String>,
+    pub after: String,
+}
+
 impl Needs {
     /// A call that the policy decides, and whose approval covers the whole tool.
     pub fn new(summary: impl AsRef<str>) -> Self {
@@ -174,6 +205,7 @@ impl Needs {
             ask: Ask::ByPolicy,
             footprint: Footprint::default(),
             preview: Preview::None,
+            rewrite: None,
             warnings: Vec::new(),
             remember: Some(String::new()),
         }

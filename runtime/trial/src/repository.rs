@@ -8,7 +8,6 @@ use demiurge_ctx::Runner;
 use demiurge_packages::{
     Action, Catalog, NewRepository, Operation, OptionKind, PackageOption, Recipe, RecipeComponent, Repository,
 };
-use demiurge_surface::config::{Repository as Settings, RepositoryKind};
 use demiurge_surface::{Component, Fault, Home, real_path};
 use serde_json::Value;
 
@@ -39,14 +38,11 @@ impl Sources {
         let folder = real_path(folder);
         let root = folder.ancestors().find(|top| top.join("repository.yaml").is_file());
         let Some(root) = root.filter(|_| folder.is_dir()) else { return Ok(None) };
-        let path = Some(root.display().to_string());
-        let settings =
-            Settings { kind: RepositoryKind::Path, path, url: None, git_ref: None, subdir: None, trusted: false };
-        let Repository { recipes, broken, .. } = Repository::open(home, ALIAS, &settings)?;
+        let Repository { recipes, broken, .. } = Repository::in_folder(home, ALIAS, root)?;
         let mut found = Vec::<Source>::new();
         for recipe in &recipes {
             for listed in &recipe.components {
-                let path = format!("{}/{}", listed.kind, listed.source.trim_end_matches('/'));
+                let path = listed.source_path();
                 let own = root.join(&path);
                 let is_code = ["slot.yaml", "tool.yaml", "command.yaml"].iter().any(|name| own.join(name).is_file());
                 if is_code && own.starts_with(&folder) && found.iter().all(|other| other.path != path) {
@@ -83,7 +79,8 @@ impl Source {
         Catalog::of(&home)?.add(NewRepository { location, alias: Some(ALIAS.into()), ..NewRepository::default() })?;
         let core = home.config()?.runtime.default_core;
         let install = Operation::new(Action::Install, &core, &format!("{ALIAS}/{}", self.recipe.id));
-        let mut plan = Operation { options: self.options(), ..install }.plan_apart(&home, real_home, &|_| {}).await?;
+        let install = Operation { options: self.options(), is_draft: true, ..install };
+        let mut plan = install.plan_apart(&home, real_home, &|_| {}).await?;
         plan.prepare_libraries(&home, runner, &|_| {}).await?;
         plan.apply(&home)?;
 

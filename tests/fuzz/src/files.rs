@@ -4,7 +4,9 @@ use std::path::Path;
 
 use demiurge_grants::{Capability, Phase};
 use demiurge_packages::Recipe;
+use demiurge_packages::lock::LockFile;
 use demiurge_revisions::parsers::{fill, mask};
+use demiurge_surface::consent::Signature;
 use demiurge_surface::manifest::{
     AgentManifest, McpManifest, PipelinesManifest, ScheduleManifest, SlotManifest, ToolManifest,
 };
@@ -41,6 +43,33 @@ pub fn env(bytes: &[u8]) {
     }
     if !value.is_empty() && Env::store(&path, "FUZZED", &value).is_ok() {
         assert_eq!(Env::load(&path).unwrap().get("FUZZED"), Some(&*value));
+    }
+}
+
+pub fn telemetry(bytes: &[u8]) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, bytes).unwrap();
+    _ = Env::load(file.path()).map(|env| demiurge_telemetry::Settings::read(&env));
+}
+
+pub fn lock(bytes: &[u8]) {
+    let Ok(lock) = LockFile::parse(Path::new(FILE), &text(bytes)) else { return };
+    LockFile::parse(Path::new(FILE), &serde_json::json!(lock).to_string()).unwrap();
+}
+
+pub fn signature(bytes: &[u8]) {
+    // The key goes into a list of signers, where it must be two words of one line.
+    let key = Signature { statement: String::new(), armored: text(bytes) }.public_key();
+    assert!(key.is_none_or(|key| key.matches(char::is_whitespace).count() == 1));
+}
+
+pub fn policy(bytes: &[u8]) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("policy.yaml");
+    std::fs::write(&path, bytes).unwrap();
+    match demiurge_surface::policy::Layer::check(&path) {
+        Ok(layer) => assert!(layer.terms().iter().all(|term| term.contains(": "))),
+        Err(faults) => assert!(faults.to_string().contains("policy.yaml")),
     }
 }
 

@@ -9,18 +9,25 @@ pub type Target = fn(&[u8]);
 
 /// Each has a folder of the same name in `seeds/`.
 pub const TARGETS: &[(&str, Target)] = &[
+    ("attachment", messages::attachment),
     ("capability", files::capability),
     ("command", messages::command),
+    ("completion", messages::completion),
     ("cron", files::cron),
     ("edit", files::edit),
     ("env", files::env),
     ("frames", strangers::frames),
     ("linker", linker::library),
+    ("lock", files::lock),
     ("mail", messages::mail),
     ("manifest", files::manifest),
     ("markdown", messages::markdown),
+    ("mention", messages::mention),
+    ("policy", files::policy),
     ("response", messages::response),
     ("secrets", files::secrets),
+    ("signature", files::signature),
+    ("telemetry", files::telemetry),
     ("wheel", strangers::wheel),
 ];
 

@@ -1,6 +1,6 @@
 //! A wheel's native module, linked into a small guest.
 
-#[path = "../../../runtime/linker/tests/guest/mod.rs"]
+#[path = "../../../runtime/sandbox/tests/linker/guest.rs"]
 mod guest;
 
 use std::sync::LazyLock;

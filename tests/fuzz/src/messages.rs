@@ -1,7 +1,9 @@
 //! What a model or a sender writes.
 
 use demiurge_cli::parsers as terminal;
-use demiurge_gateway::parsers::{for_matrix, for_slack, for_telegram, from_slack, read_mail, split, vouches_for};
+use demiurge_gateway::parsers::{
+    for_matrix, for_slack, for_telegram, from_slack, read_completion, read_mail, split, vouches_for,
+};
 use demiurge_surface::channels::MessageFormat;
 use demiurge_tools::parsers::{Line, Verdict, judge};
 
@@ -21,6 +23,12 @@ pub fn command(bytes: &[u8]) {
         line.script.as_ref().map(|script| Line::read(script, true)).filter(|again| again.script.is_some())
     {
         assert_eq!(words(&line), words(&again));
+    }
+}
+
+pub fn completion(bytes: &[u8]) {
+    if let Ok(completion) = read_completion(bytes, "assistant") {
+        assert!(!completion.text.trim().is_empty() || !completion.attachments.is_empty());
     }
 }
 
@@ -61,5 +69,16 @@ pub fn response(bytes: &[u8]) {
         // A provider refuses a history in which results cannot be told apart.
         let ids: std::collections::HashSet<_> = reply.tool_calls.iter().map(|call| &call.id).collect();
         assert!(ids.len() == reply.tool_calls.len() && ids.iter().all(|id| !id.is_empty()));
+    }
+}
+
+pub fn attachment(bytes: &[u8]) {
+    assert!(demiurge_tools::media::plain_text(bytes).is_none_or(|text| !text.contains('\0')));
+}
+
+pub fn mention(bytes: &[u8]) {
+    let text = text(bytes);
+    for name in demiurge_cli::parsers::mentioned(&text) {
+        assert!(text.contains(&format!("@{name}")) || text.contains(&format!("@\"{name}\"")));
     }
 }

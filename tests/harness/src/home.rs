@@ -147,6 +147,14 @@ impl Home {
         ["--provider", "mock", "--model", "m", "--workspace", self.workspace.to_str().unwrap()]
     }
 
+    /// Puts the database of `fixtures/homes` where the Python Demiurge keeps it, and gives its path.
+    pub fn add_python_conversations(&self) -> PathBuf {
+        let packed = fs::File::open(crate::repository("fixtures/homes/python-0.8.0.sqlite3.zst")).unwrap();
+        let path = self.write(self.path.join("runtime/runtime.sqlite3"), "");
+        fs::write(&path, zstd::decode_all(packed).unwrap()).unwrap();
+        path
+    }
+
     /// Writes dedented text to a path in the core, or to an absolute one.
     pub fn write(&self, path: impl AsRef<Path>, text: &str) -> PathBuf {
         let file = self.core.join(path);
@@ -179,6 +187,15 @@ impl Home {
     #[track_caller]
     pub fn config(&self, change: impl FnOnce(&mut Value)) {
         self.edit(self.path.join("config.yaml"), change);
+    }
+
+    /// Lets confined programs read the installation that `python` belongs to, and gives the interpreter's own path.
+    pub fn admit_python(&self, python: &str) -> String {
+        let script = "import json, sys; print(json.dumps([sys.executable, sys.prefix, sys.base_prefix]))";
+        let found = Command::new(python).args(["-c", script]).output().unwrap();
+        let [executable, prefix, base]: [String; 3] = serde_json::from_slice(&found.stdout).unwrap();
+        self.config(|config| config["confinement"] = json!({"read": [prefix, base]}));
+        executable
     }
 
     /// Adds or replaces a serial slot: first in the input pipeline, last in the others.

@@ -3,9 +3,13 @@
 //! Everything here blocks, and panics with what the binary printed when it goes wrong.
 #![forbid(unsafe_code)]
 
+mod client;
 mod embedder;
 mod home;
+mod keys;
 mod model;
+mod page;
+mod peer;
 mod process;
 mod server;
 mod terminal;
@@ -19,9 +23,13 @@ use std::time::{Duration, Instant};
 
 pub use serde_json::{Value, json};
 
+pub use crate::client::{Answer, http, raw};
 pub use crate::embedder::embeddings;
 pub use crate::home::Home;
+pub use crate::keys::SigningKey;
 pub use crate::model::{Model, Step};
+pub use crate::page::follow_page;
+pub use crate::peer::Peer;
 pub use crate::process::{Output, Running};
 pub use crate::server::{Reply, Request, Server};
 pub use crate::terminal::Terminal;
@@ -30,6 +38,9 @@ pub use crate::usage::{cpu_time, memory_mib};
 
 /// A value to plant where it must not be found again.
 pub const CANARY: &str = "canary-0d41c7be93a25f68";
+
+/// The built-in commands that came after cores could have their own, and so yield to a core's of the same name.
+pub const REPLACEABLE_COMMANDS: [&str; 8] = ["clear", "context", "diff", "model", "retry", "trust", "undo", "usage"];
 
 /// Long enough for a very busy machine to compile the guest.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -69,8 +80,14 @@ pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
     }
 }
 
+/// A port that nothing listens on, and that the kernel offers to no other test for a minute.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    // The side that closes first stays in TIME_WAIT, which only a server that names the port can bind over.
+    let _client = TcpStream::connect(address).unwrap();
+    drop(listener.accept().unwrap());
+    address.port()
 }
 
 pub fn listening(port: u16) -> bool {

@@ -82,6 +82,19 @@ fn ending(finish: &str) -> String {
     chunk(json!({}), Some(finish)) + &event(json!([]), usage()) + "data: [DONE]\n\n"
 }
 
+impl Server {
+    /// A model that takes the step that `choose` gives for each completion, and keeps only those requests.
+    pub fn model(choose: impl Fn(&Request) -> Step + Send + Sync + 'static) -> Self {
+        let is_completion = |request: &Request| request.method == "POST";
+        Self::recording(is_completion, move |request| {
+            if !is_completion(request) {
+                return Reply::new(404, "it lists no models");
+            }
+            choose(request).reply(request)
+        })
+    }
+}
+
 /// Also a [`Server`], for its address and its raw requests. An index of `-1` is the latest request.
 pub struct Model {
     server: Server,
@@ -92,14 +105,7 @@ impl Default for Model {
     fn default() -> Self {
         let script = Arc::new(Mutex::new(VecDeque::new()));
         let steps = script.clone();
-        let is_completion = |request: &Request| request.method == "POST";
-        let server = Server::recording(is_completion, move |request| {
-            if !is_completion(request) {
-                return Reply::new(404, "it lists no models");
-            }
-            let step = steps.lock().pop_front();
-            step.unwrap_or_else(|| Step::text("ok")).reply(request)
-        });
+        let server = Server::model(move |_| steps.lock().pop_front().unwrap_or_else(|| Step::text("ok")));
         Self { server, script }
     }
 }
@@ -142,6 +148,16 @@ impl Model {
         let body = self.request(index).json();
         let tools = body["tools"].as_array().into_iter().flatten();
         tools.map(|tool| tool["function"]["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// The share of a request's bytes that repeat the start of the one before, on average.
+    pub fn repeated_start(&self) -> f64 {
+        let requests = self.requests();
+        let share = |pair: &[Request]| {
+            let same = pair[0].body.iter().zip(&pair[1].body).take_while(|(before, now)| before == now);
+            same.count() as f64 / pair[1].body.len() as f64
+        };
+        requests.windows(2).map(share).sum::<f64>() / (requests.len() - 1) as f64
     }
 
     /// The last tool result in the latest request.

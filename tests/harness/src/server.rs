@@ -127,7 +127,10 @@ impl Server {
         let record = requests.clone();
         let router = axum::Router::new().fallback(move |request: axum::extract::Request| async move {
             let (head, body) = request.into_parts();
-            let body = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default().into();
+            // A client that is killed or cancelled while it sends has made no request.
+            let Ok(body) = axum::body::to_bytes(body, usize::MAX).await.map(Vec::from) else {
+                return Reply::new(400, "the body was cut short").into_response();
+            };
             let request =
                 Request { method: head.method.to_string(), path: head.uri.to_string(), headers: head.headers, body };
             record.lock().extend(is_wanted(&request).then(|| request.clone()));

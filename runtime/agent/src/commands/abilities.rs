@@ -17,7 +17,7 @@ pub(super) async fn tools(call: Invocation<'_>) -> Outcome {
         let gist = tool.description.split(". ").next().unwrap_or_default();
         format!("- `{}`{approval}: {}", tool.name, inline(gist.trim_end_matches('.'), 100))
     };
-    let (catalog, unconnected) = call.runtime.known_tools(&call.at.core)?;
+    let (catalog, unconnected) = call.known_tools()?;
     let judge = call.runtime.judge_for(&call.at.core, call.at.sender.clone())?;
     let catalog = judge.offer(catalog.into());
     let shown = catalog.entries().chain(catalog.withheld().filter(|_| call.at.sender.operator));
@@ -36,7 +36,9 @@ pub(super) async fn skills(call: Invocation<'_>) -> Outcome {
             inline(&skill.description, 160)
         )
     };
-    let lines: Vec<String> = call.at.core.skills.iter().filter(wanted).map(line).collect();
+    let offered = call.project()?;
+    let lines: Vec<String> =
+        call.at.core.skills.iter().chain(&offered.project.skills).filter(wanted).map(line).collect();
     Ok(match (lines.is_empty(), call.args) {
         (true, "") => format!("This core has no skills. They go in `{}`.", call.at.core.roots.skills).into(),
         (true, _) => "No skill is in that category; `/skills` lists them all.".into(),
@@ -48,9 +50,8 @@ pub(super) async fn skill(call: Invocation<'_>) -> Outcome {
     if call.args.is_empty() {
         return skills(call).await;
     }
-    let core = &call.at.core;
-    let missing = || {
-        format!("there is no such skill{}", suggestion(call.args, core.skills.iter().map(|skill| skill.name.as_str())))
-    };
-    Ok(core.skill(call.args).ok_or_else(|| Error::Refused(missing()))?.body().into())
+    let offered = call.project()?;
+    let all = || call.at.core.skills.iter().chain(&offered.project.skills);
+    let missing = || format!("there is no such skill{}", suggestion(call.args, all().map(|skill| skill.name.as_str())));
+    Ok(all().find(|skill| skill.is_named(call.args)).ok_or_else(|| Error::Refused(missing()))?.body().into())
 }

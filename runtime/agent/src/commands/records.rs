@@ -67,7 +67,7 @@ pub(super) async fn packages(call: Invocation<'_>) -> Outcome {
 }
 
 /// The latest first.
-fn latest_turns(call: Invocation<'_>, count: usize) -> Result<Vec<Turn>, Error> {
+pub(super) fn latest_turns(call: Invocation<'_>, count: usize) -> Result<Vec<Turn>, Error> {
     let mut turns = Vec::new();
     call.runtime.store().read(|view| {
         view.scan_turns(Some(&call.at.session), Order::Descending, |turn| {

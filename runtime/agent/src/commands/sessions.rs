@@ -3,6 +3,7 @@
 use std::fmt::Write;
 
 use demiurge_store::{Session, SessionFilter};
+use demiurge_tools::text::counted;
 
 use super::{CommandReply, Invocation, Outcome, inline};
 use crate::error::Error;
@@ -11,8 +12,14 @@ use crate::request::new_session_id;
 const LISTED: usize = 10;
 const MOST_LISTED: usize = 100;
 
-pub(super) async fn new(_: Invocation<'_>) -> Outcome {
-    Ok(CommandReply { text: "Started a new session.".into(), switch_to: Some(new_session_id()) })
+/// The new session keeps nothing but what `/model` chose.
+pub(super) async fn new(call: Invocation<'_>) -> Outcome {
+    let session = new_session_id();
+    if let Some(pick) = call.runtime.model_pick(&call.at.session)? {
+        let session = session.clone();
+        call.runtime.store().write(move |tx| tx.set_model_pick(&session, Some(&pick))).await?;
+    }
+    Ok(CommandReply { switch_to: Some(session), ..CommandReply::from("Started a new session.") })
 }
 
 pub(super) async fn list(call: Invocation<'_>) -> Outcome {
@@ -36,7 +43,7 @@ fn listing(call: Invocation<'_>, count: usize) -> Outcome {
     for (session, number) in sessions.iter().zip(1..) {
         let when = session.updated.to_zoned_datetime(call.runtime.timezone().zone.clone()).strftime("%Y-%m-%d %H:%M");
         let current = if session.id == call.at.session { ", current" } else { "" };
-        let turns = if session.turns == 1 { "1 turn".into() } else { format!("{} turns", session.turns) };
+        let turns = counted(session.turns, "turn", "turns");
         _ = writeln!(
             text,
             "{number}. {} ({when}, {turns}{current}) `{}`",
@@ -63,11 +70,12 @@ pub(super) async fn resume(call: Invocation<'_>) -> Outcome {
     if session.core != call.at.core.id {
         return Err(Error::Refused(format!("that session belongs to the core `{}`", session.core)));
     }
-    Ok(CommandReply { text: format!("Resumed: {}", inline(&session.title, 60)), switch_to: Some(session.id) })
+    let text = format!("Resumed: {}", inline(&session.title, 60));
+    Ok(CommandReply { switch_to: Some(session.id), ..CommandReply::from(text) })
 }
 
 pub(super) async fn compact(call: Invocation<'_>) -> Outcome {
-    let compacting = call.runtime.compact(&call.at.core, &call.at.session, call.args);
+    let compacting = call.runtime.compact(&call.at.core, &call.at.session, call.args, &call.at.front);
     Ok(match call.at.cancel.run_until_cancelled(compacting).await.ok_or(Error::Cancelled)?? {
         0 => "There is not enough history to summarize yet.".into(),
         count => format!("A summary now stands in for {count} older messages. They stay in the stored history.").into(),

@@ -4,7 +4,7 @@ use super::{Invocation, Outcome, inline};
 
 pub(super) async fn status(call: Invocation<'_>) -> Outcome {
     let Invocation { runtime, at, .. } = call;
-    let (provider, model) = runtime.0.providers.choice(&at.core.model);
+    let (provider, model) = super::model::in_use(call)?;
     let (session, summary, today) = runtime
         .store()
         .read(|view| Ok((view.session(&at.session)?, view.summary(&at.session)?, view.tokens_on(runtime.today())?)))?;
@@ -23,7 +23,7 @@ pub(super) async fn status(call: Invocation<'_>) -> Outcome {
     ];
     if at.sender.operator {
         let ceiling = runtime.config().limits.daily_tokens.map(|ceiling| format!(" of {ceiling}")).unwrap_or_default();
-        lines.push(format!("Workspace: {}", inline(&runtime.workspace(&at.core)?.path.to_string_lossy(), 500)));
+        lines.push(format!("Workspace: {}", inline(&call.workspace()?.to_string_lossy(), 500)));
         lines.push(format!("Tokens today: {}{ceiling}", today.total()));
         if let Some(reason) = runtime.0.cores.broken(&at.core.id) {
             lines.push(format!(

@@ -17,7 +17,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Evolved, Goal, wording};
-use crate::catalog::{Callable, Site};
+use crate::callable::{Callable, Site};
 use crate::error::Error;
 use crate::front_end::Unattended;
 use crate::runtime::{Runtime, WeakRuntime};

@@ -15,7 +15,7 @@ use demiurge_surface::Core;
 use serde::Serialize;
 use tokio_util::sync::CancellationToken;
 
-use crate::catalog::Callable;
+use crate::callable::Callable;
 use crate::error::Error;
 use crate::front_end::{FrontEnd, ToolActivity};
 use crate::request::{Marks, Sender, TurnRequest};
@@ -117,11 +117,15 @@ impl Runtime {
         sender: &Sender,
     ) -> Result<Revision, Error> {
         let subject = proposal.subject().to_owned();
+        let kind = if proposal.is_rollback() { "a rollback" } else { "a promotion" };
         let by_token = proposal.review.needs_token;
         let (token, reason) = (token.map(str::to_owned), reason.map(str::to_owned));
         let outcome = self.revise(move |_| proposal.apply(token.as_deref(), reason.as_deref())).await;
         let (verdict, detail) = match &outcome {
-            Ok(revision) => (if by_token { Verdict::Approved } else { Verdict::Allowed }, revision.summary.clone()),
+            Ok(revision) => (
+                if by_token { Verdict::Approved } else { Verdict::Allowed },
+                format!("{kind} to revision {}: {}", revision.id, revision.summary),
+            ),
             Err(error) => (Verdict::Denied, error.to_string()),
         };
         let entry = AuditEntry {
@@ -156,6 +160,10 @@ struct EvolverFront(Arc<dyn FrontEnd>);
 impl FrontEnd for EvolverFront {
     fn tool_started(&self, call: &ToolActivity<'_>) {
         self.0.tool_started(call);
+    }
+
+    fn tool_output(&self, lines: &str) {
+        self.0.tool_output(lines);
     }
 
     fn tool_finished(&self, call: &ToolActivity<'_>, output: &str, is_error: bool) {

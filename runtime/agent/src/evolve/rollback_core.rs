@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::evolve_core::{off_the_clock, switch};
-use crate::catalog::{Callable, Site};
+use crate::callable::{Callable, Site};
 use crate::runtime::WeakRuntime;
 
 pub(super) struct RollbackCore(ToolSpec, WeakRuntime);

@@ -1,7 +1,7 @@
 //! A review in words, for a model or a conversation.
 
 use demiurge_revisions::{Review, Revision, short};
-use demiurge_tools::text::bounded;
+use demiurge_tools::text::{bounded, fenced};
 
 const MOST_DIFF_CHARS: usize = 12_000;
 
@@ -20,12 +20,6 @@ pub(crate) fn findings(review: &Review) -> String {
 /// The whole review as Markdown. It is fenced, since the candidate wrote much of it.
 pub(crate) fn markdown(review: &Review) -> String {
     format!("{}\n{}", fenced("text", &findings(review)), fenced("diff", &bounded(&review.diff, MOST_DIFF_CHARS)))
-}
-
-fn fenced(language: &str, text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}{language}\n{}\n{fence}", text.trim_end())
 }
 
 pub(crate) fn now_live(revision: &Revision) -> String {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use demiurge_grants::flow::Effect;
-use demiurge_store::AuditEntry;
+use demiurge_store::{AuditEntry, Verdict};
 use demiurge_surface::rules::edit;
 use demiurge_surface::{ApprovalPolicy, Fault, HomeLock};
 use demiurge_tools::text::excerpt;
@@ -14,9 +14,9 @@ use super::Turn;
 use super::guarded::Attempt;
 use super::origin::Caller;
 use crate::approvals::{ApprovalKey, Decision, Outcome};
-use crate::catalog::{Catalog, Entry};
+use crate::catalog::Entry;
 use crate::front_end::{Approval, ApprovalRequest};
-use crate::judge::{Addition, Assessment, Judge, Next, Question};
+use crate::judge::{Addition, Assessment, Judge, Next, PendingCall, Question};
 
 const LONGEST_REASON: usize = 2000;
 
@@ -29,15 +29,12 @@ impl Turn {
 
     pub(super) async fn decide(
         &self,
-        catalog: &Catalog,
-        entry: &Entry,
+        call: PendingCall<'_>,
         caller: &Caller,
-        needs: &Needs,
         attempt: &Attempt<'_>,
     ) -> Result<Decision, ToolError> {
-        let call = (catalog, entry, needs);
         let assess = || {
-            let concern = || self.concern(entry, needs, attempt);
+            let concern = || self.concern(call.entry, call.needs, attempt);
             self.judge().assess(call, &self.tools.approved, attempt.question.as_deref(), concern)
         };
         if let Next::Decided(decision) = assess()?.next {
@@ -58,15 +55,15 @@ impl Turn {
 
     async fn ask(
         &self,
-        call: (&Catalog, &Entry, &Needs),
+        call: PendingCall<'_>,
         caller: &Caller,
         attempt: &Attempt<'_>,
         policy: ApprovalPolicy,
         question: Question,
     ) -> Decision {
-        let ((_, entry, needs), judge) = (call, self.judge());
+        let (PendingCall { entry, needs, .. }, judge) = (call, self.judge());
         let mut request = ApprovalRequest::new(entry.name(), self.origin.describe(caller, &self.core.id), needs);
-        let standing = self.runtime.0.approvals.under(&self.core);
+        let approvals = self.runtime.0.approvals.under(&self.core);
         let key = needs.remember.clone().filter(|_| !question.is_forced).map(|call| ApprovalKey {
             session: self.root_session().into(),
             sender: self.origin.sender.key(),
@@ -76,7 +73,7 @@ impl Turn {
         });
         // A lasting yes to a send is only ever `guarded`, or one page could have data sent to any other of its site.
         let is_send = entry.labels.effect == Effect::Send;
-        let is_held = key.as_ref().is_some_and(|key| standing.holds(key));
+        let is_held = key.as_ref().is_some_and(|key| approvals.holds(key));
         if is_held && !(is_send && question.is_concerning) {
             return Outcome::ApprovedEarlier.into();
         }
@@ -108,7 +105,7 @@ impl Turn {
         let mut grounds = question.reasons;
         match answer {
             Approval::Once => {}
-            Approval::Session => key.into_iter().for_each(|key| standing.keep(key)),
+            Approval::Session => key.into_iter().for_each(|key| approvals.keep(key)),
             Approval::Saved => grounds.extend(self.save_rules(addition).await),
             Approval::Refused(reason) => {
                 let said =
@@ -128,12 +125,14 @@ impl Turn {
     async fn save_rules(&self, addition: Option<Addition>) -> Option<String> {
         let addition = addition?;
         let said = format!("The operator chose to {}.", addition.in_words(&self.core));
+        let entry = |rule| AuditEntry::new("sender", "rule.add", rule, Verdict::Approved);
+        let added: Vec<_> = addition.rules.iter().map(ToString::to_string).map(entry).collect();
         let (runtime, core) = (self.runtime.clone(), self.core.clone());
         let save = move || {
-            let (standing, path) = (runtime.0.approvals.under(&core), core.root.join("agent.yaml"));
+            let (approvals, path) = (runtime.0.approvals.under(&core), core.root.join("agent.yaml"));
             let lock = HomeLock::acquire(runtime.home().root())?;
             // Any other edit of the core ends the approvals that were given for sessions, and this one must not hide it.
-            let is_unedited = standing.latest.lock().upgrade().is_some_and(|latest| latest.is_current());
+            let is_unedited = approvals.latest.lock().upgrade().is_some_and(|latest| latest.is_current());
             lock.edit(&path, |text| {
                 let written = edit::rules_in(&path, text)?;
                 let mut new = addition.rules.iter().rev().filter(|rule| !written.contains(rule));
@@ -141,17 +140,20 @@ impl Turn {
                     edit::insert(&path, &text, addition.place_in(&written), rule)
                 })
             })?;
-            let in_force = Arc::new(addition.applied_to(&standing.rules.lock()));
-            *standing.rules.lock() = in_force;
+            let in_force = Arc::new(addition.applied_to(&approvals.rules.lock()));
+            *approvals.rules.lock() = in_force;
             drop(lock);
             if let Some(reloaded) = runtime.core(Some(&core.id)).ok().filter(|_| is_unedited) {
-                *standing.rules.lock() = reloaded.manifest.approval.rules.clone();
-                runtime.0.approvals.carry_over(&standing, &reloaded);
+                *approvals.rules.lock() = reloaded.manifest.approval.rules.clone();
+                runtime.0.approvals.carry_over(&approvals, &reloaded);
             }
             Ok::<_, Fault>(())
         };
         let cause = match tokio::task::spawn_blocking(save).await {
-            Ok(Ok(())) => return Some(said),
+            Ok(Ok(())) => {
+                added.into_iter().for_each(|entry| self.record.audit(entry));
+                return Some(said);
+            }
             Ok(Err(fault)) => fault.to_string(),
             Err(stopped) => stopped.to_string(),
         };
@@ -162,20 +164,20 @@ impl Turn {
     /// A call that was let through as `from` now leads to `to`. That takes a new decision only under stricter rules.
     pub(super) async fn decide_redirect(
         &self,
-        (catalog, entry, from): (&Catalog, &Entry, &Needs),
+        from: PendingCall<'_>,
         caller: &Caller,
         to: &Needs,
         arguments: Value,
     ) -> Result<(), ToolError> {
-        let judge = self.judge();
-        let (before, after) = (judge.ruling(catalog, entry, from), judge.ruling(catalog, entry, to));
+        let (judge, entry) = (self.judge(), from.entry);
+        let (before, after) = (judge.ruling(from), judge.ruling(PendingCall { needs: to, ..from }));
         if after.policy == ApprovalPolicy::Auto || after == before {
             return Ok(());
         }
         let marks = self.record.marks().with(&caller.packages());
         let to = Needs { summary: format!("{}, where the last one redirects", to.summary), ..to.clone() };
         let attempt = Attempt { arguments: &arguments, marks, question: None };
-        let decision = self.decide(catalog, entry, caller, &to, &attempt).await?;
+        let decision = self.decide(PendingCall { needs: &to, ..from }, caller, &attempt).await?;
         let ((verdict, detail), target) = (decision.verdict(), to.target.unwrap_or_default());
         let audited = AuditEntry::new(caller.component(), format!("tool.call:{}", entry.name()), &target, verdict);
         self.record.audit(AuditEntry { detail, ..audited });

@@ -6,7 +6,9 @@ use std::path::Path;
 
 use demiurge_providers::Image;
 use demiurge_store::{Artifact, new_id};
-use demiurge_surface::{Home, Size, create_private_dir};
+use demiurge_surface::policy::cite_limit;
+use demiurge_surface::{ATTACHMENT, Home, Size, create_private_dir};
+use demiurge_tools::media;
 use serde_json::{Value, json};
 
 use crate::error::Error;
@@ -17,6 +19,8 @@ use crate::runtime::Runtime;
 const LONGEST_NAME_BYTES: usize = 120;
 /// Enough of a file's start to tell its type.
 const MAGIC_BYTES: u64 = 256;
+/// How much of one message's text files goes in the prompt.
+const QUOTED_BYTES: u64 = 16 << 10;
 
 pub(super) async fn receive(
     runtime: &Runtime,
@@ -43,7 +47,7 @@ fn keep(attachment: Attachment, name: &str, folder: &Path, home: &Home, limit: S
         AttachmentContent::File(path) => Box::new(File::open(path)?),
         AttachmentContent::Bytes(bytes) => Box::new(io::Cursor::new(bytes)),
     };
-    let id = new_id("attachment");
+    let id = new_id(ATTACHMENT);
     let path = folder.join(format!("{id}-{name}"));
     create_private_dir(folder)?;
     let most = limit.bytes() as u64;
@@ -51,7 +55,7 @@ fn keep(attachment: Attachment, name: &str, folder: &Path, home: &Home, limit: S
         if bytes <= most {
             Ok(bytes)
         } else {
-            Err(io::Error::other(format!("it is larger than {limit} (limits.artifact)")))
+            Err(io::Error::other(format!("it is larger than {limit} ({})", cite_limit("artifact"))))
         }
     });
     let bytes = copied.inspect_err(|_| _ = std::fs::remove_file(&path))?;
@@ -102,23 +106,36 @@ pub(super) fn for_slots(file: &Artifact, home: &Home, sender: &Sender) -> Value 
     item
 }
 
-/// The pictures that the model is shown, and a note that names the other files, so that it does not answer as if there
-/// were none.
-pub(super) fn for_model(files: &[Artifact], home: &Home) -> (Vec<Image>, Option<String>) {
-    let (mut images, mut unseen) = (Vec::new(), Vec::new());
-    for file in files {
-        match picture(file, home.root()) {
-            Some(image) => images.push(image),
-            None => unseen.extend(file.name.as_deref()),
-        }
-    }
-    let note = (!unseen.is_empty()).then(|| {
-        format!(
-            "The message came with these files, which you cannot open; you know only what this prompt says of them: {}",
-            json!(unseen)
-        )
+/// The short text files, whole. Each is in a fence that it cannot close, so that it cannot pass for the sender's words.
+pub(super) fn short_texts(files: &[Artifact], home: &Home) -> String {
+    let mut room = QUOTED_BYTES;
+    let quoted = files.iter().filter_map(|file| {
+        let rest = room.checked_sub(file.bytes.filter(|bytes| *bytes > 0)?)?;
+        let text = media::plain_text(&std::fs::read(home.root().join(file.path.as_ref()?)).ok()?)?;
+        room = rest;
+        let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
+        let (fence, text) = ("`".repeat(longest_run.max(2) + 1), text.replace("\r\n", "\n"));
+        Some(format!("[The attached file {} reads:]\n{fence}\n{}\n{fence}", json!(file.name), text.trim_end()))
     });
-    (images, note)
+    quoted.collect::<Vec<_>>().join("\n")
+}
+
+/// The pictures that the model is shown, and a line for each file that says where its tools find it.
+pub(super) fn for_model(files: &[Artifact], home: &Home) -> (Vec<Image>, String) {
+    let (mut images, mut lines) = (Vec::new(), Vec::new());
+    for file in files {
+        let image = picture(file, home.root());
+        let unseen = if image.is_none() && file.kind == "image" { ", which cannot be shown as a picture" } else { "" };
+        images.extend(image);
+        lines.push(format!(
+            "[Attached: {} ({}, {} bytes{unseen}), at the path {}]",
+            json!(file.name),
+            file.media_type.as_deref().unwrap_or_default(),
+            file.bytes.unwrap_or_default(),
+            json!(home.root().join(file.path.as_deref().unwrap_or_default()).to_string_lossy()),
+        ));
+    }
+    (images, lines.join("\n"))
 }
 
 /// Keeps the pictures of a tool's result with the session, and adds to its `text` why any cannot be shown.
@@ -141,8 +158,7 @@ pub(super) async fn of_result(
             }
         };
         let filename = format!("picture-{number}.{}", image.media_type.trim_start_matches("image/"));
-        let content = AttachmentContent::Bytes(image.bytes.to_vec());
-        let file = Attachment { filename, media_type: None, content, details: Default::default() };
+        let file = Attachment::from_bytes(filename, None, image.bytes.to_vec());
         match receive(runtime, session, vec![file]).await {
             Ok(kept) => files.extend(kept),
             Err(error) => text.push_str(&format!("\n[Picture {number} is shown in this turn only: {error}]")),

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Instant;
 
-use demiurge_ctx::{ChildRequest, ChildResult, DeliveryKind, Selection};
+use demiurge_ctx::{ChildRequest, ChildResult, Delivery, DeliveryKind, Selection};
 use demiurge_grants::Phase;
 use demiurge_grants::flow::Marks;
 use demiurge_providers::Model;
 use demiurge_store::{Activity, Task};
+use demiurge_surface::policy::cite_limit;
 use demiurge_surface::{Component, Core, Pipeline};
 use demiurge_tools::{NewTask, TaskKind, TaskOutcome, TaskStatus};
 use futures::FutureExt;
@@ -17,7 +18,6 @@ use parking_lot::Mutex;
 use serde_json::{Map, Value};
 use tokio_util::sync::CancellationToken;
 
-use super::deliveries::plain;
 use super::origin::{Caller, Lineage};
 use super::quarantine::Quarantine;
 use super::{Ended, Turn};
@@ -68,7 +68,7 @@ fn released(quarantine: &Quarantine, ended: Ended) -> Ended {
     let Ended { report, mut marks, .. } = ended;
     let answer = quarantine.release(&report, &mut marks);
     let TurnReport { session_id, turn_id, cancelled, needs_user, .. } = report;
-    let message = |answer: &Value| plain(DeliveryKind::Message, answer.to_string());
+    let message = |answer: &Value| Delivery::text(DeliveryKind::Message, answer.to_string());
     let report = TurnReport {
         ok: answer.is_ok(),
         deliveries: answer.iter().map(message).collect(),
@@ -151,13 +151,17 @@ impl Turn {
         // A slot runs in every turn, so waking the session from a turn that a report began would never end.
         let would_loop = matches!(caller, Caller::Guest { .. }) && self.origin.cause == Cause::TaskReport;
         let launch = Launch { task, child_session, marks, may_wake: !would_loop && !self.origin.is_child() };
-        self.runtime.0.tasks.start(&self.record, launch).await
+        self.runtime.0.tasks.start(&self.info.session_id, self.record.id(), launch).await
     }
 
     async fn child(self: &Arc<Self>, caller: &Caller, wanted: ChildRequest) -> Result<Child, Error> {
         let limits = &self.runtime.config().limits;
         if self.info.depth >= limits.child_depth {
-            return Err(Error::ChildLimit(format!("nest {} deep at most (limits.child_depth)", limits.child_depth)));
+            return Err(Error::ChildLimit(format!(
+                "nest {} deep at most ({})",
+                limits.child_depth,
+                cite_limit("child_depth")
+            )));
         }
         let core = if wanted.core == self.core.id {
             self.core.clone()
@@ -177,8 +181,9 @@ impl Turn {
         };
         let lineage = Lineage {
             depth: self.info.depth + 1,
-            origin: self.origin.describe(caller, &self.core.id),
+            started_by: self.origin.describe(caller, &self.core.id),
             root_session: self.root_session().into(),
+            root_turn: self.origin.root_turn(&self.info.turn_id).into(),
             parent_session: self.info.session_id.clone(),
             parent_turn: self.info.turn_id.clone(),
             model,
@@ -190,11 +195,14 @@ impl Turn {
             ceiling: if core.packaged.is_some() { Some(self.catalog().await?) } else { None },
             is_quarantined: quarantine.is_some() || self.origin.lineage.as_ref().is_some_and(|own| own.is_quarantined),
             vouchers: self.vouchers.clone(),
-            cores: self.cores().cloned().collect(),
+            callers: self.cores().cloned().collect(),
         };
         let most = limits.children_per_turn;
         if self.children.started.fetch_add(1, Ordering::Relaxed) >= most {
-            return Err(Error::ChildLimit(format!("number {most} a turn at most (limits.children_per_turn)")));
+            return Err(Error::ChildLimit(format!(
+                "number {most} a turn at most ({})",
+                cite_limit("children_per_turn")
+            )));
         }
         let mut request = TurnRequest::new(core, wanted.text);
         request.marks = self.record.marks().with(&caller.words());

@@ -1,4 +1,5 @@
-//! A turn that starts with `/NAME`: one of the core's commands answers it or prompts the model, or a skill is invoked.
+//! A turn that starts with `/NAME`: one of the core's commands answers it or prompts the model, or a skill or an MCP
+//! server's prompt is invoked.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -6,11 +7,14 @@ use std::time::Instant;
 use demiurge_ctx::{CommandReply, DeliveryKind, Outcome, Role, Section, Status};
 use demiurge_grants::Lane;
 use demiurge_store::{Activity, AuditEntry, Fragment, Verdict};
-use demiurge_surface::{Component, Skill, Slash};
+use demiurge_surface::{Component, McpServer, Skill, Slash};
+use demiurge_tools::mcp::Feature;
 use serde_json::Value;
 
 use super::Turn;
+use super::gate::Arguments;
 use super::guest_host::GuestHost;
+use super::origin::Caller;
 use crate::error::Error;
 
 /// What is left of a turn once its command has run.
@@ -27,11 +31,13 @@ impl Turn {
         let Some(line) = &self.origin.command else { return Ok(Next::Model) };
         // The turn may have an older version of the core than the front end saw.
         let gone = || Error::Refused("that command is not in the version of the core that is running".into());
-        let (invoked, text) = self.core.slash_in(line).ok_or_else(gone)?;
+        let (invoked, text) =
+            self.core.slash_in(line).or_else(|| self.project().project.slash_in(line)).ok_or_else(gone)?;
         let is_allowed = self.origin.sender.operator || !invoked.is_operator_only();
         let path = match invoked {
             Slash::Command(command) => &command.path,
             Slash::Skill(skill) => &skill.path,
+            Slash::Prompts(server) => &server.path,
         };
         let verdict = if is_allowed { Verdict::Allowed } else { Verdict::Denied };
         self.record.audit(AuditEntry::new("sender", format!("/{}", invoked.name()), path, verdict));
@@ -45,7 +51,52 @@ impl Turn {
                 Ok(Next::Model)
             }
             Slash::Command(command) => self.run_command(command, line, text).await,
+            Slash::Prompts(server) => self.use_prompt(server, line, text).await,
         }
+    }
+
+    /// It passes the gate as the model's call of the same tool would, which also marks the session.
+    async fn use_prompt(self: &Arc<Self>, server: &McpServer, line: &str, text: &str) -> Result<Next, Error> {
+        let answer = |text: String| {
+            self.answer_as(&server.path, text);
+            Ok(Next::End)
+        };
+        let id = &server.id;
+        let Some((feature, arguments)) = Feature::typed(text) else {
+            return answer(format!("Write it as `/{id}:PROMPT NAME=VALUE NAME=\"several words\"`."));
+        };
+        let tool = format!("{}{}", McpServer::tool_prefix(id), feature.name());
+        if self.catalog().await?.get(&tool).is_none() {
+            return answer(format!("The MCP server `{id}` offers no prompts, or is not connected."));
+        }
+        let result = self.call_tool(&Caller::Model, &tool, Arguments::Parsed(arguments)).await.result;
+        if self.cancel.is_cancelled() {
+            return Err(Error::Cancelled);
+        }
+        if result.is_error || feature == Feature::ListPrompts {
+            return answer(demiurge_tools::for_display(&result).into_owned());
+        }
+        if result.content.trim().is_empty() {
+            return answer(format!("The MCP server `{id}` gave an empty prompt."));
+        }
+        self.send_in_place_of(line, &result.content)
+    }
+
+    fn send_in_place_of(&self, line: &str, prompt: &str) -> Result<Next, Error> {
+        self.runtime.admit_message(prompt)?;
+        let state = &mut self.slots.state.lock().prompt;
+        // What follows the line is whatever came with the message, such as a quotation.
+        let context = state.text.trim_start().strip_prefix(line.trim()).unwrap_or_default();
+        state.text = format!("{prompt}{context}").into();
+        Ok(Next::Model)
+    }
+
+    fn answer_as(self: &Arc<Self>, path: &str, text: String) {
+        if !text.trim().is_empty() {
+            self.slots.state.lock().response = text.as_str().into();
+            self.say_as(path, DeliveryKind::Message, text);
+        }
+        self.open_history();
     }
 
     fn invoke_skill(&self, skill: &Skill, name: &str) {
@@ -84,21 +135,12 @@ impl Turn {
         }
         match reply {
             Some(CommandReply::Prompt(prompt)) => {
-                self.runtime.admit_message(&prompt)?;
                 host.mark_words();
-                let state = &mut self.slots.state.lock().prompt;
-                // What follows the line is whatever came with the message, such as a quotation.
-                let context = state.text.trim_start().strip_prefix(line.trim()).unwrap_or_default();
-                state.text = format!("{prompt}{context}").into();
-                return Ok(Next::Model);
+                return self.send_in_place_of(line, &prompt);
             }
-            Some(CommandReply::Text(text)) if !text.trim().is_empty() => {
-                self.slots.state.lock().response = text.as_str().into();
-                self.say_as(&command.path, DeliveryKind::Message, text);
-            }
-            _ => {}
+            Some(CommandReply::Text(text)) => self.answer_as(&command.path, text),
+            _ => self.open_history(),
         }
-        self.open_history();
         Ok(Next::End)
     }
 }

@@ -1,11 +1,16 @@
 //! What a turn sends to the user: kept in order, written to the history, and durable before it is shown.
 
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use demiurge_ctx::{ArtifactKind, Correction, Delivery, DeliveryKind, DeliveryOptions};
 use demiurge_grants::HistoryPolicy;
 use demiurge_store::{Activity, Artifact, Message, Role, Tx, new_id};
+use demiurge_surface::policy::cite_limit;
+use demiurge_tools::ToolError;
 use parking_lot::Mutex;
 
 use super::Turn;
@@ -76,8 +81,14 @@ impl Deliveries {
     }
 }
 
-pub(super) fn plain(kind: DeliveryKind, text: String) -> Delivery {
-    Delivery { kind, text, artifacts: Vec::new(), metadata: Default::default(), if_undelivered: None }
+/// For a delivery that is shown, and stays out of the history.
+fn transient() -> DeliveryOptions {
+    DeliveryOptions {
+        policy: HistoryPolicy::Transient,
+        visible: true,
+        history_text: String::new(),
+        failure_history_text: None,
+    }
 }
 
 impl Turn {
@@ -131,13 +142,28 @@ impl Turn {
 
     /// The same, from the part of the core at the path `component`.
     pub(super) fn say_as(self: &Arc<Self>, component: &str, kind: DeliveryKind, text: String) {
-        let options = DeliveryOptions {
-            policy: HistoryPolicy::Transient,
-            visible: true,
-            history_text: String::new(),
-            failure_history_text: None,
-        };
-        self.send(component, plain(kind, text), options);
+        self.send(component, Delivery::text(kind, text), transient());
+    }
+
+    /// Sends a copy of a file for a tool, whose result is what the history keeps of that.
+    pub(super) async fn send_file(self: &Arc<Self>, component: &str, name: &str, file: File) -> Result<(), ToolError> {
+        if self.origin.is_child() {
+            return Err(ToolError::failed("A child agent sends nothing to the user. Give the path in your answer."));
+        }
+        let failed = |cause: &dyn Display| ToolError::Failed(format!("{name} was not sent: {cause}."));
+        let (size, limit) =
+            (file.metadata().map_err(|error| failed(&error))?.len(), self.runtime.config().limits.artifact);
+        if size > limit.bytes() as u64 {
+            return Err(failed(&format!("it is larger than {limit} ({})", cite_limit("artifact"))));
+        }
+        let copy = demiurge_ctx::Artifact::of_file(file.take(size), name, &self.info.artifact_dir).await;
+        let artifacts = vec![copy.map_err(|error| failed(&error))?];
+        self.send(
+            component,
+            Delivery { artifacts, ..Delivery::text(DeliveryKind::Message, String::new()) },
+            transient(),
+        );
+        Ok(())
     }
 
     pub(super) fn open_history(&self) {

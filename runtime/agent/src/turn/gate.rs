@@ -1,8 +1,8 @@
 //! The one way to a tool, for the model and for slots. A [`Call`] passes the stages that [`Call::admit`] lists,
 //! and its result those of [`Call::release`].
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use demiurge_ctx::MOST_NESTED;
@@ -16,13 +16,17 @@ use tracing::Instrument;
 
 use super::Turn;
 use super::guarded::Attempt;
-use super::hooks::Hooked;
+use super::hooks::CallHooks;
 use super::origin::Caller;
+use super::repeats::CallKey;
 use super::tool_host::{CallSite, ToolHost};
 use crate::approvals::Decision;
 use crate::catalog::{Catalog, Entry};
 use crate::error::suggestion;
 use crate::front_end::ToolActivity;
+use crate::judge::PendingCall;
+use crate::report::CallReport;
+use crate::request::Cause;
 
 pub(super) enum Arguments<'a> {
     /// As a model wrote them, which need not be JSON.
@@ -34,11 +38,12 @@ pub(super) struct Answer {
     pub result: ToolResult,
     /// Whether later turns go without it.
     pub current_turn_only: bool,
+    pub verdict: Option<Verdict>,
 }
 
 impl From<ToolResult> for Answer {
     fn from(result: ToolResult) -> Self {
-        Self { result, current_turn_only: false }
+        Self { result, current_turn_only: false, verdict: None }
     }
 }
 
@@ -48,15 +53,20 @@ struct Call<'a> {
     caller: &'a Caller,
     catalog: &'a Catalog,
     name: &'a str,
+    /// Only the model's calls have one, since a slot's retries are its author's choice.
+    key: Option<CallKey>,
     arguments: Value,
     needs: Needs,
     /// Whether the tool failed as it prepared the call, with an error that may hold what it read.
     has_reached_tool: bool,
+    /// The first that was audited, which decided whether the call ran.
+    verdict: OnceLock<Verdict>,
 }
 
 impl<'a> Call<'a> {
     /// The stages, in order. Each may stop the call, with an error that tells the caller what to do next.
     async fn admit(&mut self, site: &'a CallSite<'a>, arguments: Arguments<'_>) -> Result<Prepared<'a>, ToolError> {
+        self.check_repeats()?;
         let tool = self.find_tool()?;
         self.check_grant(tool)?;
         self.check_nesting()?;
@@ -92,6 +102,11 @@ impl<'a> Call<'a> {
             self.record_decision(decision).await.map_err(withheld)?;
         }
         Ok(result)
+    }
+
+    fn check_repeats(&self) -> Result<(), ToolError> {
+        let refusal = self.key.and_then(|key| self.turn.tools.repeats.lock().refusal(key));
+        refusal.map_or(Ok(()), |why| Err(self.deny("", why)))
     }
 
     fn find_tool(&self) -> Result<&'a Entry, ToolError> {
@@ -174,7 +189,8 @@ impl<'a> Call<'a> {
             marks = marks.without_words_of(package);
         }
         let attempt = Attempt { arguments: &self.arguments, marks, question };
-        self.turn.decide(self.catalog, tool, self.caller, &self.needs, &attempt).await
+        let call = PendingCall { catalog: self.catalog, entry: tool, needs: &self.needs };
+        self.turn.decide(call, self.caller, &attempt).await
     }
 
     /// The audit entry is on disk before the model's call, or an approved one, can act.
@@ -184,18 +200,24 @@ impl<'a> Call<'a> {
         if let Some(refusal) = decision.refusal(self.name) {
             return Err(ToolError::Blocked(refusal));
         }
-        if matches!(self.caller, Caller::Model) || verdict == Verdict::Approved {
+        if (matches!(self.caller, Caller::Model) && !self.can_only_answer()) || verdict == Verdict::Approved {
             self.turn.save().await.map_err(ToolError::failed)?;
         }
         Ok(())
+    }
+
+    /// A tool with no grants can do nothing but answer, and a direct call's answer waits for the commit that ends its turn.
+    fn can_only_answer(&self) -> bool {
+        let code = self.catalog.get(self.name).and_then(|tool| tool.component.as_ref());
+        self.turn.origin.cause == Cause::Call && code.is_some_and(|code| code.grants().is_empty())
     }
 
     fn target(&self) -> &str {
         self.needs.target.as_deref().unwrap_or(&self.needs.summary)
     }
 
-    fn hooked(&self) -> Hooked<'a> {
-        Hooked { turn: self.turn, caller: self.caller, name: self.name }
+    fn hooked(&self) -> CallHooks<'a> {
+        CallHooks { turn: self.turn, caller: self.caller, name: self.name }
     }
 
     fn audited(&self, error: ToolError) -> ToolError {
@@ -211,6 +233,7 @@ impl<'a> Call<'a> {
     }
 
     fn audit(&self, target: &str, verdict: Verdict, detail: Option<&str>) {
+        self.verdict.get_or_init(|| verdict);
         let action = format!("tool.call:{}", excerpt(self.name, 100));
         let entry = AuditEntry::new(self.caller.component(), action, target, verdict);
         self.turn.record.audit(AuditEntry { detail: detail.map(str::to_owned), ..entry });
@@ -220,21 +243,40 @@ impl<'a> Call<'a> {
 impl Turn {
     /// Takes one call through the gate. Whatever stops it comes back as a result that the caller can act on.
     pub(super) async fn call_tool(self: &Arc<Self>, caller: &Caller, name: &str, arguments: Arguments<'_>) -> Answer {
-        let since = Instant::now();
-        let written = match &arguments {
-            Arguments::Written(text) => (*text).to_owned(),
-            Arguments::Parsed(value) => value.to_string(),
-        };
         let catalog = {
             // Connecting to MCP servers, and asking whether to, is not the guest's own time.
             let _paused = caller.pause_clock();
             self.catalog().await
         };
-        let span = tracing::debug_span!("tool", name = %excerpt(name, 100), caller = %caller.component());
-        let answer = match catalog {
-            Ok(catalog) => self.admit_and_run(&catalog, caller, name, arguments).instrument(span).await,
+        match catalog {
+            Ok(catalog) => self.call_among(&catalog, caller, name, arguments).await,
             Err(error) => ToolResult::error(error.to_string()).into(),
+        }
+    }
+
+    /// The same for a call that may name only the tools of `catalog`.
+    pub(super) async fn call_among(
+        self: &Arc<Self>,
+        catalog: &Catalog,
+        caller: &Caller,
+        name: &str,
+        arguments: Arguments<'_>,
+    ) -> Answer {
+        let since = Instant::now();
+        let written = match &arguments {
+            Arguments::Written(text) => (*text).to_owned(),
+            Arguments::Parsed(value) => value.to_string(),
         };
+        let span = tracing::debug_span!("tool", name = %excerpt(name, 100), caller = %caller.component());
+        let answer = self.admit_and_run(catalog, caller, name, arguments).instrument(span).await;
+        if matches!(caller, Caller::Model) {
+            self.tools.calls.lock().push(CallReport {
+                name: name.into(),
+                arguments: serde_json::from_str(&written).unwrap_or_else(|_| written.as_str().into()),
+                verdict: answer.verdict.map_or("invalid", Verdict::as_str),
+                is_error: answer.result.is_error,
+            });
+        }
         let event = Activity::Tool {
             name: name.into(),
             caller: caller.component().into(),
@@ -258,25 +300,32 @@ impl Turn {
             home: self.runtime.home(),
             config: self.runtime.config(),
             core: &self.core,
+            workspace_skills: self.workspace_skills(),
             grants: &catalog.grants,
             egress: self.runtime.egress(),
             store: self.runtime.store(),
             workspace: &self.info.workspace,
             session_id: &self.info.session_id,
             owner: &owner,
-            timezone: self.runtime.timezone().zone.iana_name(),
+            timezone: self.runtime.timezone(),
             cancel: &self.cancel,
             host: &host,
         };
         let site = CallSite { turn: self, caller, context, read_workspace: false.into() };
+        let key = match (caller, &arguments) {
+            (Caller::Model, Arguments::Written(text)) => Some(CallKey::of(name, text)),
+            _ => None,
+        };
         let mut call = Call {
             turn: self,
             caller,
             catalog,
             name,
+            key,
             arguments: Value::Null,
             needs: Needs::new(""),
             has_reached_tool: false,
+            verdict: OnceLock::new(),
         };
         let admitted = call.admit(&site, arguments).await;
 
@@ -284,7 +333,8 @@ impl Turn {
         let current_turn_only = admitted.is_ok() && tool.is_some_and(|tool| tool.current_turn_only);
         let summary = if call.needs.summary.is_empty() { name } else { &call.needs.summary };
         let display = tool.map(|tool| tool.display).unwrap_or_default();
-        let activity = ToolActivity { name, arguments: &call.arguments, summary, display };
+        let rewrite = call.needs.rewrite.as_deref().filter(|_| admitted.is_ok());
+        let activity = ToolActivity { name, arguments: &call.arguments, summary, display, rewrite };
         // A slot's calls are its own business; the model's are part of the conversation.
         let front = matches!(caller, Caller::Model).then_some(&self.user.front);
         front.inspect(|front| front.tool_started(&activity));
@@ -296,8 +346,12 @@ impl Turn {
         if let Some(tool) = tool.filter(|_| has_reached_tool) {
             result = call.release(tool, &site, result).await.unwrap_or_else(ToolResult::from);
         }
+        if let Some(key) = key {
+            let only_reads = tool.is_some_and(|tool| tool.labels.effect == Effect::Read);
+            self.tools.repeats.lock().record(key, result.is_error, only_reads);
+        }
         front.inspect(|front| front.tool_finished(&activity, &demiurge_tools::for_display(&result), result.is_error));
         tracing::debug!(is_error = result.is_error, "the tool call ended");
-        Answer { result, current_turn_only }
+        Answer { result, current_turn_only, verdict: call.verdict.get().copied() }
     }
 }

@@ -9,7 +9,7 @@ use demiurge_ctx::clients::effects::EffectsHost;
 use demiurge_ctx::clients::history::{HistoryHost, HistoryMessage, MessageRole};
 use demiurge_ctx::clients::http::HttpHost;
 use demiurge_ctx::clients::marks::{Marked, MarksHost};
-use demiurge_ctx::clients::output::OutputHost;
+use demiurge_ctx::clients::output::{OutputHost, merge_result};
 use demiurge_ctx::clients::prompt::{PromptHost, Section};
 use demiurge_ctx::clients::state::StateHost;
 use demiurge_ctx::clients::tools::ToolsHost;
@@ -153,11 +153,11 @@ impl PromptHost for GuestHost {
 impl DeliveryHost for GuestHost {
     async fn deliver(&self, delivery: Delivery, mut options: DeliveryOptions) -> Result<(), HostError> {
         // The model's words reach the user through the output slots alone, and so its code sends only files.
-        if self.component.is_built_in() && !delivery.text.is_empty() {
+        if self.component.runs_model_code() && !delivery.text.is_empty() {
             return Err(HostError::Denied("run_python sends no text; print it, and put it in your reply".into()));
         }
         // A parallel slot cannot write the history through a tool either.
-        if self.lane == Lane::Parallel || self.component.is_built_in() {
+        if self.lane == Lane::Parallel || self.component.runs_model_code() {
             options.policy = HistoryPolicy::Transient;
         }
         // All that a child sends goes to its caller.
@@ -210,10 +210,7 @@ impl OutputHost for GuestHost {
         if self.turn.origin.is_child() {
             self.mark_words();
         }
-        match (&mut self.turn.slots.state.lock().result, value) {
-            (Some(Value::Object(members)), Value::Object(more)) => members.extend(more),
-            (result, value) => *result = Some(value),
-        }
+        merge_result(&mut self.turn.slots.state.lock().result, value);
     }
 }
 
@@ -299,7 +296,7 @@ impl Auditor for GuestHost {
             let what = format!("{what} through {}", self.component.path);
             self.read.lock().add(&Marks::new(&what, is_file || used.name() == Name::NetworkFetch, is_file));
             // The model's own code can act on what it has read before the call ends.
-            if self.component.is_built_in() {
+            if self.component.runs_model_code() {
                 self.mark_words();
             }
         }
@@ -309,7 +306,10 @@ impl Auditor for GuestHost {
         }
         let action = event.capability.map_or_else(|| "access".into(), |capability| capability.to_string());
         let entry = AuditEntry::new(&self.component.path, action, event.target, verdict);
-        self.turn.record.audit(AuditEntry { detail: event.denial, ..entry });
+        let in_body =
+            event.sent.filter(|sent| sent.body > 0).map(|sent| format!("{} bytes were in the body", sent.body));
+        let (detail, bytes_sent) = (event.denial.or(in_body), event.sent.map(|sent| sent.whole));
+        self.turn.record.audit(AuditEntry { detail, bytes_sent, ..entry });
     }
 }
 

@@ -21,7 +21,7 @@ use crate::request::Cause;
 const INPUT_GRACE: Duration = Duration::from_secs(5);
 
 /// How a slot's call ended. Unless it ended well, it has added and asked for nothing.
-pub(super) struct Ran {
+pub(super) struct SlotOutcome {
     pub status: Status,
     pub error: String,
     pub added: Vec<Fragment>,
@@ -36,7 +36,7 @@ impl Turn {
         host: &Arc<GuestHost>,
         phase: Phase,
         may_be_redacted: bool,
-    ) -> Result<Ran, Error> {
+    ) -> Result<SlotOutcome, Error> {
         let (since, slot) = (Instant::now(), &host.component);
         let span = tracing::debug_span!("slot", path = %slot.path);
         let outcome = self.call_guest(host, Role::Slot(phase, host.lane), None).instrument(span.clone()).await?;
@@ -76,13 +76,13 @@ impl Turn {
             millis,
         });
         if status == Status::Ok {
-            return Ok(Ran { status, error: String::new(), added, effects: host.take_effects() });
+            return Ok(SlotOutcome { status, error: String::new(), added, effects: host.take_effects() });
         }
         let error = error.unwrap_or_else(|| status.as_str().into());
         if matches!(phase, Phase::BeforeTool | Phase::AfterTool) {
             self.warn_of(&slot.path, status, &error, "so its call was stopped");
         }
-        Ok(Ran { status, error, added: Vec::new(), effects: Effects::default() })
+        Ok(SlotOutcome { status, error, added: Vec::new(), effects: Effects::default() })
     }
 
     /// Tells the operator that a slot failed or was skipped, and what came of that.

@@ -36,13 +36,13 @@ impl Review {
 }
 
 /// The hooks' view of one call.
-pub(super) struct Hooked<'a> {
+pub(super) struct CallHooks<'a> {
     pub turn: &'a Arc<Turn>,
     pub caller: &'a Caller,
     pub name: &'a str,
 }
 
-impl Hooked<'_> {
+impl CallHooks<'_> {
     /// A child's calls pass its callers' hooks too, or delegating would be a way round a guard. A hook does not run for
     /// calls that come of its own.
     fn hooks(&self, phase: Phase) -> Vec<Hook> {
@@ -57,6 +57,11 @@ impl Hooked<'_> {
             }
         }
         hooks
+    }
+
+    /// Whether a hook may replace the result, as a redactor does.
+    pub fn may_replace_result(&self) -> bool {
+        self.hooks(Phase::AfterTool).iter().any(|hook| hook.may_rewrite)
     }
 
     /// Runs the `before_tool` hooks until each has seen the arguments as they are left. A hook rewrites them once at

@@ -1,5 +1,5 @@
-//! Links in a reply on a channel. In a session that is both untrusted and private, the model can be led to put private
-//! text in a link's address and hide that behind a label, or in a picture, which a client fetches unasked.
+//! Links in a reply to a channel or an editor. In a session that is both untrusted and private, the model can be led
+//! to put private text in a link's address and hide that behind a label, or in a picture, which a client fetches unasked.
 
 use std::ops::Range;
 
@@ -13,7 +13,7 @@ const MOST_PASSES: usize = 4;
 impl Turn {
     pub(super) fn disarm_links(&self, text: &mut String) {
         let marks = self.record.marks();
-        if self.deliveries.mailbox.is_none() || !marks.is_untrusted() || !marks.is_private() || !text.contains(']') {
+        if !self.origin.is_rendered || !marks.is_untrusted() || !marks.is_private() || !text.contains(']') {
             return;
         }
         // If the store cannot be read, nothing is vouched for.
@@ -22,7 +22,8 @@ impl Turn {
     }
 }
 
-fn with_plain_addresses(markdown: &str, is_vouched: impl Fn(&str) -> bool) -> String {
+/// `markdown` with each link and picture that is not vouched for written as its label and its address.
+pub fn with_plain_addresses(markdown: &str, is_vouched: impl Fn(&str) -> bool) -> String {
     let mut text = markdown.to_owned();
     // Each look at what vouches reads all that the operator typed, so only so many links get one.
     let mut looks = 0..crate::guarded::MOST_DESTINATIONS;

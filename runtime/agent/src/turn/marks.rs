@@ -13,8 +13,8 @@ use crate::writers;
 /// What is known of a turn's message before the turn opens.
 pub(super) struct Provenance {
     pub marks: Marks,
-    /// Whether the text is the operator's own words.
-    pub is_typed: bool,
+    /// What of the text is the operator's own words.
+    pub typed: Option<String>,
 }
 
 impl Provenance {
@@ -26,15 +26,19 @@ impl Provenance {
         if !request.context.is_empty() {
             marks.add(&Marks::untrusted("quoted or forwarded text"));
         }
+        if request.history.is_some() {
+            marks.add(&Marks::both("a history that a client supplied"));
+        }
         for file in &request.attachments {
             marks.add(&Marks::untrusted(&format!("the attachment {}", file.filename)));
         }
         let may_be_typed = match request.cause {
             Cause::Person => request.sender.operator,
             Cause::Schedule => true,
-            Cause::TaskReport | Cause::Parent => false,
+            Cause::TaskReport | Cause::Parent | Cause::Call => false,
         };
-        Self { marks, is_typed: may_be_typed && request.is_typed }
+        let typed = request.typed_part.as_ref().unwrap_or(&request.text);
+        Self { marks, typed: (may_be_typed && request.is_typed && request.history.is_none()).then(|| typed.clone()) }
     }
 }
 
@@ -46,13 +50,16 @@ pub(super) fn words_of(trust: &Trust) -> Marks {
 impl Turn {
     /// The system message holds the core's own prompt, and the description of every skill.
     pub(super) fn mark_preamble(&self) -> Result<(), Error> {
-        let derived = self.runtime.0.cores.derived(&self.core);
-        let mut marks = words_of(&self.core.trust);
+        self.record.mark(&words_of(&self.core.trust));
+        if self.core.skills.is_empty() {
+            return Ok(());
+        }
+        let (derived, mut marks) = (self.runtime.0.cores.derived(&self.core), Marks::default());
         self.runtime.store().read(|view| {
             for (skill, digest) in self.core.skills.iter().zip(&derived.skill_digests) {
                 marks.add(&words_of(&skill.trust));
                 marks.add(
-                    &writers::marks(view, &self.core, digest, &format!("the skill {}", skill.name))?
+                    &writers::marks(view, &self.core.id, digest, &format!("the skill {}", skill.name))?
                         .unwrap_or_default(),
                 );
             }

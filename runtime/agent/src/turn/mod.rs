@@ -3,14 +3,16 @@
 mod approval;
 mod attachments;
 mod children;
+mod client_history;
 mod command;
 mod deliveries;
+pub(crate) mod direct;
 mod gate;
 mod guarded;
 mod guest_host;
 mod guests;
 mod hooks;
-mod links;
+pub(crate) mod links;
 mod marks;
 mod model;
 mod model_calls;
@@ -18,14 +20,16 @@ mod opening;
 mod origin;
 mod pipelines;
 mod private;
+mod project;
 mod prompt;
 mod quarantine;
+mod repeats;
 mod steps;
 mod tool_host;
 mod tools;
 mod user;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use demiurge_ctx::{Delivery, DeliveryOptions, ToolResult, TurnInfo};
 use demiurge_grants::flow::Marks;
@@ -47,6 +51,7 @@ use self::tools::Tools;
 use self::user::User;
 use crate::error::Error;
 use crate::front_end::FrontEnd;
+use crate::projects::OfferedProject;
 use crate::report::TurnReport;
 use crate::request::TurnRequest;
 use crate::runtime::Runtime;
@@ -69,6 +74,7 @@ struct Turn {
     deliveries: Deliveries,
     vouchers: Vouchers,
     admissions: Admissions,
+    project: OnceLock<OfferedProject>,
 }
 
 /// A finished turn, with the detail that a child agent's caller is given.
@@ -114,6 +120,7 @@ impl Turn {
     }
 
     async fn phases(self: &Arc<Self>, background: &mut Background) -> Result<(), Error> {
+        self.read_project()?;
         if self.command().await? == command::Next::End {
             return Ok(());
         }
@@ -157,8 +164,11 @@ impl Turn {
             error: outcome.as_ref().err().map(Error::to_string),
             deliveries: self.deliveries.visible(),
             slots: state.reports.clone(),
+            tool_calls: self.tools.calls.lock().clone(),
+            usage: self.record.tokens(),
             cancelled: matches!(outcome, Err(Error::Cancelled)),
             needs_user: self.user.is_needed(),
+            cut_short: state.cut_short,
         }
     }
 
@@ -173,7 +183,7 @@ impl Turn {
 
     /// The cores of the turn's callers and its own, each once, outermost first.
     fn cores(&self) -> impl Iterator<Item = &Arc<Core>> {
-        let callers = self.origin.lineage.iter().flat_map(|lineage| &lineage.cores);
+        let callers = self.origin.lineage.iter().flat_map(|lineage| &lineage.callers);
         callers.filter(|core| core.id != self.core.id).chain([&self.core])
     }
 

@@ -16,27 +16,37 @@ use tracing::Instrument;
 use super::guest_host::GuestHost;
 use crate::budgets::Reservation;
 use crate::error::Error;
-use crate::history::{spent, tokens};
+use crate::fallbacks::Lineup;
+use crate::history::{MAX_TOKENS, spent, tokens};
 
 /// A package's request always has a limit, since its budget could not hold one that has none.
 const PACKAGE_MAX_TOKENS: u64 = 4096;
-/// The names that servers give to the limit on an answer.
-const MAX_TOKENS: [&str; 3] = ["max_tokens", "max_completion_tokens", "max_output_tokens"];
 /// Options that another model may refuse, or that need more tokens than a short answer has.
 const THINKING: [&str; 4] = ["thinking", "reasoning", "reasoning_effort", "verbosity"];
 
 #[async_trait]
 impl ModelHost for GuestHost {
     async fn complete(&self, request: CompletionRequest) -> Result<Completion, HostError> {
-        let own = &*self.turn.model();
-        let model = request.model.as_deref().map_or_else(|| own.clone(), |name| own.named(name));
+        let own = self.turn.model();
+        let model = request.model.as_deref().map_or_else(|| own.clone(), |name| Arc::new(own.named(name)));
+        // The fallbacks stand in for the turn's model, and not for one that the guest picked for a purpose.
+        let (may_fall_back, lineup) = (model.is_same_as(&own), self.turn.lineup(model));
+        let mut lineup = if may_fall_back { lineup.available().map_err(host_error)? } else { lineup };
         let schema = match request.schema.clone() {
             Some(schema) => Some(Arc::new(off_thread(move || AnswerSchema::new(&schema)).await??)),
             None => None,
         };
         let (mut messages, mut usage) = (vec![Message::user(&request.prompt)], Tokens::default());
         loop {
-            let (reply, used) = self.ask(&model, &request, &messages).await.map_err(host_error)?;
+            let (reply, used) = match self.ask(&lineup, &request, &messages).await {
+                Ok(answer) => answer,
+                Err(error) => {
+                    if may_fall_back && lineup.fall_back(&error).await.map_err(host_error)? {
+                        continue;
+                    }
+                    return Err(host_error(error));
+                }
+            };
             usage += used;
             let usage = TokenUsage { input_tokens: usage.input, output_tokens: usage.output };
             let Some(schema) = schema.clone() else { return Ok(Completion { text: reply.text, data: None, usage }) };
@@ -93,11 +103,11 @@ impl ModelHost for GuestHost {
 impl GuestHost {
     async fn ask(
         &self,
-        model: &Model,
+        lineup: &Lineup,
         asked: &CompletionRequest,
         messages: &[Message],
     ) -> Result<(Reply, Tokens), Error> {
-        let mut options = self.turn.core.model.model_options.clone();
+        let (model, mut options) = (&*lineup.model, lineup.options.clone());
         let own_limit = MAX_TOKENS.iter().find_map(|name| options.get(*name)?.as_u64());
         let limit = asked.max_tokens.map(u64::from).or(own_limit);
         let limit = limit.or(self.component.is_packaged().then_some(PACKAGE_MAX_TOKENS));

@@ -14,11 +14,11 @@ use super::deliveries::Deliveries;
 use super::guarded::Vouchers;
 use super::marks::Provenance;
 use super::origin::{Lineage, Origin};
-use super::pipelines::{Slots, may_rewrite, rewrites_reply};
-use super::prompt::Prompt;
+use super::pipelines::{Slots, may_rewrite, rewrites_reply, sends_reply_first};
+use super::prompt::{Prompt, paragraphs};
 use super::tools::Tools;
 use super::user::User;
-use super::{Turn, attachments};
+use super::{Turn, attachments, client_history};
 use crate::error::{Error, suggestion};
 use crate::front_end::FrontEnd;
 use crate::report::TurnReport;
@@ -57,7 +57,8 @@ impl Turn {
         front: Arc<dyn FrontEnd>,
         lineage: Option<Lineage>,
     ) -> Result<Self, Error> {
-        let Provenance { marks, is_typed } = Provenance::of(&request);
+        runtime.follow_policy().await?;
+        let Provenance { marks, typed } = Provenance::of(&request);
         let command = request.is_command.then(|| request.text.clone());
         let TurnRequest { core, text, speaker, context, sender, cause, cancel, .. } = request;
         // A child's slots were chosen from its core, which its caller has made sure of.
@@ -72,7 +73,7 @@ impl Turn {
         };
         let children = Children::new(request.model.clone());
         let model = request.model.or_else(|| Some(lineage.as_ref()?.model.clone()));
-        let model = model.map_or_else(|| runtime.0.providers.model(&core.model), Ok)?;
+        let model = model.map_or_else(|| runtime.session_model(&core, session_id), Ok)?;
         let workspace = match &request.workspace {
             Some(path) => runtime.home().workspace_at(path, "the caller")?,
             None => own_workspace(&runtime, &core, &*front)?,
@@ -81,13 +82,15 @@ impl Turn {
             runtime.warn_once(&*front, problem.to_string());
         }
 
+        let aside = request.is_aside.then(new_session_id);
+        let stored_id = aside.as_deref().unwrap_or(session_id);
         // A turn that is cancelled already still takes a free session, so that its message is kept.
         let locked = tokio::select! {
             biased;
-            locked = runtime.store().lock_session(session_id) => locked?,
+            locked = runtime.store().lock_session(stored_id) => locked?,
             () = cancel.cancelled() => return Err(Error::Cancelled),
         };
-        let session = match locked.session() {
+        let mut session = match locked.session() {
             Some(session) if session.core != core.id => {
                 return Err(Error::Refused(format!(
                     "session `{session_id}` belongs to the core `{0}`; resume it with `--core {0}`",
@@ -98,11 +101,15 @@ impl Turn {
             None => Session {
                 channel: Some(sender.channel.clone()),
                 conversation: request.metadata.get("conversation_key").and_then(Value::as_str).map(str::to_owned),
-                parent: lineage.as_ref().map(|lineage| lineage.parent_session.clone()),
-                ..Session::new(session_id, &core.id, sender.key())
+                parent: match &lineage {
+                    Some(lineage) => Some(lineage.parent_session.clone()),
+                    None => aside.is_some().then(|| session_id.to_owned()),
+                },
+                ..Session::new(stored_id, &core.id, sender.key())
             },
         };
         let attachments = attachments::receive(&runtime, session_id, request.attachments).await?;
+        let history = client_history::receive(&runtime, session_id, request.history.unwrap_or_default()).await?;
         let mut record = demiurge_store::Turn::new(sender.key());
         record.revision = runtime.0.cores.revision().await;
         record.parent = lineage.as_ref().map(|lineage| lineage.parent_turn.clone());
@@ -119,18 +126,31 @@ impl Turn {
             session_dir: runtime.home().session_dir(session_id),
             artifact_dir: runtime.home().artifact_dir(session_id),
             depth: lineage.as_ref().map_or(0, |lineage| lineage.depth),
-            callers: lineage.as_ref().map(|lineage| lineage.cores.clone()).unwrap_or_default(),
+            callers: lineage.as_ref().map(|lineage| lineage.callers.clone()).unwrap_or_default(),
         };
+        // A command may answer without the model, which would then never hear the news.
+        let news = if command.is_none() { std::mem::take(&mut session.news) } else { Vec::new() };
         let record = locked.begin(session, record);
         record.mark(&marks);
         attachments.iter().for_each(|file| record.artifact(file.clone()));
-        let system = lineage.as_ref().map(|lineage| lineage.context.clone()).unwrap_or_default();
+        let mut system = lineage.as_ref().map(|lineage| lineage.context.clone()).unwrap_or_default();
         let vouchers: Vouchers = lineage.as_ref().map(|lineage| lineage.vouchers.clone()).unwrap_or_default();
-        if is_typed {
-            vouchers.add(Voucher::Typed(text.clone()));
+        if let Some(typed) = &typed {
+            vouchers.add(Voucher::Typed(typed.clone()));
         }
-        let context = [speaker, context].join("\n").trim().to_owned();
-        let prompt = Prompt::new(text, context, system, may_rewrite(&input.serial));
+        let context = [news.join("\n"), speaker, context].join("\n");
+        let quoted =
+            if request.is_retry { String::new() } else { attachments::short_texts(&attachments, runtime.home()) };
+        let mut context = paragraphs([context.as_str(), &quoted]);
+        let may_be_rewritten = may_rewrite(&input.serial);
+        if may_be_rewritten {
+            context = paragraphs([context.as_str(), &history.quoted()]);
+        } else {
+            system.push(history.keep(&record));
+        }
+        let prompt = Prompt::new(text, context, system, may_be_rewritten);
+        let is_rendered = request.is_append_only || request.mailbox.is_some();
+        let may_alter_drafts = request.is_append_only && !sends_reply_first(&core, &output);
         Ok(Self {
             runtime,
             core,
@@ -138,14 +158,15 @@ impl Turn {
             info: Arc::new(info),
             record,
             cancel,
-            origin: Origin { sender, cause, is_typed, command, lineage },
+            origin: Origin { sender, cause, typed, is_chat: request.is_chat, command, is_rendered, lineage },
             user: User::new(front),
-            slots: Slots::new(input, output, attachments, prompt),
-            tools: Tools::new(request.approved_tools),
+            slots: Slots::new(input, output, attachments, prompt, may_alter_drafts),
+            tools: Tools::new(request.approved_tools, request.mcp_servers),
             children,
             deliveries: Deliveries::new(request.mailbox),
             vouchers,
             admissions: Default::default(),
+            project: Default::default(),
         })
     }
 }

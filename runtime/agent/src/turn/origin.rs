@@ -16,10 +16,13 @@ use crate::request::{Cause, Sender};
 pub(super) struct Origin {
     pub sender: Sender,
     pub cause: Cause,
-    /// Whether the turn's text is the operator's own words.
-    pub is_typed: bool,
+    /// What of the turn's text is the operator's own words.
+    pub typed: Option<String>,
+    pub is_chat: bool,
     /// The sender's line, if it invokes one of the core's commands or skills.
     pub command: Option<String>,
+    /// Whether the reply is shown by a program that may fetch its pictures and hide its addresses.
+    pub is_rendered: bool,
     /// Set for a child agent's turn.
     pub lineage: Option<Lineage>,
 }
@@ -34,6 +37,11 @@ impl Origin {
         self.lineage.as_ref().map_or(own, |lineage| &lineage.root_session)
     }
 
+    /// The turn in that session: `own`, or that of the first of this turn's callers.
+    pub fn root_turn<'a>(&'a self, own: &'a str) -> &'a str {
+        self.lineage.as_ref().map_or(own, |lineage| &lineage.root_turn)
+    }
+
     /// A caller in a turn of `core`, in words, with the chain of callers that led to it.
     pub fn describe(&self, caller: &Caller, core: &str) -> String {
         let who = match caller {
@@ -44,7 +52,7 @@ impl Origin {
             },
         };
         match &self.lineage {
-            Some(lineage) => format!("{who} of {core}, started by {}", lineage.origin),
+            Some(lineage) => format!("{who} of {core}, started by {}", lineage.started_by),
             None => who,
         }
     }
@@ -118,8 +126,9 @@ impl Caller {
 pub(super) struct Lineage {
     pub depth: usize,
     /// The caller in words, with its own callers.
-    pub origin: String,
+    pub started_by: String,
     pub root_session: String,
+    pub root_turn: String,
     pub parent_session: String,
     pub parent_turn: String,
     pub model: Model,
@@ -133,8 +142,8 @@ pub(super) struct Lineage {
     /// Whether it or one of its callers is in quarantine, and so has only `read` tools.
     pub is_quarantined: bool,
     pub vouchers: Vouchers,
-    /// Those of its callers, whose hooks its calls pass.
-    pub cores: Vec<Arc<Core>>,
+    /// The cores of the turns that led to it. Its calls pass their hooks and rules too.
+    pub callers: Vec<Arc<Core>>,
 }
 
 impl Lineage {

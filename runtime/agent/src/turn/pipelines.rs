@@ -6,18 +6,18 @@ use demiurge_ctx::{Section, Status};
 use demiurge_grants::{Lane, Name, Phase};
 use demiurge_providers::Message;
 use demiurge_store::{Artifact, Message as Stored};
-use demiurge_surface::{Component, Pipeline};
+use demiurge_surface::{Component, Core, Pipeline};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::task::JoinSet;
 use tracing::Instrument;
 
 use super::guest_host::GuestHost;
-use super::guests::Ran;
+use super::guests::SlotOutcome;
 use super::prompt::{Prompt, paragraphs};
 use super::{Turn, attachments};
 use crate::error::Error;
-use crate::report::SlotReport;
+use crate::report::{CutShort, SlotReport};
 use crate::request::Cause;
 use crate::tasks::TaskReport;
 
@@ -29,6 +29,8 @@ pub(super) struct Slots {
     input: Pipeline,
     output: Pipeline,
     attachments: Vec<Artifact>,
+    /// Whether the front end cannot take a draft back, and these slots might not send it as it is.
+    pub may_alter_drafts: bool,
     pub state: Mutex<SlotState>,
 }
 
@@ -37,6 +39,7 @@ pub(super) struct SlotState {
     pub prompt: Prompt,
     /// The model's final text.
     pub response: Arc<str>,
+    pub cut_short: Option<CutShort>,
     /// What the first input slot to answer in the model's place said.
     pub reply: Option<String>,
     /// `ctx.result`.
@@ -45,8 +48,20 @@ pub(super) struct SlotState {
 }
 
 impl Slots {
-    pub fn new(input: Pipeline, output: Pipeline, attachments: Vec<Artifact>, prompt: Prompt) -> Self {
-        Self { input, output, attachments, state: Mutex::new(SlotState { prompt, ..SlotState::default() }) }
+    pub fn new(
+        input: Pipeline,
+        output: Pipeline,
+        attachments: Vec<Artifact>,
+        prompt: Prompt,
+        may_alter_drafts: bool,
+    ) -> Self {
+        Self {
+            input,
+            output,
+            attachments,
+            may_alter_drafts,
+            state: Mutex::new(SlotState { prompt, ..SlotState::default() }),
+        }
     }
 
     /// Whether the model's text must pass a slot before anyone sees it.
@@ -57,6 +72,27 @@ impl Slots {
 
 pub(super) fn rewrites_reply(slot: &Component) -> bool {
     slot.phase() == Some(Phase::Output) && slot.grants().holds(Name::OutputRewrite)
+}
+
+/// Whether the first output slot does nothing but send the model's text, as the default `base_output` does. Any slot may
+/// send another text or none, with no grant that would show it, so only that code is trusted to.
+pub(super) fn sends_reply_first(core: &Core, output: &Pipeline) -> bool {
+    let first = output.serial.first().filter(|slot| !slot.is_packaged() && slot.entrypoint.function == "process");
+    let Some(source) = first.and_then(|slot| std::fs::read_to_string(core.root.join(&slot.entrypoint.file)).ok())
+    else {
+        return false;
+    };
+    let is_code =
+        |line: &&str| !line.is_empty() && !line.starts_with('#') && *line != "from demiurge.sdk import OutputContext";
+    let code: Vec<&str> =
+        source.trim_start_matches('\u{feff}').split(['\n', '\r']).map(str::trim).filter(is_code).collect();
+    matches!(
+        code[..],
+        [
+            "def process(ctx):" | "def process(ctx: OutputContext) -> None:",
+            "ctx.output.send_text(ctx.output.response_text)"
+        ]
+    )
 }
 
 /// Whether one of these slots may replace the user's text.
@@ -92,11 +128,10 @@ impl Turn {
         let report = self.runtime.store().read(|view| TaskReport::of(view, &self.info.session_id))?;
         report.iter().for_each(|report| self.record.mark(&report.tasks.marks()));
         self.lanes(&self.slots.input, Phase::Input, background).await?;
-        if self.origin.is_typed {
-            let prompt = &self.slots.state.lock().prompt;
-            self.keep_typed(&prompt.original, &prompt.text);
+        if let Some(typed) = &self.origin.typed {
+            self.keep_typed(typed, &self.slots.state.lock().prompt.text);
         }
-        let (images, unseen) = attachments::for_model(&self.slots.attachments, self.runtime.home());
+        let (images, paths) = attachments::for_model(&self.slots.attachments, self.runtime.home());
         {
             let mut state = self.slots.state.lock();
             if state.prompt.user_message().0.is_empty() && state.reply.is_none() {
@@ -105,9 +140,7 @@ impl Turn {
                 }
                 state.prompt.add(Section::User, "(The message has attachments and no text.)".into(), true);
             }
-            if let Some(note) = unseen {
-                state.prompt.add(Section::System, note, false);
-            }
+            state.prompt.add(Section::User, paths, true);
         }
         let reported = report.map(|TaskReport { text, tasks }| {
             // The report that started the turn is its text already, unless more tasks have ended since.
@@ -119,7 +152,8 @@ impl Turn {
         let (text, kept) = self.slots.state.lock().prompt.user_message();
         self.open_history();
         if !kept.is_empty() {
-            let message = Stored::new(demiurge_store::Role::User, kept);
+            let sent = self.slots.state.lock().prompt.sent(&kept);
+            let message = Stored { sent, ..Stored::new(demiurge_store::Role::User, kept) };
             self.record.push(Stored { attachments: self.slots.attachments.clone(), ..message });
         }
         // With the message that holds the report, or a crash during the model's call would lose it.
@@ -138,7 +172,7 @@ impl Turn {
             let ran = self.slot(slot, Phase::Output, Lane::Serial).await;
             let state = &mut *self.slots.state.lock();
             match ran {
-                Ok(Ran { status: Status::Ok, effects, .. }) => {
+                Ok(SlotOutcome { status: Status::Ok, effects, .. }) => {
                     state.response = effects.output.map_or(state.response.clone(), Arc::from);
                 }
                 stopped => {
@@ -181,7 +215,7 @@ impl Turn {
     }
 
     /// Calls one slot of a pipeline, and does what it asked of the turn.
-    async fn slot(self: &Arc<Self>, slot: &Arc<Component>, phase: Phase, lane: Lane) -> Result<Ran, Error> {
+    async fn slot(self: &Arc<Self>, slot: &Arc<Component>, phase: Phase, lane: Lane) -> Result<SlotOutcome, Error> {
         let host = Arc::new(GuestHost::new(self.clone(), slot.clone(), lane));
         let later = self.slots.input.serial.iter().skip_while(|other| other.path != slot.path).skip(1);
         let mut ran = self.run_slot(&host, phase, may_rewrite(later) || rewrites_reply(slot)).await?;

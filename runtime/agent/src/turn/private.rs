@@ -66,13 +66,19 @@ impl Turn {
             self.user.front.approve(&request).await
         };
         let answer = self.unless_cancelled(asking).await?;
-        let is_yes = matches!(answer, Approval::Once | Approval::Session | Approval::Saved);
+        let is_yes = answer.is_yes();
         if answer == Approval::Saved {
             let (trust, home) = (trust.clone(), self.runtime.home().clone());
             let granted =
                 tokio::task::spawn_blocking(move || trust.grant_private(&home).map_err(|error| error.to_string()));
-            if let Err(cause) = granted.await.unwrap_or_else(|stopped| Err(stopped.to_string())) {
-                self.warn(format!("the grant was not saved, so it holds for this session alone: {cause}"));
+            match granted.await.unwrap_or_else(|stopped| Err(stopped.to_string())) {
+                Ok(()) => {
+                    let entry = AuditEntry::new("sender", "package.grant", package, Verdict::Approved);
+                    self.record.audit(entry.with_detail(Name::ConversationPrivate.as_str()));
+                }
+                Err(cause) => {
+                    self.warn(format!("the grant was not saved, so it holds for this session alone: {cause}"))
+                }
             }
         }
         if !matches!(answer, Approval::Once | Approval::Unavailable) {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use demiurge_ctx::Section;
+use demiurge_store::Sent;
 use demiurge_surface::Skill;
 
 /// A shorter text turns up inside other words by chance, so a rewrite replaces it only where it stands alone.
@@ -14,8 +15,6 @@ const MOST_COPIES: usize = 8;
 pub(super) struct Prompt {
     /// The user's text, after any rewrite.
     pub text: Arc<str>,
-    /// The sender's own words, before any rewrite.
-    pub original: Arc<str>,
     /// What came with the user's text, such as the message that it replies to.
     context: String,
     pub(super) bootstrap: String,
@@ -29,11 +28,10 @@ impl Prompt {
     /// Slots that look for a word in the sender's text find that text alone. But nothing may get past a redactor, so
     /// where a slot may rewrite the text, the context is a part of it.
     pub(super) fn new(text: String, context: String, system: Vec<String>, may_be_rewritten: bool) -> Self {
-        let original: Arc<str> = text.into();
         if may_be_rewritten && !context.is_empty() {
-            return Self { text: paragraphs([&*original, &*context]).into(), original, system, ..Self::default() };
+            return Self { text: paragraphs([&*text, &*context]).into(), system, ..Self::default() };
         }
-        Self { text: original.clone(), original, context, system, ..Self::default() }
+        Self { text: text.into(), context, system, ..Self::default() }
     }
 
     pub(super) fn add(&mut self, section: Section, text: String, keep: bool) {
@@ -78,6 +76,14 @@ impl Prompt {
             if added.is_empty() || self.context.is_empty() { added } else { paragraphs([&*self.context, &*added]) }
         };
         (message(false), message(true))
+    }
+
+    /// What `/retry` would send in place of `kept`, the message in the history. A text that the slots kept out of
+    /// the history is not stored here either.
+    pub(super) fn sent(&self, kept: &str) -> Option<Box<Sent>> {
+        let text = self.text.trim();
+        (kept != text && kept.contains(text))
+            .then(|| Box::new(Sent { text: text.into(), context: self.context.clone() }))
     }
 
     /// The end of the system message, which lasts for this turn only.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use demiurge_ctx::DeliveryKind;
-use demiurge_providers::{Message, Reasoning, Reply};
+use demiurge_providers::{Finish, Message, Reasoning, Reply};
 use demiurge_store::{Message as Stored, Role, ToolCall};
 use demiurge_tools::ToolResult;
 
@@ -14,8 +14,10 @@ use super::{Turn, attachments};
 use crate::catalog::Catalog;
 use crate::error::{Error, suggestion};
 use crate::history::Window;
+use crate::report::CutShort;
 
 const NO_REPLY: &str = "The model gave an empty reply, twice. Please send your message again, or put it another way.";
+const STUCK: &str = "I stopped before finishing, because I kept repeating a call that fails. Tell me how to go on.";
 
 impl Turn {
     /// Returns the model's final text.
@@ -33,13 +35,19 @@ impl Turn {
                 return Ok(NO_REPLY.into());
             }
             if reply.tool_calls.is_empty() {
+                self.slots.state.lock().cut_short = (reply.finish == Finish::Length).then_some(CutShort::Tokens);
                 self.deliveries.keep_with_next(stored_reasoning(&reply.reasoning));
                 return Ok(reply.text);
             }
             if let Some(response) = Box::pin(self.run_tools(reply, step, &mut sent.window)).await? {
                 return Ok(response);
             }
+            if self.tools.repeats.lock().is_stuck() {
+                self.warn("the turn was ended, since the model went on repeating a call that fails".into());
+                return Ok(STUCK.into());
+            }
         }
+        self.slots.state.lock().cut_short = Some(CutShort::Steps);
         self.warn(format!(
             "the model was still calling tools after {most} steps (runtime.max_model_steps in agent.yaml)"
         ));
@@ -85,7 +93,7 @@ impl Turn {
 
         let mut response = None;
         for call in calls {
-            let Answer { mut result, current_turn_only } = if response.is_some() || self.cancel.is_cancelled() {
+            let Answer { mut result, current_turn_only, .. } = if response.is_some() || self.cancel.is_cancelled() {
                 ToolResult::error("This call was not run, because the turn ended first.").into()
             } else {
                 self.call_tool(&Caller::Model, &call.name, Arguments::Written(&call.arguments)).await

@@ -8,19 +8,26 @@ use async_trait::async_trait;
 use demiurge_ctx::{ChildRequest, Outcome};
 use demiurge_grants::flow::Marks;
 use demiurge_grants::{Capability, Denial, Grants, Lane, Name, Remedy};
-use demiurge_store::{AuditEntry, Role, Task, Verdict, Voucher};
-use demiurge_surface::{Component, Core, Schedule};
+use demiurge_store::{AuditEntry, ReturnAddress, Role, Task, Verdict, Voucher};
+use demiurge_surface::rules::Footprint;
+use demiurge_surface::{ApprovalPolicy, Component, Core, Schedule};
+use demiurge_tools::journal::Journal;
 use demiurge_tools::native::Auditor;
 use demiurge_tools::text::bounded;
-use demiurge_tools::{CatalogEntry, Delegation, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, TurnHost};
+use demiurge_tools::{
+    Asker, CatalogEntry, Delegation, FileEdit, Needs, NewTask, Screen, TaskInfo, ToolContext, ToolError, TurnHost,
+};
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::Turn;
 use super::guest_host::GuestHost;
+use super::hooks::CallHooks;
 use super::origin::Caller;
-use crate::catalog::{Catalog, Site};
+use crate::callable::Site;
+use crate::catalog::{Catalog, Entry};
+use crate::judge::PendingCall;
 use crate::request::Sender;
 use crate::tasks::info;
 
@@ -36,6 +43,11 @@ pub(super) struct ToolHost<'a> {
 impl ToolHost<'_> {
     fn session(&self) -> &str {
         &self.turn.info.session_id
+    }
+
+    /// The marks of whatever this call writes.
+    fn marks(&self) -> Marks {
+        self.turn.record.marks().with(&self.caller.words())
     }
 
     fn reported(&self, task: Task) -> TaskInfo {
@@ -63,13 +75,18 @@ impl TurnHost for ToolHost<'_> {
         self.catalog.entries().map(|entry| judge.listed(self.catalog, entry)).collect()
     }
 
+    fn network_bans(&self, tool: &str) -> Vec<demiurge_grants::Ban> {
+        self.turn.judge().network_bans(tool)
+    }
+
     fn screen(&self, tool: &str) -> Option<Screen> {
         self.turn.judge().screen(self.catalog, self.catalog.get(tool)?)
     }
 
     async fn approve_redirect(&self, tool: &str, from: &Needs, to: &Needs, arguments: Value) -> Result<(), ToolError> {
         let entry = self.catalog.get(tool).ok_or(ToolError::Cancelled)?;
-        self.turn.decide_redirect((self.catalog, entry, from), self.caller, to, arguments).await
+        let from = PendingCall { catalog: self.catalog, entry, needs: from };
+        self.turn.decide_redirect(from, self.caller, to, arguments).await
     }
 
     async fn clarify(&self, question: &str, choices: &[String]) -> Option<String> {
@@ -88,6 +105,44 @@ impl TurnHost for ToolHost<'_> {
             self.turn.keep_voucher(Voucher::Typed(answer.clone()));
         }
         Some(answer)
+    }
+
+    async fn send_file(&self, name: &str, file: std::fs::File) -> Result<(), ToolError> {
+        self.turn.send_file(self.caller.component(), name, file).await
+    }
+
+    fn may_read(&self, footprint: Footprint) -> bool {
+        let needs = Needs { footprint, ..Needs::new("") };
+        let is_unasked = |entry: &Entry| {
+            let call = PendingCall { catalog: self.catalog, entry, needs: &needs };
+            self.turn.judge().ruling(call).policy < ApprovalPolicy::Prompt
+        };
+        let reader = self.catalog.get("read_file").filter(|entry| entry.denial.is_none());
+        matches!(self.caller, Caller::Model) && reader.is_some_and(is_unasked)
+    }
+
+    async fn will_edit(&self, edit: &FileEdit) -> Result<(), ToolError> {
+        self.turn.record_project_writer(&edit.path, &edit.after, self.marks()).await.map_err(ToolError::failed)
+    }
+
+    async fn edited(&self, edit: Arc<FileEdit>) {
+        // What a child edits is taken back with the turn that started it.
+        let Turn { runtime, info, origin, .. } = &**self.turn;
+        let turn = origin.root_turn(&info.turn_id).to_owned();
+        let (journal, workspace) = (Journal::of(runtime.home(), self.turn.root_session()), info.workspace.clone());
+        let path = edit.path.display().to_string();
+        let kept = tokio::task::spawn_blocking(move || journal.add(&turn, &workspace, &edit)).await;
+        if let Err(error) = kept.unwrap_or_else(|stopped| Err(stopped.into())) {
+            self.turn.warn(format!("no copy of {path} was kept, so /undo cannot take this edit back: {error}"));
+        }
+    }
+
+    fn show_output(&self, tool: &str, lines: &str) {
+        let hooked = CallHooks { turn: self.turn, caller: self.caller, name: tool };
+        if matches!(self.caller, Caller::Model) && self.turn.runtime.config().ui.stream && !hooked.may_replace_result()
+        {
+            self.turn.user.front.tool_output(lines);
+        }
     }
 
     async fn delegate(&self, child: Delegation) -> Result<TaskInfo, ToolError> {
@@ -151,11 +206,7 @@ impl TurnHost for ToolHost<'_> {
     }
 
     async fn record_writer(&self, text: &str) -> Result<(), ToolError> {
-        let (core, digest, marks) = (
-            self.turn.core.id.clone(),
-            crate::writers::digest(text),
-            self.turn.record.marks().with(&self.caller.words()),
-        );
+        let (core, digest, marks) = (self.turn.core.id.clone(), crate::writers::digest(text), self.marks());
         self.turn
             .runtime
             .store()
@@ -168,6 +219,27 @@ impl TurnHost for ToolHost<'_> {
         self.turn.mark_schedule(schedule).map_err(ToolError::failed)
     }
 
+    fn asker(&self) -> Asker {
+        let Turn { origin, info, deliveries, .. } = &**self.turn;
+        let on_channel = deliveries.mailbox.as_ref().and_then(|mailbox| mailbox.return_address());
+        let at_terminal = (origin.sender.is_local() && !origin.is_child())
+            .then(|| ReturnAddress::Terminal { session: info.session_id.clone(), workspace: info.workspace.clone() });
+        Asker {
+            sender: origin.sender.clone(),
+            marks: self.marks(),
+            is_in_conversation: origin.is_chat || on_channel.is_some(),
+            address: on_channel.map(ReturnAddress::Channel).or(at_terminal),
+        }
+    }
+
+    fn mark(&self, marks: &Marks) {
+        self.turn.record.mark(marks);
+    }
+
+    fn warn(&self, warning: &str) {
+        self.turn.warn(warning.into());
+    }
+
     fn secret(&self, name: &str) -> Option<String> {
         let found = self.turn.runtime.secrets().get(name).inspect_err(|error| self.turn.warn(error.to_string()));
         Some(found.ok()??.expose_secret().to_owned())
@@ -176,13 +248,12 @@ impl TurnHost for ToolHost<'_> {
     fn auditor(&self) -> Auditor {
         // A background command outlives its turn, and must not keep all of it in memory.
         let (turn, store) = (Arc::downgrade(self.turn), self.turn.runtime.store().clone());
-        let demiurge_store::Turn { id, session, core, sender, .. } = self.turn.record.turn().clone();
+        let record = self.turn.record.turn().clone();
         Arc::new(move |mut entry: AuditEntry| {
             if let Some(turn) = turn.upgrade() {
                 return turn.record.audit(entry);
             }
-            (entry.turn, entry.session) = (Some(id.clone()), Some(session.clone()));
-            (entry.core, entry.sender) = (core.clone(), sender.clone());
+            entry.place_in(&record);
             store.defer(move |tx| tx.audit(entry));
         })
     }

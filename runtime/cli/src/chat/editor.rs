@@ -1,4 +1,4 @@
-//! Reading a line at the terminal, with editing, history and completion of slash commands.
+//! Reading a line at the terminal, with editing, history and completion of slash commands and of `@path`.
 
 use std::borrow::Cow;
 use std::io;
@@ -15,6 +15,7 @@ use reedline::{
 };
 use unicode_width::UnicodeWidthStr;
 
+use crate::mentions;
 use crate::ui::{Text, Ui, screen};
 
 const HISTORY_LINES: usize = 1000;
@@ -64,13 +65,13 @@ impl Editor {
     pub async fn message<T>(
         &self,
         typed: String,
-        commands: Vec<(String, String)>,
+        completions: Completions,
         wake: impl Future<Output = T>,
     ) -> io::Result<(Read, Option<T>)> {
         let menu = ColumnarMenu::default().with_name(MENU).with_marker("");
         let mut editor = self
             .editor()
-            .with_completer(Box::new(SlashCommands(commands)))
+            .with_completer(Box::new(completions))
             .with_menu(ReedlineMenu::EngineCompleter(Box::new(menu)))
             .with_quick_completions(true)
             .with_partial_completions(true)
@@ -182,13 +183,27 @@ impl Highlighter for Unstyled {
     }
 }
 
-/// The name and summary of each.
-struct SlashCommands(Vec<(String, String)>);
+/// What Tab can complete.
+pub struct Completions {
+    /// The name and summary of each.
+    pub commands: Vec<(String, String)>,
+    pub workspace: Option<PathBuf>,
+}
 
-impl Completer for SlashCommands {
+impl Completer for Completions {
     fn complete(&mut self, line: &str, cursor: usize) -> CompletionResult {
-        let typed = line.get(..cursor).and_then(|typed| typed.strip_prefix('/'));
-        let matching = self.0.iter().filter(|(name, _)| typed.is_some_and(|typed| name.starts_with(typed)));
+        let typed = line.get(..cursor).unwrap_or_default();
+        if let Some((at, paths)) = self.workspace.as_ref().and_then(|folder| mentions::completions(typed, folder)) {
+            let suggestions = paths.into_iter().map(|value| Suggestion {
+                append_whitespace: !value.ends_with('/'),
+                value,
+                span: Span::new(at, cursor),
+                ..Suggestion::default()
+            });
+            return CompletionResult::fresh(suggestions.collect::<Vec<_>>());
+        }
+        let typed = typed.strip_prefix('/');
+        let matching = self.commands.iter().filter(|(name, _)| typed.is_some_and(|typed| name.starts_with(typed)));
         let suggestions = matching.map(|(name, summary)| Suggestion {
             value: format!("/{name}"),
             description: Some(summary.to_owned()),

@@ -10,6 +10,8 @@ pub enum Event {
     DraftReset,
     Delivery(Delivery),
     ToolStarted(String),
+    /// The last lines of a running call.
+    ToolOutput(String),
     ToolFinished(FinishedTool),
     Warning(String),
     Question(Question),
@@ -54,6 +56,10 @@ impl FrontEnd for Relay {
 
     fn tool_started(&self, call: &ToolActivity<'_>) {
         self.send(Event::ToolStarted(call.summary.to_owned()));
+    }
+
+    fn tool_output(&self, lines: &str) {
+        self.send(Event::ToolOutput(lines.to_owned()));
     }
 
     fn tool_finished(&self, call: &ToolActivity<'_>, output: &str, is_error: bool) {

@@ -4,11 +4,13 @@ mod editor;
 mod events;
 mod keyboard;
 mod question;
+mod reminders;
 mod slash;
 mod terminal;
 mod view;
 
 use std::collections::VecDeque;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use demiurge_agent::{Attachment, Cause, CommandReply, Conversation, FrontEnd, Runtime, Sender, TurnRequest};
@@ -24,6 +26,7 @@ use self::view::View;
 use crate::app::App;
 use crate::args::{SessionFlags, TurnFlags};
 use crate::error::{CommandError, CommandResult};
+use crate::mentions;
 use crate::transcript::{Printer, cancel_on_interrupt, told_to_end};
 
 struct Chat<'a> {
@@ -53,7 +56,7 @@ pub async fn run(app: &App) -> CommandResult {
     let runtime = app.runtime_here(TurnFlags::default())?;
     let core = runtime.core(app.core_flag())?;
     let flags = app.session_flags(SessionFlags::default());
-    let session = flags.session(&runtime)?.unwrap_or_else(demiurge_agent::new_session_id);
+    let session = flags.session(&runtime, &core.id)?.unwrap_or_else(demiurge_agent::new_session_id);
     let config = runtime.config();
     let (sender, events) = mpsc::unbounded_channel();
     let is_dumb = std::env::var_os("TERM").is_some_and(|name| name == "dumb");
@@ -122,10 +125,19 @@ impl Chat<'_> {
     async fn say(&mut self, text: &str, cause: Cause) -> CommandResult {
         // Asked for afresh, so that an edit to the core takes effect in the next turn.
         let mut request = TurnRequest::new(self.runtime.core(self.app.core_flag())?, text);
-        (request.session, request.cause) = (Some(self.session.clone()), cause);
+        request.cause = cause;
         request.is_command = self.is_cores_command(text);
-        request.approved_tools = self.approved_tools.clone();
         request.attachments = std::mem::take(&mut self.attachments);
+        if cause == Cause::Person && text.contains('@') {
+            mentions::attach(&self.app.ui, text, &self.runtime, &mut request)?;
+        }
+        self.turn(request).await
+    }
+
+    async fn turn(&mut self, mut request: TurnRequest) -> CommandResult {
+        request.session = Some(self.session.clone());
+        request.is_chat = true;
+        request.approved_tools = self.approved_tools.clone();
         let (runtime, cancel, front) = (self.runtime.clone(), request.cancel.clone(), self.front_end());
         let report = self.attend(&cancel, async move { runtime.turn(request, front).await }).await?;
         if self.editor.is_some() {
@@ -140,6 +152,8 @@ impl Chat<'_> {
     async fn shared_command(&mut self, line: String) -> CommandResult<Option<CommandReply>> {
         let (runtime, cancel) = (self.runtime.clone(), CancellationToken::new());
         let conversation = Conversation {
+            workspace: None,
+            mcp_servers: Default::default(),
             core: runtime.core(self.app.core_flag())?,
             session: self.session.clone(),
             sender: Sender::local(),
@@ -147,6 +161,10 @@ impl Chat<'_> {
             cancel: cancel.clone(),
         };
         self.attend(&cancel, async move { runtime.command(&conversation, line.trim_end()).await }).await
+    }
+
+    fn workspace(&self) -> CommandResult<PathBuf> {
+        Ok(self.runtime.workspace(&*self.runtime.core(self.app.core_flag())?)?.path)
     }
 
     fn front_end(&self) -> Arc<dyn FrontEnd> {

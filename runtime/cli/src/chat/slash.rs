@@ -1,7 +1,7 @@
 //! Slash commands: the few that only the terminal has, in front of those that it shares with the channels.
 
 use clap::{Parser, ValueEnum};
-use demiurge_agent::CoreCommand;
+use demiurge_agent::{Command, CoreCommand, TurnRequest};
 use demiurge_surface::config::BusyMode;
 
 use super::Chat;
@@ -9,7 +9,7 @@ use crate::args::ToolDisplay;
 use crate::commands::Cli;
 use crate::error::{CommandError, CommandResult};
 use crate::transcript::{attachment, show_markdown};
-use crate::ui::{Table, Text};
+use crate::ui::{Table, Text, screen};
 
 /// Each one's name, arguments and summary.
 const OWN: [(&str, &str, &str); 5] = [
@@ -20,7 +20,7 @@ const OWN: [(&str, &str, &str); 5] = [
     ("exit", "", "Leave the chat"),
 ];
 
-const KEYS: &str = "Tab completes a command, Alt-Enter starts a new line, and Ctrl-R searches earlier lines. \
+const KEYS: &str = "@path sends a file, Tab completes that or a command, Alt-Enter starts a new line, and Ctrl-R searches earlier lines. \
                     Ctrl-C cancels a turn, and Ctrl-D leaves.";
 
 /// The name and the rest of a line that is a command. One that starts with a path, like `/etc/hosts`, is a message.
@@ -34,17 +34,18 @@ pub fn split(line: &str) -> Option<(String, &str)> {
 impl Chat<'_> {
     /// The name and summary of every command.
     pub(super) fn commands(&self) -> Vec<(String, String)> {
-        let shared = demiurge_agent::COMMANDS.iter().map(|command| (command.name, command.summary));
+        let Ok(core) = self.runtime.core(self.app.core_flag()) else { return Vec::new() };
+        let shared = Command::of(&core).map(|command| (command.name, command.summary));
         let builtin = shared.chain(OWN.map(|(name, _, summary)| (name, summary)));
-        let own = self.runtime.core(self.app.core_flag()).map(|core| CoreCommand::all(&core)).unwrap_or_default();
-        let own = own.into_iter().map(|command| (command.name, command.summary));
+        let own = CoreCommand::all(&core).into_iter().chain(self.runtime.workspace_commands(&core, None));
+        let own = own.map(|command| (command.name, command.summary));
         builtin.map(|(name, summary)| (name.to_owned(), summary.to_owned())).chain(own).collect()
     }
 
     /// Whether `line` invokes one of the core's own commands, or one of its skills.
     pub(super) fn is_cores_command(&self, line: &str) -> bool {
         line.trim_start().starts_with('/')
-            && self.runtime.core(self.app.core_flag()).is_ok_and(|core| core.slash_in(line).is_some())
+            && self.runtime.core(self.app.core_flag()).is_ok_and(|core| self.runtime.is_own_command(&core, None, line))
     }
 
     fn unknown(&self, name: &str) -> CommandError {
@@ -100,10 +101,20 @@ impl Chat<'_> {
             }
             _ => {
                 let reply = self.shared_command(format!("/{name} {rest}")).await?.ok_or_else(|| self.unknown(name))?;
-                show_markdown(ui, &reply.text);
-                if let Some(session) = reply.switch_to {
+                if name == "clear" && self.editor.is_some() {
+                    ui.erase(screen().1);
+                }
+                if !reply.text.is_empty() {
+                    show_markdown(ui, &reply.text);
+                }
+                if let Some(session) = reply.switch_to.filter(|session| *session != self.session) {
                     self.session = session;
                     self.recap()?;
+                }
+                if let Some(retry) = reply.again {
+                    let mut request = TurnRequest::new(self.runtime.core(self.app.core_flag())?, "");
+                    retry.apply(&mut request);
+                    self.turn(request).await?;
                 }
             }
         }
@@ -119,14 +130,14 @@ impl Chat<'_> {
     }
 
     fn help(&self) -> CommandResult {
-        let mut table = Table::default();
-        for command in demiurge_agent::COMMANDS {
+        let (core, mut table) = (self.runtime.core(self.app.core_flag())?, Table::default());
+        for command in Command::of(&core) {
             table.row([Text::new().accent(command.usage), command.summary.into()]);
         }
         for (name, arguments, summary) in OWN {
             table.row([Text::new().accent(format!("/{name} {arguments}").trim_end()), summary.into()]);
         }
-        for command in CoreCommand::listed(&*self.runtime.core(self.app.core_flag())?) {
+        for command in CoreCommand::listed(&core) {
             table.row([Text::new().accent(&command.usage), command.summary.into()]);
         }
         self.app.ui.table(&table);

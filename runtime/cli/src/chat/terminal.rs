@@ -8,10 +8,10 @@ use tokio::sync::broadcast::error::RecvError;
 use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::editor::{Editor, PROMPT, Read};
+use super::editor::{Completions, Editor, PROMPT, Read};
 use super::events::Event;
 use super::keyboard::{Key, Keyboard};
-use super::{Chat, question, slash};
+use super::{Chat, question, reminders, slash};
 use crate::error::CommandResult;
 use crate::transcript::show_markdown;
 use crate::ui::{Text, screen};
@@ -24,6 +24,7 @@ const RECAP_MESSAGES: usize = 40;
 enum News {
     Event(Event),
     TaskFinished,
+    Reminders(Vec<demiurge_gateway::Unseen>),
 }
 
 impl Chat<'_> {
@@ -31,7 +32,10 @@ impl Chat<'_> {
         let ui = &self.app.ui;
         self.greet()?;
         self.app.warm(self.runtime.runner()).await?;
-        self.runtime.hold(self.runtime.core(self.app.core_flag())?);
+        let core = self.runtime.core(self.app.core_flag())?;
+        let core_id = core.id.clone();
+        self.runtime.hold(core);
+        self.warn_of_stranded_reminders(&core_id)?;
         self.recap()?;
         let runtime = self.runtime.clone();
         tokio::task::spawn_blocking(move || {
@@ -48,11 +52,12 @@ impl Chat<'_> {
                 self.enter(&line).await;
                 continue;
             }
-            let commands = self.commands();
+            let completions = Completions { commands: self.commands(), workspace: self.workspace().ok() };
             let news = async {
                 loop {
                     tokio::select! {
                         Some(event) = self.events.recv() => return News::Event(event),
+                        unseen = reminders::arrival(&self.runtime, &core_id, &self.session) => return News::Reminders(unseen),
                         session = finished.recv() => match session {
                             Ok(session) if session != self.session => {}
                             Err(RecvError::Closed) => std::future::pending().await,
@@ -61,7 +66,7 @@ impl Chat<'_> {
                     }
                 }
             };
-            let (read, news) = editor.message(std::mem::take(&mut self.typed), commands, news).await?;
+            let (read, news) = editor.message(std::mem::take(&mut self.typed), completions, news).await?;
             let is_repeated = std::mem::take(&mut was_interrupted);
             self.view.start_afresh();
             match read {
@@ -91,20 +96,18 @@ impl Chat<'_> {
 
     fn greet(&self) -> CommandResult {
         let (ui, core) = (&self.app.ui, self.runtime.core(self.app.core_flag())?);
-        let status = self.runtime.status(&core)?;
+        let model = self.runtime.session_model(&core, &self.session)?;
         let title =
             Text::new().styled(self.view.accent.bold(), "Demiurge").dim(concat!(" ", env!("CARGO_PKG_VERSION")));
-        ui.paragraph(
-            0,
-            title
-                .dim(" · ")
-                .plain(&core.id)
-                .dim(" · ")
-                .plain(format_args!("{} from {}", status.model, status.provider)),
-        );
-        ui.line(Text::new().dim("Workspace ").dim(status.workspace.display()));
+        ui.paragraph(0, title.dim(" · ").plain(&core.id).dim(" · ").plain(&model));
+        ui.line(Text::new().dim("Workspace ").dim(self.workspace()?.display()));
+        let offered = self.runtime.project(&core, demiurge_agent::Sender::local(), None)?;
+        if !offered.project.is_empty() {
+            let trust = if offered.trust.is_some() { "trusted" } else { "not trusted; /trust explains" };
+            ui.line(Text::new().dim(format_args!("It has {} ({trust}).", offered.project.in_words())));
+        }
         ui.line(Text::new().dim("/help lists commands and keys."));
-        if status.provider == "fake" && self.app.turn_flags(Default::default()).provider.as_deref() != Some("fake") {
+        if model.provider_id == "fake" && self.app.turn_flags(Default::default()).provider.as_deref() != Some("fake") {
             ui.paragraph(0, Text::new().warn("The fake provider only echoes. `demiurge setup` connects a real model."));
         }
         Ok(())
@@ -136,6 +139,7 @@ impl Chat<'_> {
                 }
                 self.view.settle();
             }
+            News::Reminders(unseen) => self.show_reminders(unseen).await?,
             News::TaskFinished => {
                 if let Some((report, idle)) = self.runtime.task_report(&self.session).await {
                     drop(idle);

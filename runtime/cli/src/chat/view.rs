@@ -15,12 +15,17 @@ use crate::ui::{Progress, Text, Ui, markdown, screen};
 const THINKING: &str = "Thinking";
 /// Of a tool's output, with `--tool-display full`.
 const MOST_OUTPUT_LINES: usize = 40;
+/// Of a call that is running, and of one that has failed.
+const LAST_LINES: usize = 12;
+const MOST_ROWS: usize = 3;
 
 pub struct View {
     ui: Ui,
     pub tool_display: ToolDisplay,
     pub accent: Style,
     activity: String,
+    /// The end of what the running call has printed.
+    printed: String,
     draft: String,
     /// The draft laid out, until it changes.
     draft_lines: Option<Vec<Text>>,
@@ -33,7 +38,17 @@ impl View {
     pub fn new(ui: Ui, tool_display: ToolDisplay, config: &UiConfig) -> Self {
         let accent = theme(config.demiurge_theme_color);
         let (activity, draft) = (THINKING.to_owned(), String::new());
-        Self { ui, tool_display, accent, activity, draft, draft_lines: None, live: None, after_message: true }
+        Self {
+            ui,
+            tool_display,
+            accent,
+            activity,
+            printed: String::new(),
+            draft,
+            draft_lines: None,
+            live: None,
+            after_message: true,
+        }
     }
 
     /// Shows an event, or hands it back if it needs an answer.
@@ -49,9 +64,12 @@ impl View {
                 self.drop_draft();
                 self.activity = activity;
             }
+            Event::ToolOutput(lines) => self.printed = lines,
             Event::ToolFinished(tool) => {
                 THINKING.clone_into(&mut self.activity);
-                self.show_tool(&tool);
+                let printed = std::mem::take(&mut self.printed);
+                self.live.iter().for_each(|live| live.set_above(&[]));
+                self.show_tool(&tool, &printed);
             }
             Event::Warning(warning) => {
                 self.space(false);
@@ -71,8 +89,9 @@ impl View {
         let (columns, rows) = screen();
         let lay_out = || markdown(&self.draft, columns).iter().flat_map(|line| line.wrap(columns)).collect();
         let draft = self.draft_lines.get_or_insert_with(lay_out);
-        let mut below: Vec<_> =
-            waiting.map(|line| Text::new().dim("next: ").dim(line.as_ref()).shorten(columns)).collect();
+        let printed = if self.tool_display == ToolDisplay::Quiet { "" } else { &self.printed };
+        let mut below: Vec<_> = last_lines(printed).iter().map(|line| indented(line).shorten(columns)).collect();
+        below.extend(waiting.map(|line| Text::new().dim("next: ").dim(line.as_ref()).shorten(columns)));
         if !typed.is_empty() {
             below.extend(Text::from(PROMPT).plain(typed).wrap(columns));
         }
@@ -95,6 +114,7 @@ impl View {
     /// Takes the transient part away, at the end of a turn.
     pub fn settle(&mut self) {
         self.live = None;
+        self.printed.clear();
         self.drop_draft();
         THINKING.clone_into(&mut self.activity);
     }
@@ -149,7 +169,7 @@ impl View {
         show_delivery(&self.ui, delivery);
     }
 
-    fn show_tool(&mut self, tool: &FinishedTool) {
+    fn show_tool(&mut self, tool: &FinishedTool, printed: &str) {
         // The user's `quiet` or `full` holds for every tool, and a tool's `quiet` does not hide its failure.
         let is_tools_choice =
             self.tool_display == ToolDisplay::Summary && !(tool.is_error && tool.display == ToolDisplay::Quiet);
@@ -160,18 +180,47 @@ impl View {
         self.space(false);
         let columns = screen().0;
         let mark = if tool.is_error { Text::new().bad("✗ ") } else { Text::new().styled(self.accent, "● ") };
-        self.ui.line(mark.bold(&tool.name).dim(" · ").plain(&tool.summary).shorten(columns));
+        // A call that failed before it had a summary is known by its file.
+        let path = tool.arguments["path"].as_str().filter(|_| tool.summary == tool.name);
+        self.ui.line(mark.bold(&tool.name).dim(" · ").plain(path.unwrap_or(&tool.summary)).shorten(columns));
         let output = tool.output.trim();
         let count = output.lines().count();
         let most = if display == ToolDisplay::Full { MOST_OUTPUT_LINES } else { 1 };
-        let shown = output.lines().take(most).map(|line| Text::new().dim("  ").dim(line.replace('\t', "  ")));
+        let shown = output.lines().take(most).map(indented);
         if display == ToolDisplay::Full {
             self.ui.paragraph(2, Text::new().dim(&tool.arguments));
             self.ui.lines(shown.map(|line| line.shorten(columns)));
             self.ui.lines((count > most).then(|| Text::new().dim(format_args!("  … and {} more lines", count - most))));
+        } else if tool.is_error {
+            output.lines().take(1).for_each(|line| self.show_wrapped(line));
         } else {
             let more = if count > 1 { format!(" (+{} more)", count - 1) } else { String::new() };
             self.ui.lines(shown.map(|line| line.shorten(columns.saturating_sub(more.len())).dim(&more)));
         }
+        if tool.is_error && count > most {
+            // What a command printed has its two streams in their true order, which its result has not.
+            let rest = output.lines().skip(most).collect::<Vec<_>>().join("\n");
+            last_lines(if printed.is_empty() { &rest } else { printed })
+                .iter()
+                .for_each(|line| self.show_wrapped(line));
+        }
     }
+
+    /// The cause of a failure is often at the end of a long line, so such a line gets a few rows.
+    fn show_wrapped(&self, line: &str) {
+        let rows = Text::new().dim(line).wrap(screen().0.saturating_sub(2));
+        self.ui.lines(rows.iter().take(MOST_ROWS).map(|row| Text::new().dim("  ").append(row)));
+    }
+}
+
+fn indented(line: &str) -> Text {
+    Text::new().dim("  ").dim(line.replace('\t', "  "))
+}
+
+/// The end of a program's output without its colours, and of a line that it drew again and again only the last state.
+fn last_lines(output: &str) -> Vec<String> {
+    let drawn = output.lines().rev().filter_map(|line| line.rsplit('\r').find(|state| !state.trim().is_empty()));
+    let mut lines: Vec<_> = drawn.take(LAST_LINES).map(|line| anstream::adapter::strip_str(line).to_string()).collect();
+    lines.reverse();
+    lines
 }

@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use demiurge_agent::{Fate, Sender, Supposition};
+use demiurge_agent::{HypotheticalCall, Prediction, Sender};
 use demiurge_grants::Capability;
 use demiurge_grants::flow::Marks;
 use demiurge_revisions::Revisions;
+use demiurge_store::AuditEntry;
 use demiurge_surface::rules::{Citation, Commands, Hosts, Paths, Rule, Senders, Tools, edit};
 use demiurge_surface::{ApprovalPolicy, Core, Fault, Faults, Home, HomeLock, Loader, files, yaml};
 use serde_json::json;
@@ -136,7 +137,7 @@ fn list(app: &App, home: &Home) -> CommandResult {
             return ui.note("There are no rules. `demiurge approvals add` adds one, and so does `save` at a prompt.");
         }
         let mut table = Table::new(["NO.", "FOR", "RULE"]);
-        for Citation { core, number, rule } in &rules {
+        for Citation { core, number, rule, .. } in &rules {
             let holder = core.as_deref().unwrap_or("all cores");
             table.row([Text::new().accent(number), holder.into(), rule.to_string().into()]);
         }
@@ -168,7 +169,10 @@ fn add(app: &App, home: &Home, new: NewRule) -> CommandResult {
     }
     drop(lock);
     Revisions::of(home).autosave(Some("Add an approval rule"));
-    let added = Citation { core, number: index + 1, rule };
+    let added = Citation { core, number: index + 1, rule, floor: None };
+    if known.is_none() {
+        audit(home, "rule.add", &added)?;
+    }
     let verb = if known.is_some() { "There is already" } else { "Added" };
     app.ui
         .report(&json!({"ok": true, "added": known.is_none(), "rule": added}), |ui| ui.line(format!("{verb} {added}.")))
@@ -202,20 +206,27 @@ fn remove(app: &App, home: &Home, number: usize, all_cores: bool) -> CommandResu
         Ok(edit::remove(&path, text, number - 1)?)
     })?;
     Revisions::of(home).autosave(Some("Remove an approval rule"));
-    let removed = Citation { core, number, rule };
+    let removed = Citation { core, number, rule, floor: None };
+    audit(home, "rule.remove", &removed)?;
     app.ui.report(&json!({"ok": true, "rule": removed}), |ui| ui.line(format!("Removed {removed}.")))
+}
+
+fn audit(home: &Home, action: &str, Citation { core, number, rule, .. }: &Citation) -> CommandResult {
+    let place = format!("rule {number} of {}", core.as_deref().unwrap_or("all cores"));
+    let entry = AuditEntry::by_operator(action, rule.to_string()).of_core(core.clone().unwrap_or_default());
+    Ok(entry.with_detail(place).record(home)?)
 }
 
 async fn explain(app: &App, question: Question) -> CommandResult {
     let Question { tool, arguments, sender, session, untrusted, approve, workspace } = question;
     let runtime = app.runtime_here(TurnFlags { workspace, ..TurnFlags::default() })?;
     let core = runtime.core(app.core_flag())?;
-    let flags = app.session_flags(SessionFlags { session, resume: None, approve });
-    let call = Supposition {
+    let flags = app.session_flags(SessionFlags { session, approve, ..SessionFlags::default() });
+    let call = HypotheticalCall {
         tool,
         arguments,
         sender: supposed_sender(&core, sender)?,
-        session: flags.session(&runtime)?,
+        session: flags.session(&runtime, &core.id)?,
         marks: Marks::new("untrusted text", untrusted, false),
         approved_tools: flags.approve,
     };
@@ -226,9 +237,9 @@ async fn explain(app: &App, question: Question) -> CommandResult {
     report["ok"] = true.into();
     app.ui.report(&report, |ui| {
         let verdict = match explanation.verdict {
-            Fate::Runs => Text::new().good("runs"),
-            Fate::Asks => Text::new().warn("asks"),
-            Fate::Denied => Text::new().bad("denied"),
+            Prediction::Runs => Text::new().good("runs"),
+            Prediction::Asks => Text::new().warn("asks"),
+            Prediction::Denied => Text::new().bad("denied"),
         };
         ui.line(verdict.plain(format_args!(": {}", explanation.summary)));
         let source = explanation.rule.as_ref().map(|rule| format!(", by {rule}")).unwrap_or_default();
@@ -244,13 +255,17 @@ fn supposed_sender(core: &Core, written: Option<Senders>) -> CommandResult<Sende
     let key = match written {
         None | Some(Senders::Operators) => return Ok(Sender::local()),
         Some(Senders::Others) => return Ok(Sender { channel: "CHANNEL".into(), id: "ID".into(), ..Sender::default() }),
-        Some(Senders::One(key)) if key == Sender::local().key() => return Ok(Sender::local()),
         Some(Senders::One(key)) => key,
     };
+    if let Some(sender) = Sender::built_in().into_iter().find(|sender| sender.key() == key) {
+        return Ok(sender);
+    }
     let channels = &core.manifest.channels;
-    let parts = key.split_once(':').filter(|(channel, _)| *channel == "schedule" || channels.get(channel).is_some());
+    let parts = key
+        .split_once(':')
+        .filter(|(channel, _)| *channel == Sender::SCHEDULE_CHANNEL || channels.get(channel).is_some());
     let Some((channel, id)) = parts else {
-        let names: Vec<&str> = channels.iter().map(|(name, _)| name).chain(["schedule"]).collect();
+        let names: Vec<&str> = channels.iter().map(|(name, _)| name).chain([Sender::SCHEDULE_CHANNEL]).collect();
         let error = CommandError::usage(format!("`{key}` is not a sender on a channel of the core `{}`", core.id));
         return Err(error.hint(format!("write CHANNEL:ID, where CHANNEL is one of {}", names.join(", "))));
     };

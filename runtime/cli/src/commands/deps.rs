@@ -1,6 +1,7 @@
 //! `demiurge deps`.
 
-use demiurge_packages::wheels::{self, Change, Environment, Index, Lock, Pin};
+use demiurge_packages::wheels::{self, Change, Environment, Index};
+use demiurge_store::{AuditEntry, Store};
 use serde_json::json;
 
 use crate::app::App;
@@ -69,6 +70,9 @@ async fn apply(app: &App, change: Change<'_>, index_url: Option<&str>) -> Comman
     let index = Index::new(index_url, &home.config()?, &home.env()?)?;
     let progress = app.ui.progress("Choosing versions");
     let staged = Environment::of(&home).stage(change, &index, &|doing| progress.set(doing)).await;
+    if let Err(wheels::Error::Forbidden(cause)) = &staged {
+        AuditEntry::by_operator("library.install", "").denied(cause).record(&home)?;
+    }
     let staged = staged.map_err(|error| match error {
         wheels::Error::Requirement { .. } => CommandError::usage(error),
         error => error.into(),
@@ -85,7 +89,9 @@ async fn apply(app: &App, change: Change<'_>, index_url: Option<&str>) -> Comman
     drop(staged);
     runner.prune_snapshots();
     drop(progress);
-    let (added, removed) = (only_in(&after, &before), only_in(&before, &after));
+    let (added, removed) = (after.without(&before), before.without(&after));
+    let entries = before.audit_entries(&after);
+    Store::open(home.store_path())?.write_blocking(|tx| entries.into_iter().try_for_each(|entry| tx.audit(entry)))?;
     app.ui.report(&json!({"ok": true, "added": added, "removed": removed, "notes": notes}), |ui| {
         for pin in &removed {
             ui.line(Text::new().bad("- ").plain(format!("{} {}", pin.name, pin.version)));
@@ -99,8 +105,4 @@ async fn apply(app: &App, change: Change<'_>, index_url: Option<&str>) -> Comman
         }
         notes.iter().for_each(|note| ui.warn(note));
     })
-}
-
-fn only_in<'a>(lock: &'a Lock, other: &Lock) -> Vec<&'a Pin> {
-    lock.packages.iter().filter(|pin| other.pin(&pin.name).is_none_or(|theirs| theirs.sha256 != pin.sha256)).collect()
 }

@@ -3,15 +3,17 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use demiurge_egress::{Egress, Secrets};
+use demiurge_egress::{Egress, SecretSource, Secrets};
+use demiurge_grants::{Grants, Target};
 use demiurge_packages::wheels::lost_environments;
 use demiurge_providers::{Overrides, Providers};
 use demiurge_revisions::{Error, Revisions, short};
 use demiurge_store::Store;
 use demiurge_surface::consent::PackageRef;
 use demiurge_surface::rules::Rulebook;
-use demiurge_surface::{Config, Core, Home, Templates};
-use demiurge_tools::native::Confinement;
+use demiurge_surface::{Config, Core, Env, Home, LoadedProject, Policy, Templates, Workspace};
+use demiurge_telemetry::Settings;
+use demiurge_tools::native::{Confinement, OutOfReach};
 use serde::Serialize;
 use serde_json::json;
 
@@ -46,30 +48,26 @@ struct Findings(Vec<Finding>);
 pub async fn run(app: &App, _args: Args) -> CommandResult {
     let home = app.existing_home()?;
     let mut findings = Findings::default();
-    findings.cores(&home, app.core_flag());
+    match Policy::load() {
+        Ok(policy) => {
+            findings.policy(&policy, &home, app.core_flag());
+            findings.cores(&home, app.core_flag());
+        }
+        // No core can be loaded without it.
+        Err(faults) => findings.add("policy", Level::Error, faults),
+    }
     findings.old_packages(&home, app.core_flag());
     if let Ok(config) = home.config() {
         findings.readers(&home, app.core_flag(), &config.runtime.default_core);
         let core = home.load_core(app.core_flag().unwrap_or(&config.runtime.default_core));
         core.iter().for_each(|core| findings.turn(&home, &config, core));
-        match Confinement::gap(&config) {
-            None => {
-                let reach = match config.confinement.hosts().as_deref() {
-                    None if config.confinement.deny_tcp => "have no TCP".to_owned(),
-                    None => "reach any host; `confinement.network` in config.yaml holds them to a list".to_owned(),
-                    Some([]) => "reach no host".to_owned(),
-                    Some(hosts) => {
-                        format!("reach only {}", Vec::from_iter(hosts.iter().map(ToString::to_string)).join(", "))
-                    }
-                };
-                let message = format_args!("Landlock confines commands and MCP servers, which {reach}");
-                findings.add("confinement", Level::Ok, message);
-            }
-            Some(gap) => findings.add("confinement", Level::Warning, gap),
-        }
+        findings.confinement(&config);
+        core.iter().for_each(|core| findings.workspace(app, &home, &config, core));
     }
+    findings.secrets(&home);
     findings.libraries(app, &home).await;
     findings.storage(&home);
+    findings.telemetry(&home);
     findings.revisions(&home);
     findings.templates(&home, &Templates::locate(app.agents_root())?, app.core_flag());
 
@@ -90,6 +88,76 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
 impl Findings {
     fn add(&mut self, subject: &'static str, level: Level, message: impl ToString) {
         self.0.push(Finding { subject, level, message: message.to_string() });
+    }
+
+    fn policy(&mut self, policy: &Policy, home: &Home, only: Option<&str>) {
+        if policy.layers().is_empty() {
+            return;
+        }
+        for layer in policy.layers() {
+            let terms = Some(layer.terms().join("; ")).filter(|terms| !terms.is_empty());
+            let terms = terms.unwrap_or_else(|| "it forbids nothing".into());
+            self.add("policy", Level::Ok, format_args!("{} is in force: {terms}", layer.file.display()));
+        }
+        let ids = home.core_ids().into_iter().filter(|id| only.is_none_or(|only| only == id));
+        for core in ids.filter_map(|id| home.load_core(&id).ok()) {
+            for loss in policy.taken_from_core(&core) {
+                self.add("policy", Level::Warning, format_args!("in {}, {loss}", core.id));
+            }
+        }
+        let Ok(own) = Config::load(&home.config_path()) else { return };
+        policy.taken_from_config(home, &own).iter().for_each(|loss| self.add("policy", Level::Warning, loss));
+        for (id, custom) in &own.providers.custom {
+            let allows = |id| policy.check_provider(id, &custom.base_url).is_ok();
+            if allows(Some(id.as_str())) && !allows(None) {
+                let message = format_args!(
+                    "the provider `{id}` is allowed by its id alone, behind which a home can put any address; list \
+                     its address under `providers` instead"
+                );
+                self.add("policy", Level::Warning, message);
+            }
+        }
+    }
+
+    fn confinement(&mut self, config: &Config) {
+        if let Some(refusal) = Confinement::refusal(config) {
+            return self.add("confinement", Level::Error, refusal);
+        }
+        if let Some(gap) = Confinement::gap(config) {
+            return self.add("confinement", Level::Warning, gap);
+        }
+        let policy = Policy::current();
+        let open = |grants: Grants| {
+            let open = grants.iter().filter(|grant| policy.ban_on(grant).is_none());
+            Vec::from_iter(open.map(|grant| match grant.target() {
+                Target::Host(host) => host.to_string(),
+                _ => "public hosts that the policy does not deny".to_owned(),
+            }))
+        };
+        let reach = match config.confinement.under(&policy).reach().map(open).as_deref() {
+            None if config.confinement.deny_tcp => "have no TCP".to_owned(),
+            None => "reach any host; `confinement.network` in config.yaml holds them to a list".to_owned(),
+            Some([]) => "reach no host".to_owned(),
+            Some(hosts) => format!("reach only {}", hosts.join(", ")),
+        };
+        self.add("confinement", Level::Ok, format_args!("Landlock confines commands and MCP servers, which {reach}"));
+    }
+
+    /// No command of a secret is run, since it may ask a person to unlock something.
+    fn secrets(&mut self, home: &Home) {
+        let secrets = Secrets::new(home.root(), Env::default());
+        let sources = match secrets.sources() {
+            Ok(sources) => sources,
+            Err(error) => return self.add("secrets", Level::Error, error),
+        };
+        if secrets.is_encrypted().unwrap_or_default() {
+            self.add("secrets", Level::Ok, "the store is encrypted, and its key is at hand");
+        }
+        for (name, _) in sources.iter().filter(|(_, source)| matches!(source, SecretSource::File(_))) {
+            if let Err(error) = secrets.get(name) {
+                self.add("secrets", Level::Error, error);
+            }
+        }
     }
 
     fn cores(&mut self, home: &Home, only: Option<&str>) {
@@ -176,9 +244,78 @@ impl Findings {
                 );
             }
             Ok(model) => {
-                self.add("model", Level::Ok, format_args!("{} uses {} from {}", core.id, model.name, model.provider_id))
+                self.add("model", Level::Ok, format_args!("{} uses {model}", core.id));
+                // A fallback is otherwise first tried on the day that it is needed.
+                for fallback in core.model.fallbacks() {
+                    if let Err(error) = providers.fallback(fallback, &model) {
+                        let message = format_args!("the fallback {fallback} cannot be used: {error}");
+                        self.add("model", Level::Warning, message);
+                    }
+                }
             }
+            Err(error @ demiurge_providers::Error::Forbidden(_)) => self.add("model", Level::Error, error),
             Err(error) => self.add("model", Level::Warning, error),
+        }
+    }
+
+    /// What the folder that a chat would work in gives the model, and what its commands cannot run.
+    fn workspace(&mut self, app: &App, home: &Home, config: &Config, core: &Core) {
+        let (Ok(env), flag) = (home.env(), app.turn_flags(Default::default()).workspace) else { return };
+        let here = home.workspace(core, &env, flag.as_deref(), std::env::current_dir().ok().as_deref());
+        if let Ok(here) = &here {
+            self.project(home, &here.path);
+        }
+        let egress = Egress::new(&config.network, &env);
+        let confined = |workspace: Workspace| Confinement::new(home, config, &egress, &workspace.path, Vec::new()).ok();
+        // No command runs in a folder that holds the home, and the question is what they reach where they do.
+        let usual = || confined(home.workspace(core, &env, None, None).ok()?);
+        if let Some(confinement) = here.ok().and_then(confined).or_else(usual) {
+            self.toolchains(&confinement.with_toolchains());
+        }
+    }
+
+    fn project(&mut self, home: &Home, folder: &Path) {
+        let project = LoadedProject::read(home, folder).project;
+        project.problems.iter().for_each(|problem| self.add("workspace", Level::Warning, problem));
+        if !project.is_empty() {
+            let trust = || Store::open(home.store_path())?.read(|view| view.trusted_folder(folder));
+            let state = match home.store_path().exists().then(trust) {
+                Some(Ok(Some(_))) => "is trusted",
+                _ => "is not trusted; `demiurge trust add` trusts it",
+            };
+            self.add(
+                "workspace",
+                Level::Ok,
+                format_args!("{} has {}, and {state}", folder.display(), project.in_words()),
+            );
+        }
+    }
+
+    fn toolchains(&mut self, confinement: &Confinement) {
+        const MOST_NAMED: usize = 5;
+        let closed = confinement.out_of_reach();
+        if closed.is_empty() {
+            self.add("PATH", Level::Ok, "commands can run every program on it");
+        }
+        for OutOfReach { folder, programs, targets } in closed {
+            let mut names = programs[..programs.len().min(MOST_NAMED)].join(", ");
+            names.extend((programs.len() > MOST_NAMED).then(|| format!(" and {} more", programs.len() - MOST_NAMED)));
+            let places = Vec::from_iter(targets.iter().take(MOST_NAMED).map(|place| place.display().to_string()));
+            let places = if places.is_empty() { "that folder".to_owned() } else { places.join(", ") };
+            let message = format_args!(
+                "{names} in {} cannot be run by commands, being out of their reach. To change that, add {places}, and any \
+                 other that the programs need, to `confinement.read` in config.yaml",
+                folder.display()
+            );
+            self.add("PATH", Level::Warning, message);
+        }
+        for file in confinement.withheld() {
+            let message = format_args!(
+                "{} seems to hold a credential, so it is closed to commands, and cargo may fail in them. Move a token \
+                 to credentials.toml, or add the file to `confinement.read` in config.yaml",
+                file.display()
+            );
+            self.add("PATH", Level::Warning, message);
         }
     }
 
@@ -198,6 +335,16 @@ impl Findings {
                 Err(error) => self.add("store", Level::Error, error),
             }
         }
+    }
+
+    fn telemetry(&mut self, home: &Home) {
+        let Ok(env) = home.env() else { return };
+        match Settings::read(&env) {
+            Ok(None) => return,
+            Ok(Some(settings)) => self.add("telemetry", Level::Ok, settings.in_words()),
+            Err(error) => self.add("telemetry", Level::Error, format_args!("no spans are sent: {error}")),
+        }
+        Settings::unsupported(&env).for_each(|setting| self.add("telemetry", Level::Warning, setting));
     }
 
     fn revisions(&mut self, home: &Home) {

@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use demiurge_gateway::Gateway;
 use serde_json::json;
-use tokio::sync::mpsc;
 
 use crate::app::App;
 use crate::args::TurnFlags;
 use crate::error::CommandResult;
+use crate::service::{raise_descriptor_limit, stop_signals};
 
 /// Run a core's channels and schedules until stopped
 ///
@@ -17,7 +17,7 @@ use crate::error::CommandResult;
 /// and a second one stops it at once. Either way, no acknowledged message is lost.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Serve GET /health here too, such as 127.0.0.1:8770
+    /// Serve GET /health and GET /metrics here, such as 127.0.0.1:8770
     #[arg(long, value_name = "ADDRESS")]
     health: Option<SocketAddr>,
     /// How long to go on answering after a signal to stop
@@ -45,42 +45,4 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
         .drain(async { _ = tokio::time::timeout(Duration::from_secs(args.drain_seconds.into()), signals.recv()).await })
         .await;
     app.ui.report(&json!({"ok": true}), |_| {})
-}
-
-/// Raises the soft limit on open files, and gives it. Commands inherit it, and some are slow under a huge one.
-#[cfg(unix)]
-fn raise_descriptor_limit() -> usize {
-    use rustix::process::{Resource::Nofile, Rlimit, getrlimit, setrlimit};
-    // macOS may refuse more than 10,240, whatever its hard limit says.
-    for wanted in [10_240, 65_536] {
-        let Rlimit { current, maximum } = getrlimit(Nofile);
-        let wanted = maximum.map_or(wanted, |maximum| maximum.min(wanted));
-        if current.is_some_and(|current| current < wanted) {
-            _ = setrlimit(Nofile, Rlimit { current: Some(wanted), maximum });
-        }
-    }
-    getrlimit(Nofile).current.and_then(|current| current.try_into().ok()).unwrap_or(usize::MAX)
-}
-
-#[cfg(not(unix))]
-fn raise_descriptor_limit() -> usize {
-    usize::MAX
-}
-
-#[cfg(unix)]
-fn stop_signals() -> std::io::Result<mpsc::UnboundedReceiver<()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (sender, receiver) = mpsc::unbounded_channel();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let (mut signals, sender) = (signal(kind)?, sender.clone());
-        tokio::spawn(async move { while signals.recv().await.is_some() && sender.send(()).is_ok() {} });
-    }
-    Ok(receiver)
-}
-
-#[cfg(not(unix))]
-fn stop_signals() -> std::io::Result<mpsc::UnboundedReceiver<()>> {
-    let (sender, receiver) = mpsc::unbounded_channel();
-    tokio::spawn(async move { while tokio::signal::ctrl_c().await.is_ok() && sender.send(()).is_ok() {} });
-    Ok(receiver)
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use demiurge_grants::Phase;
 use demiurge_revisions::Revisions;
+use demiurge_store::AuditEntry;
 use demiurge_surface::{Fault, Home, Templates};
 use serde_json::json;
 
@@ -80,6 +81,9 @@ fn refresh(app: &App, home: &Home, templates: &Templates, what: &str) -> Command
         changed.collect::<Result<Vec<_>, _>>()?.concat()
     };
     Revisions::of(home).autosave(Some(&format!("Refresh {what} from the templates")));
+    if !changed.is_empty() {
+        AuditEntry::by_operator("home.refresh", what).with_detail(names(&changed).join(", ")).record(home)?;
+    }
 
     let unlisted = Vec::from_iter(&ran - &listed_slots(home));
     if !unlisted.is_empty() {

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use demiurge_grants::{Ban, Capability, Grants, Lane, Phase};
-use demiurge_surface::{Component, Core};
+use demiurge_surface::manifest::FallbackModel;
+use demiurge_surface::policy::Loss;
+use demiurge_surface::{Component, Config, Core, Home, Policy};
 use serde::Serialize;
 
 use crate::app::App;
@@ -25,6 +27,39 @@ struct Report<'a> {
     /// `capabilities.defaults`, which governs the model's tools and MCP.
     model_capabilities: &'a Grants,
     mcp_servers: Vec<&'a str>,
+    /// `model.fallbacks`, whose providers may also be sent the conversation.
+    fallbacks: &'a [FallbackModel],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    policy: Option<PolicyReport>,
+}
+
+#[derive(Serialize)]
+struct PolicyReport {
+    files: Vec<PolicyFile>,
+    takes_away: Vec<Loss>,
+}
+
+#[derive(Serialize)]
+struct PolicyFile {
+    file: String,
+    hash: String,
+    terms: Vec<String>,
+}
+
+fn policy(home: &Home, core: &Core) -> CommandResult<Option<PolicyReport>> {
+    let policy = Policy::current();
+    if policy.layers().is_empty() {
+        return Ok(None);
+    }
+    let files = policy.layers().iter().map(|layer| PolicyFile {
+        file: layer.file.display().to_string(),
+        hash: layer.digest.clone(),
+        terms: layer.terms(),
+    });
+    let config = Config::load(&home.config_path())?;
+    let providers = demiurge_providers::taken_by_policy(&core.model, &config.providers);
+    let takes_away = [policy.taken_from_core(core), providers, policy.taken_from_config(home, &config)].concat();
+    Ok(Some(PolicyReport { files: files.collect(), takes_away }))
 }
 
 #[derive(Serialize)]
@@ -86,7 +121,16 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
         });
     }
     let mcp_servers = core.mcp_servers.iter().map(|server| server.path.as_str()).collect();
-    let report = Report { ok: true, core: &core.id, components, model_capabilities: core.defaults(), mcp_servers };
+    let policy = policy(&home, &core)?;
+    let report = Report {
+        ok: true,
+        core: &core.id,
+        components,
+        model_capabilities: core.defaults(),
+        fallbacks: core.model.fallbacks(),
+        mcp_servers,
+        policy,
+    };
     core.problems.iter().for_each(|problem| app.ui.warn(problem.to_string()));
     app.ui.report(&report, |ui| show(ui, &report))
 }
@@ -118,8 +162,32 @@ fn show(ui: &Ui, report: &Report) {
     table.row([Text::new().accent("the model"), "tool calls".into(), Text::new(), may(report.model_capabilities)]);
     ui.table(&table);
     let denials = report.components.iter().flat_map(|entry| &entry.denied);
+    let losses = report.policy.as_ref().map_or(&[][..], |policy| &policy.takes_away[..]);
+    let denials = denials.filter(|denied| losses.iter().all(|loss| loss.setting != denied.setting));
     for Denied { capability, setting } in denials.collect::<BTreeSet<_>>() {
         ui.paragraph(0, format!("{capability} is denied by {setting}."));
+    }
+    for PolicyFile { file, terms, .. } in report.policy.iter().flat_map(|policy| &policy.files) {
+        ui.line("");
+        ui.line(Text::from("Under the policy ").bold(file).plain(if terms.is_empty() {
+            ", which is empty."
+        } else {
+            ":"
+        }));
+        terms.iter().for_each(|term| ui.paragraph(2, term));
+    }
+    if !losses.is_empty() {
+        ui.line("");
+        ui.line("What the policy takes away:");
+        losses.iter().for_each(|loss| ui.paragraph(2, format!("{loss}.")));
+    }
+    if !report.fallbacks.is_empty() {
+        let fallbacks: Vec<String> = report.fallbacks.iter().map(ToString::to_string).collect();
+        ui.line("");
+        ui.paragraph(
+            0,
+            format!("Fallbacks, which get the conversation when the model is down: {}", fallbacks.join(", ")),
+        );
     }
     if !report.mcp_servers.is_empty() {
         ui.line("");

@@ -1,5 +1,6 @@
 //! The commands. Each is a module with a clap `Args`, whose doc comment is its help, and an `async fn run`.
 
+mod acp;
 mod approvals;
 mod audit;
 mod backup;
@@ -15,6 +16,7 @@ mod mcp;
 mod migrate;
 mod package;
 mod package_new;
+mod precompile;
 mod prune;
 mod restore;
 mod run;
@@ -27,6 +29,7 @@ mod slot;
 mod state;
 mod tool;
 mod trace;
+mod trust;
 mod usage;
 
 use crate::app::App;
@@ -71,11 +74,13 @@ commands! {
     Build => build,
     Inspect => inspect,
     Approvals => approvals,
+    Trust => trust,
     Slot => slot,
     Tool => tool,
     Sdk => sdk,
     Package => package,
     Mcp => mcp,
+    Acp => acp,
     Core => core,
     Secret => secret,
     Deps => deps,
@@ -90,4 +95,12 @@ commands! {
     Prune => prune,
     Doctor => doctor,
     Completions => completions,
+    Precompile => precompile,
+}
+
+impl Command {
+    /// The few that work while the policy cannot be read: to find out why, to ship the audit and to revoke a secret.
+    pub fn needs_no_policy(&self) -> bool {
+        matches!(self, Self::Doctor(_) | Self::Audit(_) | Self::Secret(_) | Self::Completions(_) | Self::Precompile(_))
+    }
 }

@@ -20,8 +20,12 @@ pub async fn run(app: &App, _args: Args) -> CommandResult {
     store.verify()?;
     progress.set("Deleting what is past its retention");
     let deleted = store.prune(&home, &config.retention, Timestamp::now())?;
+    let caches = demiurge_tools::native::prune_caches(&home);
     drop(progress);
-    app.ui.report(&json!({"ok": true, "deleted": deleted}), |ui| {
+    app.ui.report(&json!({"ok": true, "deleted": deleted, "deleted_mcp_caches": caches}), |ui| {
+        if caches > 0 {
+            ui.line(format!("Deleted {}.", counted(caches as u64, "unused cache", "unused caches")));
+        }
         if config.retention == Retention::default() {
             return ui.line("The store is whole. config.yaml has no `retention` settings, so everything is kept.");
         }

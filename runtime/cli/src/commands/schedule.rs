@@ -1,7 +1,7 @@
 //! `demiurge schedule`.
 
-use demiurge_store::Store;
 use demiurge_store::schedule_log::{self, Run, RunStatus};
+use demiurge_store::{AuditEntry, Reminder, Store};
 use demiurge_surface::{Core, Home, Schedule, Zone};
 use jiff::Timestamp;
 use serde_json::json;
@@ -24,7 +24,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// List the schedules, with their next and last runs
+    /// List the schedules, with their next and last runs, and everyone's reminders
     List {
         #[command(flatten)]
         zone: ZoneFlag,
@@ -48,6 +48,14 @@ enum Action {
         id: String,
         #[command(flatten)]
         turn: TurnFlags,
+    },
+    /// Delete a reminder that was set in a conversation
+    Cancel {
+        /// Its id, as `schedule list` shows it
+        id: String,
+        /// Whose it is, where several people have one of this id
+        #[arg(long, value_name = "CHANNEL:ID")]
+        sender: Option<String>,
     },
     /// List a schedule's runs, newest first
     Runs {
@@ -86,6 +94,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
         Action::List { zone } => list(app, zone),
         Action::Next { id, after, count, zone } => next(app, &id, after.as_deref(), count, zone),
         Action::Run { id, turn } => run_now(app, &id, turn).await,
+        Action::Cancel { id, sender } => cancel(app, &id, sender.as_deref()).await,
         Action::Runs { id, limit, zone } => runs(app, &id, limit, zone),
     }
 }
@@ -113,14 +122,58 @@ fn list(app: &App, zone: ZoneFlag) -> CommandResult {
         }));
     }
     let faults: Vec<_> = faults(&core, None).collect();
-    app.ui.report(&json!({"ok": true, "timezone": zone.name(), "schedules": rows, "faults": faults}), |ui| {
+    let reminders = store.read(|view| view.reminders(&core.id, None))?;
+    let listed: Vec<_> = reminders.iter().map(|reminder| described_reminder(reminder, &zone)).collect();
+    let report = json!({"ok": true, "timezone": zone.name(), "schedules": rows, "reminders": listed, "faults": faults});
+    app.ui.report(&report, |ui| {
         if rows.is_empty() {
             ui.line(format!("No schedules. Add a file to {}.", core.root.join(&core.roots.schedules).display()));
         } else {
             ui.table(&table);
         }
+        if !reminders.is_empty() {
+            ui.line("");
+            ui.table(&reminder_table(&reminders, &zone));
+        }
         ui.line(Text::new().dim(format_args!("Times are in {zone}.")));
         faults.iter().for_each(|fault| ui.warn(fault.to_string()));
+    })
+}
+
+fn reminder_table(reminders: &[Reminder], zone: &Zone) -> Table {
+    let mut table = Table::new(["REMINDER", "WHEN", "NEXT", "SENDER"]);
+    for Reminder { id, cron, due, enabled, owner, .. } in reminders {
+        let next = if *enabled { short(*due, zone).into() } else { Text::new().dim("disabled") };
+        table.row([Text::from(id), cron.as_deref().unwrap_or("once").into(), next, Text::from(owner)]);
+    }
+    table
+}
+
+fn described_reminder(reminder: &Reminder, zone: &Zone) -> serde_json::Value {
+    json!({
+        "id": reminder.id, "sender": reminder.owner, "enabled": reminder.enabled, "schedule": reminder.cron,
+        "prompt": reminder.prompt, "next": reminder.enabled.then(|| rfc3339(reminder.due, zone)),
+    })
+}
+
+async fn cancel(app: &App, id: &str, sender: Option<&str>) -> CommandResult {
+    let home = app.existing_home()?;
+    let (core, store) = (app.load_core(&home)?, Store::open(home.store_path())?);
+    let mut found = store.read(|view| view.reminders(&core.id, sender))?;
+    found.retain(|reminder| reminder.id == id);
+    let owners = found.iter().map(|reminder| reminder.owner.as_str()).collect::<Vec<_>>().join(", ");
+    let Some(reminder) = found.pop() else {
+        let error = CommandError::failed(format!("there is no reminder `{id}`"));
+        return Err(error.hint("`demiurge schedule list` shows them; a schedule is stopped in its file"));
+    };
+    if !found.is_empty() {
+        let error = CommandError::failed(format!("each of {owners} has a reminder `{id}`"));
+        return Err(error.hint("choose one with --sender"));
+    }
+    let entry = AuditEntry::by_operator("reminder.cancel", id).of_core(&core.id).with_detail(&owners);
+    store.write(move |tx| tx.delete_reminder(&reminder).and_then(|()| tx.audit(entry))).await?;
+    app.ui.report(&json!({"ok": true, "id": id, "sender": owners}), |ui| {
+        ui.line(format!("Deleted the reminder {id} of {owners}."));
     })
 }
 

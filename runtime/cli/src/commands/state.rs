@@ -2,13 +2,14 @@
 
 use std::io::Read;
 
-use demiurge_store::{Scope, StateLimits, StateOp, StatePath, View};
+use demiurge_store::{AuditEntry, Scope, StateLimits, StateOp, StatePath, View};
 use demiurge_surface::Size;
+use demiurge_surface::policy::cite_limit;
 use serde_json::{Value, json};
 
 use crate::app::App;
 use crate::error::{CommandError, CommandResult, Explain};
-use crate::records::{Records, by_operator};
+use crate::records::Records;
 
 /// Read or change what slots keep in ctx.state
 ///
@@ -101,7 +102,8 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
             Scope::Sender(_) => "state.sender.write",
             Scope::Session(_) => "state.session.write",
         };
-        let (entry, scope, key) = (by_operator(&core, args.session.as_deref(), action, key), scope.clone(), path(key));
+        let entry = AuditEntry { session: args.session.clone(), ..AuditEntry::by_operator(action, key).of_core(&core) };
+        let (scope, key) = (scope.clone(), path(key));
         records.store.write(move |tx| tx.audit(entry).and_then(|()| tx.change_state(&scope, op, key, operand, limits)))
     };
     let (key, value) = match args.action {
@@ -150,7 +152,7 @@ impl Set {
             let (mut bytes, longest) = (Vec::new(), (limit.bytes() as u64).saturating_mul(16));
             std::io::stdin().take(longest).read_to_end(&mut bytes).context("cannot read standard input")?;
             if bytes.len() as u64 == longest {
-                return Err(format!("the input is past the limit of {limit} (limits.state_value)").into());
+                return Err(format!("the input is past the limit of {limit} ({})", cite_limit("state_value")).into());
             }
             let read = String::from_utf8(bytes).map_err(|_| CommandError::usage("standard input is not UTF-8 text"))?;
             text = read.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).into();

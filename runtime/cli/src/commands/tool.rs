@@ -37,7 +37,7 @@ pub fn create(app: &App, name: &str) -> CommandResult {
     let lock = home.lock()?;
     let core = app.load_core(&home)?;
     scaffold::check_free(&core, Kind::Tool, name)?;
-    if let Some(set) = Toolset::of(name).filter(|set| core.manifest.tools.toolsets.contains(set)) {
+    if let Some(set) = Toolset::reserving(name).filter(|set| core.manifest.tools.toolsets.contains(set)) {
         let error = CommandError::failed(format!("`{name}` is a built-in tool of the toolset `{set}`"));
         return Err(error.hint("choose another name"));
     }

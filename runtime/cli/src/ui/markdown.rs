@@ -27,6 +27,8 @@ struct Margin {
 struct Page {
     width: usize,
     lines: Vec<Text>,
+    /// Whether the last block of code is a diff, which has colours of its own.
+    is_diff: bool,
     /// The block being gathered.
     block: Text,
     styles: Vec<Style>,
@@ -97,6 +99,7 @@ impl Page {
             Tag::CodeBlock(kind) => {
                 self.end_block();
                 let language = if let CodeBlockKind::Fenced(language) = &kind { language } else { "" };
+                self.is_diff = language == "diff";
                 self.emit(Text::new().dim(format_args!("```{language}")));
             }
             _ => self.end_block(),
@@ -124,7 +127,9 @@ impl Page {
             }
             // Code is left for the terminal to wrap, so that it can be copied.
             TagEnd::CodeBlock => {
-                std::mem::take(&mut self.block).as_str().lines().for_each(|line| self.emit(Text::new().accent(line)));
+                for line in std::mem::take(&mut self.block).as_str().lines() {
+                    self.emit(if self.is_diff { Text::diff(line) } else { Text::new().accent(line) });
+                }
                 self.emit(Text::new().dim("```"));
                 self.wants_gap = true;
             }

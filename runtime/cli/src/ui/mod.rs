@@ -9,6 +9,7 @@ pub mod text;
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use serde::Serialize;
@@ -18,6 +19,9 @@ pub use self::progress::Progress;
 pub use self::table::Table;
 pub use self::text::{Text, clean};
 use crate::error::{CommandError, CommandResult};
+
+/// Where in the log a command's own remarks, warnings and errors are, when the log is JSON.
+pub const LOG_TARGET: &str = "demiurge::command";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Stream {
@@ -41,8 +45,9 @@ struct Shared {
     json: bool,
     colour_out: bool,
     colour_err: bool,
+    is_log_json: AtomicBool,
     reported: Mutex<bool>,
-    /// The first failure to write standard output, such as a full disk.
+    /// The first failure to write standard output, such as a full disk or a closed pipe.
     lost: Mutex<Option<io::Error>>,
 }
 
@@ -53,6 +58,7 @@ impl Ui {
             json,
             colour_out: anstream::AutoStream::choice(&io::stdout()) != never,
             colour_err: anstream::AutoStream::choice(&io::stderr()) != never,
+            is_log_json: AtomicBool::new(false),
             reported: Mutex::new(false),
             lost: Mutex::new(None),
         }))
@@ -89,6 +95,22 @@ impl Ui {
         Ok(())
     }
 
+    /// Leaves standard output to a protocol. Even with `--json`, the outcome and any error then go to standard error.
+    pub fn reserve_output(&self) {
+        *self.0.reported.lock() = true;
+    }
+
+    /// One line of a stream of JSON values, which then stands for the command's one value.
+    pub fn json_line(&self, json: &str) {
+        *self.0.reported.lock() = true;
+        self.write(Stream::Out, (escape_json(json) + "\n").as_bytes());
+    }
+
+    /// Whether standard output can no longer be written, so that a command that would go on for ever can stop.
+    pub fn is_output_closed(&self) -> bool {
+        self.0.lost.lock().is_some()
+    }
+
     /// One or more lines on standard output; nothing with `--json`.
     pub fn line(&self, text: impl Into<Text>) {
         self.lines([text.into()]);
@@ -121,12 +143,36 @@ impl Ui {
         }
     }
 
+    /// For a log in JSON, whose reader expects nothing else on standard error.
+    pub fn remark_through_log(&self) {
+        self.0.is_log_json.store(true, Ordering::Relaxed);
+    }
+
+    fn is_log_json(&self) -> bool {
+        self.0.is_log_json.load(Ordering::Relaxed)
+    }
+
+    pub fn log_entry(&self, entry: &str) {
+        if self.is_log_json() {
+            self.write(Stream::Err, (escape_json(entry) + "\n").as_bytes());
+        } else {
+            // Indented, the later lines of a guest's text cannot pass for entries.
+            self.note(entry.replace('\n', "\n    "));
+        }
+    }
+
     /// A remark on standard error, which is no part of the result.
     pub fn note(&self, text: impl Into<Text>) {
+        if self.is_log_json() {
+            return tracing::info!(target: LOG_TARGET, "{}", Into::<Text>::into(text));
+        }
         self.write(Stream::Err, (self.render(Stream::Err, &text.into()) + "\n").as_bytes());
     }
 
     pub fn warn(&self, text: impl Into<Text>) {
+        if self.is_log_json() {
+            return tracing::warn!(target: LOG_TARGET, "{}", Into::<Text>::into(text));
+        }
         let warning = Text::new().styled(text::WARN.bold(), "warning: ").append(&text.into());
         let width = if Stream::Err.is_terminal() { screen().0 } else { usize::MAX };
         warning.wrap(width).into_iter().for_each(|line| self.note(line));
@@ -135,6 +181,9 @@ impl Ui {
     /// Shows an error and its hints on standard error.
     pub fn error(&self, error: &CommandError) {
         if let Some(message) = error.message() {
+            if self.is_log_json() {
+                return tracing::error!(target: LOG_TARGET, hints = error.hints.join("; "), "{}", message.trim_end());
+            }
             self.note(Text::new().styled(text::BAD.bold(), "error: ").plain(message.trim_end()));
         }
         for hint in &error.hints {
@@ -156,7 +205,8 @@ impl Ui {
             }
             Err(error) => self.error(error),
         }
-        let lost = self.0.lost.lock().take();
+        // A reader that has gone, like `head`, is no failure of the work.
+        let lost = self.0.lost.lock().take().filter(|error| error.kind() != io::ErrorKind::BrokenPipe);
         match (result, lost) {
             (Err(error), _) => error.kind.exit_code(),
             (Ok(()), None) => 0,
@@ -174,10 +224,7 @@ impl Ui {
             Stream::Out => io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()),
             Stream::Err => io::stderr().write_all(bytes).or(Ok(())),
         });
-        // A reader that has gone, like `head`, is no reason to leave the work half done.
-        if let Err(error) = written
-            && error.kind() != io::ErrorKind::BrokenPipe
-        {
+        if let Err(error) = written {
             self.0.lost.lock().get_or_insert(error);
         }
     }

@@ -8,6 +8,7 @@ use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::types::{self as wit, RefusalKind};
 use demiurge_sandbox::wit::{agents_run, agents_spawn};
 use demiurge_surface::ToolResult;
+use demiurge_surface::policy::cite_limit;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -115,9 +116,8 @@ fn checked(guest: &Guest, name: Name, request: wit::ChildRequest, schema: Option
         .sum();
     let limit = guest.services.limits.call_context;
     if bytes > limit.bytes() {
-        return Err(
-            RefusalKind::Failed.because(format!("a child agent can be given at most {limit} (limits.call_context)"))
-        );
+        return Err(RefusalKind::Failed
+            .because(format!("a child agent can be given at most {limit} ({})", cite_limit("call_context"))));
     }
     let selection = |names: Option<Vec<String>>| names.map_or(Selection::All, Selection::Only);
     Ok(ChildRequest {

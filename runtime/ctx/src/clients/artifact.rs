@@ -1,7 +1,7 @@
 //! Takes a file or an address that a guest wants to send. A file is copied at once, to where no guest can reach it.
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io::{self, Read, Take};
 use std::path::{Path, PathBuf};
 
 use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncExt};
@@ -11,6 +11,7 @@ use demiurge_grants::is_sensitive_path;
 use demiurge_sandbox::wit::delivery as wit;
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
 use demiurge_sandbox::{Answer, Barrier, FileUse, normalized};
+use demiurge_surface::policy::cite_limit;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -38,6 +39,23 @@ pub enum ArtifactKind {
     Audio,
     Video,
     File,
+}
+
+impl Artifact {
+    /// A copy of a file that the host has opened, in the session's `artifact_dir`. Its name gives its type.
+    pub async fn of_file(file: Take<File>, name: &str, artifact_dir: &Path) -> io::Result<Self> {
+        let filename = plain_name(name);
+        let media_type = mime_guess::from_path(&filename).first_or_octet_stream();
+        let kind = match (media_type.type_().as_str(), media_type.subtype().as_str()) {
+            // Chat services show no other type as a picture.
+            ("image", "png" | "jpeg" | "gif" | "webp") => ArtifactKind::Image,
+            ("audio", _) => ArtifactKind::Audio,
+            ("video", "mp4" | "quicktime" | "webm") => ArtifactKind::Video,
+            _ => ArtifactKind::File,
+        };
+        let (path, media_type) = (Some(keep(file, &filename, artifact_dir).await?), media_type.to_string());
+        Ok(Self { kind, filename, media_type, path, url: None, summary: None, metadata: Map::new() })
+    }
 }
 
 const READ: FileUse = FileUse { writing: false, is_folder: false };
@@ -83,20 +101,29 @@ async fn copy(guest: &Guest, source: &str, filename: &str) -> Answer<PathBuf> {
         return Err(RefusalKind::Invalid.because(format!("{} is not a file", brief(source))));
     }
     let size = usize::try_from(about.len()).ok().filter(|size| *size <= limit.bytes());
-    let too_large =
-        || RefusalKind::Failed.because(format!("{} is over the limit of {limit} (limits.artifact)", brief(source)));
+    let too_large = || {
+        RefusalKind::Failed.because(format!(
+            "{} is over the limit of {limit} ({})",
+            brief(source),
+            cite_limit("artifact")
+        ))
+    };
     guest.artifacts.spend(size.ok_or_else(too_large)?)?;
 
-    let folder = guest.turn.artifact_dir.join(uuid::Uuid::now_v7().simple().to_string());
+    let copied = keep(file.take(about.len()), filename, &guest.turn.artifact_dir).await;
+    copied.map_err(|error| RefusalKind::Io.because(format!("cannot keep a copy of {}: {error}", brief(source))))
+}
+
+async fn keep(mut file: Take<File>, filename: &str, artifact_dir: &Path) -> io::Result<PathBuf> {
+    let folder = artifact_dir.join(uuid::Uuid::now_v7().simple().to_string());
     let target = folder.join(filename);
     let copying = tokio::task::spawn_blocking(move || {
         fs::create_dir_all(&folder)?;
         let mut copy = File::create_new(&target)?;
-        io::copy(&mut file.take(about.len()), &mut copy)?;
+        io::copy(&mut file, &mut copy)?;
         copy.sync_all().map(|()| target)
     });
-    let copied = copying.await.unwrap_or_else(|error| Err(error.into()));
-    copied.map_err(|error| RefusalKind::Io.because(format!("cannot keep a copy of {}: {error}", brief(source))))
+    copying.await.unwrap_or_else(|error| Err(error.into()))
 }
 
 fn open(guest: &Guest, source: &str) -> Answer<File> {

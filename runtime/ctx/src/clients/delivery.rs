@@ -7,6 +7,7 @@ use demiurge_grants::{Client, HistoryPolicy};
 use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::delivery::{self as wit, Request};
 use demiurge_sandbox::wit::types::RefusalKind;
+use demiurge_surface::policy::cite_limit;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -38,6 +39,13 @@ pub struct Delivery {
     /// Set by the turn, for a message that is in the history and has a `failure_history_text`.
     #[serde(skip)]
     pub if_undelivered: Option<Box<Correction>>,
+}
+
+impl Delivery {
+    /// One that has nothing but text.
+    pub fn text(kind: DeliveryKind, text: String) -> Self {
+        Self { kind, text, artifacts: Vec::new(), metadata: Map::new(), if_undelivered: None }
+    }
 }
 
 /// The text that a message of the history gets in place of its own.
@@ -99,7 +107,7 @@ async fn checked(guest: &Guest, request: Request) -> Answer<(Delivery, DeliveryO
     let (count, limit) = (request.artifacts.len().max(1), guest.services.limits.call_deliveries);
     if guest.deliveries.fetch_add(count, Ordering::Relaxed) + count > limit {
         return Err(RefusalKind::Failed
-            .because(format!("one call may make at most {limit} deliveries (limits.call_deliveries)")));
+            .because(format!("one call may make at most {limit} deliveries ({})", cite_limit("call_deliveries"))));
     }
     guest.delivered.spend(text_bytes(&request))?;
 

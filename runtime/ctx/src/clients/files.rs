@@ -5,6 +5,7 @@ use std::path::Path;
 use demiurge_grants::{Capability, Denial, Folder, Name, Remedy, Root};
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
 use demiurge_sandbox::{Answer, Barrier, FileUse};
+use demiurge_surface::policy::cite_limit;
 use demiurge_surface::rules::{Rulebook, Touched};
 
 use crate::guest::{Guest, brief};
@@ -57,7 +58,7 @@ pub(super) fn refused(guest: &Guest, path: &Path, how: FileUse, barrier: Barrier
         (Barrier::Link, _) => never("a slot or tool cannot make or move a link, nor have one as its granted folder".into()),
         (Barrier::Quota, _) => {
             let limit = guest.services.limits.call_writes;
-            Refusal { kind: RefusalKind::Io, ..never(format!("one call may write at most {limit} (limits.call_writes)")) }
+            Refusal { kind: RefusalKind::Io, ..never(format!("one call may write at most {limit} ({})", cite_limit("call_writes"))) }
         }
         (_, Location::Folder(folder)) if folder.root() == Root::Workspace && !guest.turn.mount_workspace => {
             never("the workspace overlaps the runtime home, so it is not mounted; choose another with --workspace".into())

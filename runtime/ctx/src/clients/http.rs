@@ -3,11 +3,12 @@
 use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
-use demiurge_egress::{Access, Denied, Error, Request, Response, placeholder};
+use demiurge_egress::{Access, Denied, Error, Request, RequestSize, Response, placeholder};
 use demiurge_grants::{Capability, HostPattern, Name};
 use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::http as wit;
 use demiurge_sandbox::wit::types::{Refusal, RefusalKind};
+use demiurge_surface::policy::cite_limit;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,6 +17,7 @@ use url::Url;
 use crate::error::HostError;
 use crate::guest::Guest;
 use crate::script::{Script, double};
+use crate::secrets;
 use crate::view::{Row, View, row};
 
 /// The call's own time limit ends a request long before this.
@@ -51,8 +53,7 @@ pub struct HttpResponse {
 impl<H: HttpHost + ?Sized> wit::Host for View<'_, H> {
     async fn start(&mut self, sent: wit::Request) -> Answer<u32> {
         let wit::Request { method, url, headers, body, timeout_milliseconds, follow_redirects } = sent;
-        let head: usize = headers.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let (guest, bytes) = (self.guest.clone(), url.len() + head + body.len());
+        let guest = self.guest.clone();
         let sent = HttpRequest { method, url, headers, body };
         let scripted = self.host()?.answer_http(&sent);
         let request = Request {
@@ -64,13 +65,14 @@ impl<H: HttpHost + ?Sized> wit::Host for View<'_, H> {
             body_limit: guest.services.limits.http_body.bytes(),
             ..Request::new(sent.method, sent.url)
         };
-        admit(&guest, &request)?;
+        let size = request.size();
+        admit(&guest, &request, Some(size))?;
         let mut arriving = self.instance.operations.reservation();
-        self.start_operation(bytes, |response: &wit::Response| response.body.len(), async move {
+        self.start_operation(size.whole as usize, |response: &wit::Response| response.body.len(), async move {
             let first = request.url.clone();
-            let Response { status, reason, headers, body, url } = match scripted.transpose()? {
+            let Response { status, reason, headers, body, url, sent_again } = match scripted.transpose()? {
                 Some(HttpResponse { status, headers, body }) => {
-                    Response { status, reason: String::new(), headers, body, url: first }
+                    Response { status, reason: String::new(), headers, body, url: first, sent_again: None }
                 }
                 None => {
                     let access = Access::Granted(guest.component.grants());
@@ -85,7 +87,9 @@ impl<H: HttpHost + ?Sized> wit::Host for View<'_, H> {
                     response.map_err(|error| refusal(&guest, &first, error))?
                 }
             };
-            note_host(&guest, &url);
+            if sent_again.is_some() {
+                note_host(&guest, &url, sent_again);
+            }
             Ok(wit::Response { status, reason, url, headers, body })
         })
     }
@@ -102,7 +106,7 @@ pub(super) fn may_reach(guest: &Guest, address: &str) -> bool {
 
 /// Whoever gets an artifact by its address fetches it, so sending one is as good as a request.
 pub(super) fn address_for_receiver(guest: &Guest, address: &str) -> Answer<String> {
-    admit(guest, &Request::new("GET", address))?;
+    admit(guest, &Request::new("GET", address), None)?;
     Url::parse(address.trim()).map(String::from).map_err(|error| RefusalKind::Invalid.because(error))
 }
 
@@ -114,10 +118,10 @@ pub(super) fn without_query(address: &str) -> String {
 }
 
 /// Notes the request before it is sent, since the guest may never wait for its end.
-fn admit(guest: &Guest, request: &Request) -> Answer<()> {
+fn admit(guest: &Guest, request: &Request, sent: Option<RequestSize>) -> Answer<()> {
     let checked = guest.services.egress.check(request, Access::Granted(guest.component.grants()), &guest.lent);
     checked.map_err(|error| refusal(guest, &request.url, error))?;
-    let Some(host) = note_host(guest, &request.url) else { return Ok(()) };
+    let Some(host) = note_host(guest, &request.url, sent) else { return Ok(()) };
     for secret in &guest.lent {
         let held = placeholder(&secret.name);
         // Basic credentials are encoded, so any of the secrets that are lent to this host may be in them.
@@ -133,27 +137,35 @@ fn admit(guest: &Guest, request: &Request) -> Answer<()> {
 }
 
 /// Gives the host as a grant would name it.
-fn note_host(guest: &Guest, address: &str) -> Option<HostPattern> {
+fn note_host(guest: &Guest, address: &str, sent: Option<RequestSize>) -> Option<HostPattern> {
     let url = Url::parse(address.trim()).ok()?;
     let exact = HostPattern::of(&url)?;
     let grants = guest.component.grants();
     let named_by_port = grants.allows(&Capability::fetch(exact.clone()))
         && !grants.allows(&Capability::fetch(exact.clone().any_port()));
     let host = if url.port().is_some() || named_by_port { exact } else { exact.any_port() };
-    guest.used(Capability::fetch(host.clone()), &without_query(address));
+    guest.used_to_send(Capability::fetch(host.clone()), &without_query(address), sent);
     Some(host)
 }
 
 fn refusal(guest: &Guest, address: &str, error: Error) -> Refusal {
     match error {
-        Error::Denied(Denied::Missing(needed)) => guest.lacks(needed, &without_query(address)),
+        Error::Denied(Denied::Banned(denial)) => {
+            guest.deny(Some(denial.needed.clone()), &without_query(address), denial.to_string())
+        }
+        Error::Denied(Denied::Missing(needed)) => {
+            match secrets::unset(&guest.component, &guest.lent, &needed).map(secrets::not_set) {
+                Some(message) => guest.deny(Some(needed), &without_query(address), message),
+                None => guest.lacks(needed, &without_query(address)),
+            }
+        }
         Error::Denied(denied) => {
             let is_secret = matches!(denied, Denied::SecretInTheClear { .. } | Denied::SecretMisplaced { .. });
             let name = if is_secret { Name::SecretUse } else { Name::NetworkFetch };
             guest.deny(Some(Capability::bare(name)), &without_query(address), denied.to_string())
         }
         Error::Invalid(_) => RefusalKind::Invalid.because(error),
-        Error::TooLarge { .. } => RefusalKind::Io.because(format!("{error} (limits.http_body)")),
+        Error::TooLarge { .. } => RefusalKind::Io.because(format!("{error} ({})", cite_limit("http_body"))),
         Error::TimedOut { .. } => RefusalKind::TimedOut.because(error),
         _ => RefusalKind::Io.because(error),
     }

@@ -8,6 +8,7 @@ use demiurge_grants::{Capability, Name};
 use demiurge_sandbox::Answer;
 use demiurge_sandbox::wit::types::RefusalKind;
 use demiurge_sandbox::wit::{model_call, model_embed};
+use demiurge_surface::policy::cite_limit;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -128,12 +129,14 @@ fn need_model(guest: &Guest, asked: Option<&str>, own: &str) -> Answer<()> {
 fn admit<'a>(guest: &Guest, texts: impl Iterator<Item = &'a String>) -> Answer<usize> {
     let (bytes, limit) = (texts.map(String::len).sum::<usize>(), guest.services.limits.call_context);
     if bytes > limit.bytes() {
-        return Err(RefusalKind::Failed.because(format!("a model can be given at most {limit} (limits.call_context)")));
+        return Err(RefusalKind::Failed
+            .because(format!("a model can be given at most {limit} ({})", cite_limit("call_context"))));
     }
     // A call's clock stands still while a model answers, so this is what ends a loop of requests.
     let most = guest.services.limits.call_model_requests;
     if guest.model_requests.fetch_add(1, Ordering::Relaxed) >= most {
-        let why = format!("one call may make at most {most} requests to models (limits.call_model_requests)");
+        let why =
+            format!("one call may make at most {most} requests to models ({})", cite_limit("call_model_requests"));
         return Err(RefusalKind::Failed.because(why));
     }
     Ok(bytes)

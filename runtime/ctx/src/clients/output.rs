@@ -15,8 +15,16 @@ pub(super) fn rows<H: OutputHost + ?Sized>() -> Vec<Row> {
 pub trait OutputHost: Send + Sync + 'static {
     fn result(&self) -> Option<Value>;
 
-    /// `ctx.result.set`. An object is merged into an object at the top level.
+    /// `ctx.result.set`, which changes the result as [`merge_result`] does.
     fn set_result(&self, value: Value);
+}
+
+/// An object is merged into an object at the top level. Any other value replaces the result.
+pub fn merge_result(result: &mut Option<Value>, value: Value) {
+    match (result, value) {
+        (Some(Value::Object(members)), Value::Object(more)) => members.extend(more),
+        (result, value) => *result = Some(value),
+    }
 }
 
 impl<H: OutputHost + ?Sized> output::Host for View<'_, H> {
@@ -53,9 +61,6 @@ impl OutputHost for Script {
     }
 
     fn set_result(&self, value: Value) {
-        match (&mut self.noted.lock().output.result, value) {
-            (Some(Value::Object(members)), Value::Object(more)) => members.extend(more),
-            (result, value) => *result = Some(value),
-        }
+        merge_result(&mut self.noted.lock().output.result, value);
     }
 }

@@ -5,6 +5,7 @@ use demiurge_grants::{Capability, Name, StateScope};
 use demiurge_sandbox::wit::types::{RefusalKind, StateChange, StateKey};
 use demiurge_sandbox::{Answer, wit};
 use demiurge_store::{StateOp, StatePath};
+use demiurge_surface::policy::cite_limit;
 use parking_lot::{MappedMutexGuard, MutexGuard};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -116,7 +117,8 @@ fn checked(guest: &Guest, change: &StateChange) -> Answer<(StateOp, Value)> {
     // The store checks the exact size. This only spares parsing text that is too long even if all of it is escapes.
     let limit = guest.services.limits.state_value;
     if json.len() / 4 > limit.bytes() {
-        return Err(RefusalKind::Failed.because(format!("a state value can be at most {limit} (limits.state_value)")));
+        return Err(RefusalKind::Failed
+            .because(format!("a state value can be at most {limit} ({})", cite_limit("state_value"))));
     }
     Ok(match change {
         StateChange::Set(_) => (StateOp::Set, parse(json, "the value")?),

@@ -10,6 +10,7 @@ use demiurge_sandbox::wit::types::RefusalKind;
 use demiurge_sandbox::wit::{pictures, tools};
 use demiurge_sandbox::{Answer, Clock};
 use demiurge_surface::ToolResult;
+use demiurge_surface::policy::cite_limit;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -57,8 +58,10 @@ impl<H: ToolsHost + ?Sized> pictures::Host for View<'_, H> {
         if pictures.len() >= MOST_PICTURES
             || picture.len() + pictures.iter().map(Vec::len).sum::<usize>() > limit.bytes()
         {
-            let most =
-                format!("a result can have at most {MOST_PICTURES} pictures, of {limit} in all (limits.artifact)");
+            let most = format!(
+                "a result can have at most {MOST_PICTURES} pictures, of {limit} in all ({})",
+                cite_limit("artifact")
+            );
             return Err(RefusalKind::Failed.because(most));
         }
         pictures.push(picture);

@@ -116,13 +116,15 @@ impl ProxyUser for Program {
     }
 
     fn asked_for(&self, _: &HostPattern, _: Option<&str>) {}
+
+    fn sent(&self, _: &HostPattern, _: usize) {}
 }
 
 /// The address of a proxy for native programs that reaches `host`.
 async fn program_proxy(network: &Network, host: &str) -> SocketAddr {
-    let (listener, hosts) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), vec![HostPattern::parse(host).unwrap()]);
+    let (listener, grants) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), hosts(&[&host]));
     let address = listener.local_addr().unwrap();
-    tokio::spawn(Egress::new(network, &Env::default()).serve_proxy(listener, hosts, Program));
+    tokio::spawn(Egress::new(network, &Env::default()).serve_proxy(listener, grants, Program));
     address
 }
 

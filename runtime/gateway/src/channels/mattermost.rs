@@ -19,8 +19,9 @@ use super::slack::content::attachment;
 use crate::api;
 use crate::channel::{Channel, ChannelError, Features, admitted};
 use crate::context::{self, Context, Incoming, Quoted, Reference};
+use crate::http::{Post, Refusal, header_tokens, same_token};
 use crate::inbox::Inbox;
-use crate::listener::{self, Endpoint, Post, Refusal, header_tokens, same_token};
+use crate::listener::{self, Endpoint};
 use crate::markup::without_mentions;
 use crate::message::{FileSource, Inbound, InboundFile, Outbound, Route, conversation_key, entries, items};
 
@@ -228,6 +229,13 @@ impl Endpoint for Mattermost {
 impl Channel for Mattermost {
     fn features(&self) -> Features {
         Features::CHAT
+    }
+
+    fn reaches(&self, message: &Inbound) -> bool {
+        admitted(&[
+            (&self.settings.allowed_channels, &message.route.to),
+            (&self.settings.allowed_users, &message.sender),
+        ])
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {

@@ -4,6 +4,7 @@ mod callback;
 pub(crate) mod email;
 pub(crate) mod matrix;
 mod mattermost;
+pub(crate) mod openai;
 mod setup;
 pub(crate) mod slack;
 pub(crate) mod telegram;
@@ -12,6 +13,7 @@ mod webhook;
 use std::sync::Arc;
 
 use demiurge_agent::Runtime;
+use demiurge_egress::Secrets;
 use demiurge_surface::channels::ChannelSettings;
 
 pub use self::setup::Purpose;
@@ -19,9 +21,16 @@ use self::setup::{Setup, SetupError};
 use crate::channel::{Channel, Ready};
 
 /// Makes a channel without contacting its service.
-pub fn open(name: &str, settings: &ChannelSettings, runtime: &Runtime, purpose: Purpose) -> Result<Ready, OpenError> {
-    let channel = build(settings, runtime, purpose).map_err(|cause| OpenError { name: name.to_owned(), cause })?;
-    Ok(Ready { channel, operators: settings.rules().operators() })
+pub fn open(
+    name: &str,
+    settings: &ChannelSettings,
+    runtime: &Runtime,
+    secrets: &Secrets,
+    purpose: Purpose,
+) -> Result<Ready, OpenError> {
+    let channel = build(settings, &Setup::of(runtime, secrets, purpose))
+        .map_err(|cause| OpenError { name: name.to_owned(), cause })?;
+    Ok(Ready { channel, operators: settings.rules().operators(), receives: purpose == Purpose::ReceiveAndSend })
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -31,11 +40,10 @@ pub struct OpenError {
     cause: SetupError,
 }
 
-fn build(settings: &ChannelSettings, runtime: &Runtime, purpose: Purpose) -> Result<Arc<dyn Channel>, SetupError> {
+fn build(settings: &ChannelSettings, setup: &Setup) -> Result<Arc<dyn Channel>, SetupError> {
     if let Some(cause) = settings.rules().missing().into_iter().next() {
         return Err(SetupError::Invalid(cause));
     }
-    let setup = &Setup::of(runtime, purpose)?;
     Ok(match settings {
         ChannelSettings::Telegram(settings) => Arc::new(telegram::Telegram::new(settings, setup)?),
         ChannelSettings::Webhook(settings) => Arc::new(webhook::Webhook::new(settings, setup)?),
@@ -43,5 +51,6 @@ fn build(settings: &ChannelSettings, runtime: &Runtime, purpose: Purpose) -> Res
         ChannelSettings::Mattermost(settings) => Arc::new(mattermost::Mattermost::new(settings, setup)?),
         ChannelSettings::Matrix(settings) => Arc::new(matrix::Matrix::new(settings, setup)?),
         ChannelSettings::Email(settings) => Arc::new(email::Email::new(settings, setup)?),
+        ChannelSettings::OpenAi(settings) => Arc::new(openai::OpenAi::new(settings, setup)?),
     })
 }

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use demiurge_agent::Runtime;
 use demiurge_egress::{Egress, Secrets};
+use demiurge_grants::web_url;
 use demiurge_surface::channels::Credential;
 use secrecy::ExposeSecret;
 use url::Url;
@@ -29,6 +30,7 @@ impl From<&str> for SetupError {
     }
 }
 
+#[derive(Clone)]
 pub struct Setup {
     pub egress: Egress,
     secrets: Secrets,
@@ -47,15 +49,9 @@ pub enum Purpose {
 type Name = Option<String>;
 
 impl Setup {
-    /// `.env` is read afresh, so that a channel added to a running gateway finds its token.
-    pub fn of(runtime: &Runtime, purpose: Purpose) -> Result<Self, SetupError> {
-        let env = runtime.home().env().map_err(|faults| SetupError::Invalid(faults.to_string()))?;
-        Ok(Self {
-            egress: runtime.egress().clone(),
-            secrets: Secrets::new(runtime.home().root(), env),
-            ca_file: runtime.config().network.ca_file.clone(),
-            purpose,
-        })
+    pub fn of(runtime: &Runtime, secrets: &Secrets, purpose: Purpose) -> Self {
+        let (egress, ca_file) = (runtime.egress().clone(), runtime.config().network.ca_file.clone());
+        Self { egress, secrets: secrets.clone(), ca_file, purpose }
     }
 
     /// The value of the named secret or variable, or else the one written in the settings.
@@ -100,6 +96,5 @@ impl Setup {
 
 /// An API's address from the settings.
 pub fn base_url(field: &'static str, written: &str) -> Result<Url, SetupError> {
-    let url = Url::parse(written.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or(SetupError::NotHttp(field))
+    web_url(written.trim()).ok_or(SetupError::NotHttp(field))
 }

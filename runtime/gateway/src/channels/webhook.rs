@@ -15,9 +15,10 @@ use serde_json::{Value, json};
 
 use super::callback::Callbacks;
 use super::setup::{Setup, SetupError};
-use crate::channel::{Channel, ChannelError, Features, artifact_bytes};
+use crate::channel::{Channel, ChannelError, Features, described};
+use crate::http::{Caller, Post, Refusal, header, header_tokens, same_token};
 use crate::inbox::{HeldRequest, Inbox};
-use crate::listener::{self, Caller, Endpoint, Post, Refusal, header, header_tokens, same_token};
+use crate::listener::{self, Endpoint};
 use crate::message::{FileSource, Inbound, InboundFile, Outbound, Route, conversation_key, entries};
 
 const LONGEST_ID: usize = 512;
@@ -144,18 +145,16 @@ impl Webhook {
 async fn payload(message: &Outbound) -> Result<Value, ChannelError> {
     let mut artifacts = Vec::new();
     for artifact in &message.artifacts {
-        let mut described =
-            json!({"kind": artifact.kind, "filename": artifact.filename, "media_type": artifact.media_type});
-        match &artifact.url {
-            Some(url) => described["url"] = url.as_str().into(),
-            None => described["data"] = STANDARD.encode(artifact_bytes(artifact).await?).into(),
-        }
-        artifacts.push(described);
+        artifacts.push(described(artifact).await?);
     }
-    Ok(json!({
+    let mut payload = json!({
         "channel": message.channel, "source": message.route.to, "reply_to": message.route.reply_to,
         "text": message.text, "id": message.id, "kind": message.kind, "artifacts": artifacts,
-    }))
+    });
+    if !message.notices.is_empty() {
+        payload["notices"] = json!(message.notices);
+    }
+    Ok(payload)
 }
 
 /// Adds the replies that a request has waited for to its `answer`.
@@ -226,11 +225,16 @@ impl Endpoint for Webhook {
 #[async_trait]
 impl Channel for Webhook {
     fn features(&self) -> Features {
-        Features { longest_text: None, command_prefix: '/', takes_urls: true, ..Features::CHAT }
+        Features { longest_text: None, command_prefix: '/', takes_urls: true, attaches_notices: true, ..Features::CHAT }
     }
 
     fn direct_route(&self, sender: &str) -> Option<Route> {
         Some(Route::to(sender))
+    }
+
+    fn reaches(&self, message: &Inbound) -> bool {
+        let sources = &self.settings.allowed_sources;
+        (sources.is_empty() || sources.contains(&message.route.to)) && self.callback_for(&message.route).is_some()
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {

@@ -4,6 +4,8 @@
 
 mod split;
 
+use demiurge_grants::web_url;
+use demiurge_tools::text::fenced;
 use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 pub use split::split;
@@ -71,8 +73,7 @@ impl Writer {
             Tag::Emphasis => self.open(Some(Style::Italic)),
             Tag::Strikethrough => self.open(Some(Style::Struck)),
             Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. } => {
-                let url = url::Url::parse(&dest_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-                self.open(url.map(|url| Style::Link(url.into())));
+                self.open(web_url(&dest_url).map(|url| Style::Link(url.into())));
             }
             Tag::CodeBlock(kind) => {
                 let info = if let CodeBlockKind::Fenced(info) = &kind { info } else { "" };
@@ -160,10 +161,8 @@ pub fn without_mentions(text: &str) -> String {
 pub fn code_block(language: &str, text: &str) -> String {
     // A fence must be longer than any run of backticks inside, yet short enough to repeat in each part of a long text.
     let text = &text.replace(&"`".repeat(16), &r"\u{60}".repeat(16));
-    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest_run.max(2) + 1);
     let mut shown = String::with_capacity(text.len());
-    for character in text.trim_end_matches('\n').chars() {
+    for character in text.chars() {
         let is_invisible =
             matches!(character, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}');
         if is_invisible || (character.is_control() && !matches!(character, '\n' | '\t')) {
@@ -172,7 +171,7 @@ pub fn code_block(language: &str, text: &str) -> String {
             shown.push(character);
         }
     }
-    format!("{fence}{language}\n{shown}\n{fence}")
+    fenced(language, &shown)
 }
 
 #[cfg(test)]

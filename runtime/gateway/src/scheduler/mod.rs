@@ -1,6 +1,8 @@
 //! Firing schedules on time. Each has a task that sleeps until it is due, so none can hold up another.
 
+mod reminders;
 mod run;
+mod terminal;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -11,7 +13,9 @@ use demiurge_surface::{Core, Schedule};
 use jiff::Timestamp;
 use tokio::sync::{Semaphore, watch};
 
+pub(crate) use self::reminders::fire_reminders;
 pub use self::run::run_now;
+pub use self::terminal::Unseen;
 use crate::Error;
 use crate::outbox::Outbox;
 

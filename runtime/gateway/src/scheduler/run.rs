@@ -39,7 +39,7 @@ pub async fn run_now(
     if let Some((name, settings)) =
         schedule.target.as_ref().and_then(|to| Some((&to.channel, core.manifest.channels.get(&to.channel)?)))
     {
-        let ready = channels::open(name, settings, runtime, channels::Purpose::SendOnly)
+        let ready = channels::open(name, settings, runtime, runtime.secrets(), channels::Purpose::SendOnly)
             .map_err(|error| Error::Channel(error.to_string()))?;
         outbox.channels.insert(name, ready);
     }
@@ -73,7 +73,7 @@ pub async fn execute(
 
     let mut request = TurnRequest::new(core.clone(), &schedule.manifest.prompt);
     request.session = Some(run.session_id.clone());
-    request.sender = Sender { channel: "schedule".into(), id: schedule.id.clone(), name: None, operator: false };
+    request.sender = Sender::schedule(&schedule.id);
     request.metadata = entries(json!({
         "trigger": "schedule", "schedule_id": schedule.id, "run": run.number, "due_at": due.unwrap_or(run.started),
         "delivery_channel": schedule.target.as_ref().map(|to| &to.channel),

@@ -6,7 +6,7 @@ use super::Refusal;
 use crate::graph::Module;
 
 /// The size of the guest's table, with the interpreter's own entries.
-pub const MOST_TABLE_ENTRIES: usize = 65_536;
+pub(super) const MOST_TABLE_ENTRIES: usize = 65_536;
 const MOST_BYTES: u64 = 32 << 20;
 const MOST_DATA: u64 = 64 << 20;
 const MOST_FUNCTIONS: u64 = 100_000;

@@ -12,7 +12,6 @@ mod shared;
 mod start;
 mod symbols;
 
-pub use cost::MOST_TABLE_ENTRIES;
 pub use extend::{Extended, Library, extend};
 pub use kit::{kit, module_name};
 

@@ -1,27 +1,49 @@
-//! Takes over a home that the Python Demiurge made: its packages, its state and its plain-text secrets.
+//! Takes over a home that the Python Demiurge made: its packages, conversations, state and its plain-text secrets.
 //!
 //! It deletes nothing, and running it again brings only what is new.
 
+mod conversations;
 mod secrets;
 mod state;
 
+use demiurge_grants::Capability;
 use demiurge_revisions::Revisions;
 use demiurge_store::Store;
 use demiurge_surface::Home;
 use demiurge_surface::consent::PackageRef;
 use serde::Serialize;
 
+pub use self::conversations::Bind;
 use crate::error::Result;
-use crate::operation::current_ledger;
+use crate::operation::{Effects, current_ledger};
+use crate::undeclared;
 
 /// What a migration did, or with a preview would do.
 #[derive(Debug, Default, Serialize)]
 pub struct Migration {
     pub state: Vec<MovedState>,
     pub secrets: Vec<MovedSecret>,
-    /// The packages that hold no grants until the operator approves them.
-    pub packages: Vec<PackageRef>,
+    pub conversations: Vec<MovedConversation>,
+    /// The packages that do not work until the operator approves them.
+    pub packages: Vec<WaitingPackage>,
     pub left: Vec<Left>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MovedConversation {
+    /// The session's id, which it keeps.
+    pub id: String,
+    pub core: String,
+    pub owner: String,
+    pub messages: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct WaitingPackage {
+    #[serde(flatten)]
+    pub package: PackageRef,
+    /// What it needs beyond what it declares.
+    pub grants: Vec<Capability>,
 }
 
 #[derive(Debug, Serialize)]
@@ -48,8 +70,7 @@ pub struct Left {
     pub reason: String,
 }
 
-const NOT_TAKEN: [(&str, &str); 7] = [
-    ("runtime/runtime.sqlite3", "past sessions, their messages, tasks and schedule runs; conversations start afresh"),
+const NOT_TAKEN: [(&str, &str); 6] = [
     ("runtime/session-events", "the event logs of past sessions"),
     ("runtime/artifacts", "files sent in past sessions are no longer referred to"),
     ("state/proposals.jsonl", "the log of past state writes"),
@@ -58,18 +79,25 @@ const NOT_TAKEN: [(&str, &str); 7] = [
     (".env", "it is read as before, and is outside agents/ and Git"),
 ];
 
-/// Migrates `home`. State goes to `store`, which a preview of a home that has none yet can leave out.
-pub fn migrate(home: &Home, store: Option<&Store>, preview: bool) -> Result<Migration> {
+/// Migrates `home`. State and conversations go to `store`, which a preview of a home that has none yet can leave out.
+pub fn migrate(home: &Home, store: Option<&Store>, preview: bool, bind: Bind) -> Result<Migration> {
     let lock = (!preview).then(|| home.lock()).transpose()?;
     let mut migration = Migration::default();
     let effects = secrets::plan(home, current_ledger(home)?, &mut migration)?;
-    let unapproved = effects.ledger.packages.iter().filter(|record| !record.approved);
-    migration.packages = unapproved.map(|record| record.package.clone()).collect();
+    for record in &effects.ledger.packages {
+        let grants = undeclared::lacking(home, record);
+        if !record.approved || !grants.is_empty() {
+            migration.packages.push(WaitingPackage { package: record.package.clone(), grants });
+        }
+    }
     if let Some(lock) = lock {
-        effects.commit(home, lock)?;
+        Effects::commit(&[effects], home, lock.change()?)?;
+        // Saving a revision takes the lock itself.
+        drop(lock);
         Revisions::of(home).autosave(Some("Move plain-text secrets into the host's keeping"));
     }
     state::bring(home, store, preview, &mut migration)?;
+    conversations::bring(home, store, preview, bind, &mut migration)?;
 
     let present = NOT_TAKEN.into_iter().filter(|(path, _)| home.root().join(path).exists());
     migration.left.extend(present.map(|(path, reason)| Left { path: path.into(), reason: reason.into() }));

@@ -6,7 +6,7 @@ use demiurge_grants::flow::Labels;
 use demiurge_grants::{Capability, Client, Grants, Lane, Name};
 use demiurge_surface::consent::{PackageRecord, TrustLevel};
 use demiurge_surface::manifest::Transport;
-use demiurge_surface::{ApprovalPolicy, Core, McpServer};
+use demiurge_surface::{ApprovalPolicy, Core, McpServer, Policy};
 
 use super::warnings::Exposure;
 use super::*;
@@ -89,7 +89,8 @@ impl Preview {
             if index > 0 {
                 let tools = tools(core).intersection(&caller_tools).cloned().collect();
                 let provider = core.manifest.model.provider.as_deref().filter(|id| *id != "auto").map(inert);
-                self.cores.push(CorePreview { id: inert(&core.id), tools, provider });
+                let fallbacks = core.manifest.model.fallbacks().iter().map(|one| inert(&one.to_string())).collect();
+                self.cores.push(CorePreview { id: inert(&core.id), tools, provider, fallbacks });
             }
         }
         for usable in record.secrets.iter().map(|secret| secret.under(&held)) {
@@ -101,6 +102,7 @@ impl Preview {
         }
         self.daily_tokens = budget.filter(|_| held.holds(Name::ModelCall) || held.holds(Name::ModelEmbed));
         self.warnings.extend(exposure.warnings());
+        self.notes.extend(Policy::current().cuts("It", &held).iter().map(|loss| inert(&format!("{loss}."))));
         self.describe_steering(&caller_tools);
         self.describe_sharing(&held);
         if before.is_some_and(|old| old.approved && old.trust == TrustLevel::PredatesMarks && old.trust != record.trust)

@@ -83,7 +83,8 @@ impl Preview {
         let cores = self.cores.iter().map(|core| {
             let provider =
                 core.provider.as_ref().map(|id| format!(", on the provider {}", quoted(id))).unwrap_or_default();
-            plain(format!("{}{provider}; its tools: {}", core.id, or_none(&core.tools, "none")))
+            let fallbacks: String = core.fallbacks.iter().map(|one| format!(", or else on {}", quoted(one))).collect();
+            plain(format!("{}{provider}{fallbacks}; its tools: {}", core.id, or_none(&core.tools, "none")))
         });
         section("Child cores", cores.collect());
         section("MCP servers", self.servers.iter().flat_map(server_lines).collect());
@@ -108,12 +109,15 @@ impl Preview {
             "Shared by all senders, unless the package keeps them apart",
             self.shared_by_senders.iter().map(plain).collect(),
         );
+        section("Signature", Vec::from_iter(self.signer.as_ref().map(|signer| plain(format!("Signed by {signer}.")))));
         let dependencies = self.manual_dependencies.iter().map(|name| {
             plain(format!(
                 "It needs the Python package {}, which is not installed for you: see `demiurge deps`.",
                 quoted(name)
             ))
         });
+        let dependencies =
+            dependencies.chain(self.removed_settings.iter().map(|one| plain(format!("This also takes {one}."))));
         section("Notes", dependencies.chain(self.notes.iter().map(plain)).collect());
         section("Warnings", self.warnings.iter().map(|warning| line(2, Tone::Warning, warning)).collect());
         lines

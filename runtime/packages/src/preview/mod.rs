@@ -8,12 +8,12 @@ mod lines;
 mod warnings;
 
 use demiurge_grants::flow::Labels;
-use demiurge_surface::consent::{Kind, PackageRecord, PackageRef};
+use demiurge_surface::consent::{Kind, PackageRecord, PackageRef, Signer};
 use serde::Serialize;
 
 pub use lines::{Line, Tone};
 
-use crate::text::inert;
+use crate::text::{inert, inert_signer};
 use crate::{Action, drift};
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -24,6 +24,10 @@ pub struct Preview {
     pub core: String,
     /// Whether the operator must say yes first.
     pub needs_consent: bool,
+    /// Who signed it.
+    pub signer: Option<Signer>,
+    /// The commit of its repository, if that is a Git one.
+    pub commit: Option<String>,
     /// The recipe's own name and summary, which nothing checks.
     pub about: String,
     /// The hash of the content that consent is bound to.
@@ -41,12 +45,19 @@ pub struct Preview {
     /// The package's slots, tools and commands.
     pub code: Vec<CodePreview>,
     pub secrets: Vec<SecretPreview>,
+    /// For the audit: the names in the secret store that it sets, and those that it removes.
+    #[serde(skip)]
+    pub(crate) stored_secrets: Vec<String>,
+    #[serde(skip)]
+    pub(crate) removed_secrets: Vec<String>,
     /// What it could get by steering the model, and what the marks on a session do about that.
     pub through_the_model: Vec<String>,
     /// The places that it uses in which one sender's sessions meet another's.
     pub shared_by_senders: Vec<String>,
     /// Its daily budget of tokens, if its code can call a model.
     pub daily_tokens: Option<u64>,
+    /// The rules and other settings that name its parts, and go with them.
+    pub removed_settings: Vec<String>,
     /// What the operator must still do, or should know.
     pub notes: Vec<String>,
     pub warnings: Vec<String>,
@@ -136,6 +147,8 @@ pub struct CorePreview {
     pub tools: Vec<String>,
     /// The provider that it names, if it does not leave that to the home.
     pub provider: Option<String>,
+    /// The models that it names to take over when its own is down.
+    pub fallbacks: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -181,6 +194,8 @@ impl Preview {
             package: inert(&package.to_string()),
             core: inert(&package.core),
             needs_consent: false,
+            signer: None,
+            commit: None,
             about: String::new(),
             content: String::new(),
             changes,
@@ -193,12 +208,19 @@ impl Preview {
             servers,
             code,
             secrets,
+            stored_secrets: Vec::new(),
+            removed_secrets: Vec::new(),
             through_the_model: Vec::new(),
             shared_by_senders: Vec::new(),
             daily_tokens: None,
+            removed_settings: Vec::new(),
             notes,
             warnings,
         }
+    }
+
+    pub(crate) fn name_signer(&mut self, signer: Option<&Signer>) {
+        self.signer = signer.map(inert_signer);
     }
 
     pub(crate) fn describe_libraries(&mut self, record: &PackageRecord, old: Option<&PackageRecord>) {

@@ -4,7 +4,8 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use demiurge_egress::{Access, Egress, Request, Response};
-use demiurge_surface::{Config, Env};
+use demiurge_grants::web_url;
+use demiurge_surface::{Config, Env, Policy};
 use pep508_rs::PackageName;
 use percent_encoding::percent_decode_str;
 use regex::Regex;
@@ -38,8 +39,8 @@ impl Index {
     pub fn new(flag: Option<&str>, config: &Config, env: &Env) -> Result<Self> {
         let written =
             flag.or(config.dependencies.index_url.as_deref()).or(env.get("PIP_INDEX_URL")).unwrap_or(PUBLIC_INDEX);
-        let url = Url::parse(&format!("{}/", written.trim().trim_end_matches('/')));
-        let url = url.ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| Error::Index {
+        let url = web_url(&format!("{}/", written.trim().trim_end_matches('/')));
+        let url = url.ok_or_else(|| Error::Index {
             index: "of --index-url, dependencies.index_url or PIP_INDEX_URL".into(),
             cause: "its address does not start with http:// or https://".into(),
         })?;
@@ -48,6 +49,7 @@ impl Index {
 
     /// No files if the index has no such project.
     pub(super) async fn offers(&self, name: &PackageName) -> Result<Vec<Offer>> {
+        Policy::current().check_index(&self.url)?;
         let page = self.url.join(&format!("{name}/")).map_err(|error| self.fault(error))?;
         let Some(response) = self.found(self.get(page, FORMS).await)? else { return Ok(Vec::new()) };
         let base = Url::parse(&response.url).map_err(|error| self.fault(error))?;

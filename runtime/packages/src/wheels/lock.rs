@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use demiurge_surface::consent::WheelRecord;
 use pep508_rs::PackageName;
 use pep508_rs::pep440_rs::Version;
 use serde::{Deserialize, Serialize};
@@ -43,6 +44,23 @@ impl Lock {
 
     pub fn pin(&self, name: &PackageName) -> Option<&Pin> {
         self.packages.iter().find(|pin| pin.name == *name)
+    }
+
+    /// The wheels that `other` does not have.
+    pub fn without(&self, other: &Self) -> Vec<&Pin> {
+        let is_own = |pin: &&Pin| other.pin(&pin.name).is_none_or(|theirs| theirs.sha256 != pin.sha256);
+        self.packages.iter().filter(is_own).collect()
+    }
+
+    /// The wheels as the record of consent holds them.
+    pub(crate) fn records(&self) -> Vec<WheelRecord> {
+        let record = |pin: &Pin| WheelRecord {
+            name: pin.name.to_string(),
+            version: pin.version.to_string(),
+            file: pin.file.clone(),
+            sha256: pin.sha256.clone(),
+        };
+        self.packages.iter().map(record).collect()
     }
 
     pub(super) fn is_in(folder: &Path) -> bool {

@@ -17,13 +17,14 @@ pub(crate) mod wheel;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use demiurge_surface::Home;
 use demiurge_surface::consent::Ledger;
 pub use index::Index;
 pub use lock::{Lock, Pin};
 pub use packaged::lost_environments;
-pub(crate) use packaged::{dependency_fault, prune, resolve_for_package};
+pub(crate) use packaged::{dependency_fault, prune, resolve_pinned, stage_all};
 use pep508_rs::PackageName;
 use project::Flaw;
 use requirement::Requirement;
@@ -45,6 +46,8 @@ pub enum Error {
     Unusable { library: String, flaw: Flaw },
     #[error("{0}")]
     Unresolved(String),
+    #[error(transparent)]
+    Forbidden(#[from] demiurge_surface::policy::Forbidden),
     #[error("cannot read the package index {index}: {cause}")]
     Index { index: String, cause: String },
     #[error("cannot use {}: {cause}", path.display())]
@@ -78,7 +81,7 @@ pub struct Staged {
     folder: PathBuf,
     live: PathBuf,
     home: Home,
-    _exclusive: File,
+    _exclusive: Arc<File>,
 }
 
 /// Where the pinned wheels are kept, so that a change needs the index only for what is new.
@@ -87,9 +90,9 @@ fn kept_wheels(home: &Home) -> PathBuf {
 }
 
 /// Waits until no other process is changing any environment of the home.
-fn exclusive(home: &Home) -> Result<File> {
+fn exclusive(home: &Home) -> Result<Arc<File>> {
     let path = home.runtime_dir().join("wheels.lock");
-    demiurge_surface::files::lock(&path).map_err(at(&path))
+    demiurge_surface::files::lock(&path).map(Arc::new).map_err(at(&path))
 }
 
 impl Environment {
@@ -132,7 +135,7 @@ fn parse(text: &str) -> Result<Requirement> {
 fn want(resolver: &mut Resolver<'_>, text: &str, upgrade: bool) -> Result<Requirement> {
     let is_file = text.ends_with(".whl") && !text.contains("://");
     let wanted = if is_file { parse(&resolver.take_file(Path::new(text))?)? } else { parse(text)? };
-    if requirement::is_built_in(&wanted.name) {
+    if requirement::comes_with_guest(&wanted.name) {
         return Err(Error::Unresolved(format!("{} is built in: slots can import it already", wanted.name)));
     }
     if upgrade && !is_file {
@@ -158,7 +161,7 @@ fn added_name(text: &str, wanted: &[Requirement], lock: &Lock) -> Result<Package
 
 impl Resolution {
     /// Makes the folder that is to replace `live`, beside it.
-    fn unpack(&self, home: &Home, live: PathBuf, before: Lock, exclusive: File) -> Result<Staged> {
+    fn unpack(&self, home: &Home, live: PathBuf, before: Lock, exclusive: Arc<File>) -> Result<Staged> {
         let (folder, kept) = (live.with_extension("next"), kept_wheels(home));
         remove_all(&folder).and_then(|()| fs::create_dir_all(&folder)).map_err(at(&folder))?;
         let (after, notes, home) = (self.lock.clone(), self.notes.clone(), home.clone());
@@ -175,6 +178,11 @@ impl Staged {
     /// The new folder, for preparing it before it is used.
     pub fn folder(&self) -> &Path {
         &self.folder
+    }
+
+    /// Makes it a step of a change to the home.
+    pub(crate) fn join(&self, change: &mut demiurge_surface::Change<'_>) -> Result<()> {
+        change.move_folder(&self.folder, &self.live).map_err(at(&self.live))
     }
 
     pub fn commit(&self) -> Result<()> {

@@ -1,5 +1,7 @@
 //! The environments of packages. Each is named after its wheels, so packages with the same wheels share one.
 
+use std::collections::BTreeMap;
+
 use demiurge_surface::Home;
 use demiurge_surface::consent::{Ledger, PackageRef, WheelRecord, environment_of};
 
@@ -18,8 +20,8 @@ pub(crate) fn dependency_fault(text: &str) -> Option<String> {
     }
 }
 
-/// Resolves a recipe's `dependencies`, keeping the wheels in `pinned` where they fit. It writes nothing.
-pub(crate) async fn resolve_for_package(
+/// Resolves requirements, keeping the wheels in `pinned` where they fit. It writes nothing.
+pub(crate) async fn resolve_pinned(
     home: &Home,
     dependencies: &[String],
     pinned: &[WheelRecord],
@@ -33,27 +35,19 @@ pub(crate) async fn resolve_for_package(
     resolver.resolve(wanted).await
 }
 
-impl Resolution {
-    /// The wheels as the record of consent holds them.
-    pub(crate) fn records(&self) -> Vec<WheelRecord> {
-        self.lock
-            .packages
-            .iter()
-            .map(|pin| WheelRecord {
-                name: pin.name.to_string(),
-                version: pin.version.to_string(),
-                file: pin.file.clone(),
-                sha256: pin.sha256.clone(),
-            })
-            .collect()
+/// Unpacks each of `packaged` as a package's environment, and `own` as the operator's, beside their places. One that
+/// is there is built anew, which repairs it.
+pub(crate) fn stage_all(home: &Home, packaged: &[&Resolution], own: Option<&Resolution>) -> Result<Vec<Staged>> {
+    let named = packaged.iter().filter_map(|&one| Some((Some(environment_of(&one.lock.records())?), one)));
+    let environments: BTreeMap<Option<String>, &Resolution> = named.chain(own.map(|own| (None, own))).collect();
+    if environments.is_empty() {
+        return Ok(Vec::new());
     }
-
-    /// Unpacks them as a package's environment. One that is there is built anew, which repairs it.
-    pub(crate) fn stage_for_package(&self, home: &Home) -> Result<Option<Staged>> {
-        let Some(id) = environment_of(&self.records()) else { return Ok(None) };
-        let nothing = Lock::new(Vec::new(), Vec::new());
-        self.unpack(home, home.libraries_dir(Some(&id)), nothing, exclusive(home)?).map(Some)
-    }
+    let exclusive = exclusive(home)?;
+    let unpack = |(name, one): (Option<String>, &Resolution)| {
+        one.unpack(home, home.libraries_dir(name.as_deref()), Lock::new(Vec::new(), Vec::new()), exclusive.clone())
+    };
+    environments.into_iter().map(unpack).collect()
 }
 
 /// Deletes the environments and the wheels that no package has any more.

@@ -35,7 +35,7 @@ pub(super) fn has_url(requirement: &Requirement) -> bool {
 }
 
 /// Whether the library is part of every guest already.
-pub(super) fn is_built_in(name: &PackageName) -> bool {
+pub(super) fn comes_with_guest(name: &PackageName) -> bool {
     name.as_ref() == "pyyaml"
 }
 

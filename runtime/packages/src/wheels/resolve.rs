@@ -58,6 +58,7 @@ impl<'a> Resolver<'a> {
 
     /// Makes the wheel at `path` the only release of its library, and gives the requirement for it.
     pub fn take_file(&mut self, path: &Path) -> Result<String> {
+        demiurge_surface::Policy::current().check_wheel_file(path)?;
         let file = path.file_name().unwrap_or_default().to_string_lossy();
         if std::fs::metadata(path).map_err(at(path))?.len() > demiurge_egress::BODY_LIMIT as u64 {
             return Err(Error::Refused { wheel: file.into(), cause: "it is over the limit of 64 MiB".into() });

@@ -17,7 +17,7 @@ use pubgrub::{
 };
 
 use super::project::{Asked, Project, Release};
-use super::requirement::{Requirement, has_url, is_built_in, range_of};
+use super::requirement::{Requirement, comes_with_guest, has_url, range_of};
 use super::wheel::PYTHON;
 
 /// What the solver chooses a version of.
@@ -98,7 +98,7 @@ impl Known {
             (Node::Extra(_, extra), Some(wheel)) => (&wheel.requires, std::slice::from_ref(extra)),
             (_, None) => (&[], &[]),
         };
-        all.iter().filter(|one| one.evaluate_markers(&self.guest, extras) && !is_built_in(&one.name)).collect()
+        all.iter().filter(|one| one.evaluate_markers(&self.guest, extras) && !comes_with_guest(&one.name)).collect()
     }
 
     /// The place of the chosen release of each library and extra.

@@ -49,7 +49,7 @@ impl Protocol for Anthropic {
         let tools = call.tools.iter();
         let tools =
             tools.map(|tool| Tool { name: tool.name, description: tool.description, input_schema: tool.schema });
-        serde_json::to_vec(&Body { model: request.model, system, messages, tools: tools.collect(), fields })
+        call.to_body(fields, tools, Conversation { system, messages })
     }
 }
 
@@ -96,15 +96,10 @@ fn image<'a>(image: &Image) -> Block<'a> {
 }
 
 #[derive(Serialize)]
-struct Body<'a> {
-    model: &'a str,
+struct Conversation<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     system: Vec<Block<'a>>,
     messages: Vec<Message<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
-    #[serde(flatten)]
-    fields: Map<String, Value>,
 }
 
 #[derive(Serialize)]

@@ -31,8 +31,7 @@ impl Protocol for OpenAi {
         let system = Some(call.request.whole_system()).filter(|system| !system.is_empty());
         let system = system.map(|system| Message::new("system", Some(Content::Text(system))));
         let messages = system.into_iter().chain(call.history.iter().map(|entry| message(entry, call))).collect();
-        let fields = self.fields(call);
-        serde_json::to_vec(&Body { model: call.request.model, messages, tools: tools.collect(), fields })
+        call.to_body(self.fields(call), tools, Conversation { messages })
     }
 }
 
@@ -46,9 +45,7 @@ impl OpenAi {
             fields.insert("max_tokens".into(), most.into());
         }
         match self.provider.as_str() {
-            "openai" if (1..=64).contains(&request.cache_key.len()) => {
-                fields.insert("prompt_cache_key".into(), request.cache_key.into());
-            }
+            "openai" => fields.extend(call.prompt_cache_key().map(|key| ("prompt_cache_key".into(), key))),
             // Claude caches only when asked, through OpenRouter too.
             "openrouter" if request.model.starts_with("anthropic/") => {
                 fields.insert("cache_control".into(), json!({"type": "ephemeral"}));
@@ -109,13 +106,8 @@ fn pictured(text: &str, images: &[&Image]) -> Content<'static> {
 }
 
 #[derive(Serialize)]
-struct Body<'a> {
-    model: &'a str,
+struct Conversation<'a> {
     messages: Vec<Message<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
-    #[serde(flatten)]
-    fields: Map<String, Value>,
 }
 
 #[derive(Default, Serialize)]

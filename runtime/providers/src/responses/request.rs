@@ -26,8 +26,8 @@ impl Protocol for Responses {
         fields.insert("stream".into(), true.into());
         fields.insert("store".into(), false.into());
         fields.insert("include".into(), json!(["reasoning.encrypted_content"]));
-        if self.provider == "openai" && (1..=64).contains(&request.cache_key.len()) {
-            fields.insert("prompt_cache_key".into(), request.cache_key.into());
+        if self.provider == "openai" {
+            fields.extend(call.prompt_cache_key().map(|key| ("prompt_cache_key".into(), key)));
         }
         let fields = with_options(fields, &options::translated(request.options), call);
         // A strict tool, which is the default here, would have to list every property as required.
@@ -40,8 +40,7 @@ impl Protocol for Responses {
         });
         let mut input = Vec::with_capacity(call.history.len());
         call.history.iter().for_each(|entry| add_items(entry, &mut input));
-        let instructions = request.whole_system();
-        serde_json::to_vec(&Body { model: request.model, instructions, input, tools: tools.collect(), fields })
+        call.to_body(fields, tools, Conversation { instructions: request.whole_system(), input })
     }
 
     fn unsent_options(&self, options: &Map<String, Value>) -> Option<String> {
@@ -87,15 +86,10 @@ fn content<'a>(text: &'a str, images: &[&Image]) -> Content<'a> {
 }
 
 #[derive(Serialize)]
-struct Body<'a> {
-    model: &'a str,
+struct Conversation<'a> {
     #[serde(skip_serializing_if = "str::is_empty")]
     instructions: Cow<'a, str>,
     input: Vec<Item<'a>>,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
-    #[serde(flatten)]
-    fields: Map<String, Value>,
 }
 
 #[derive(Serialize)]

@@ -17,7 +17,7 @@ use crate::compiled::{Reopenable, cached, cached_or_made, compatibility};
 use crate::embedded::{self, GUEST_ID};
 use crate::interpreter::Interpreter;
 use crate::sandbox::{Parts, blocking};
-use crate::{Error, derive};
+use crate::{Error, skeleton};
 
 /// Of all the native modules of an environment together.
 const MOST_BYTES: u64 = 256 << 20;
@@ -73,7 +73,7 @@ fn make(interpreter: &Interpreter, cache: &Cache, name: &str, folder: &Path, pat
         .zip(&modules)
         .map(|(file, (path, bytes))| Library { name: library_of(file), path, bytes })
         .collect();
-    let extended = extend(&embedded::kit()?, derive::split(&embedded::guest()?)?.memory, &libraries)?;
+    let extended = extend(&embedded::kit()?, skeleton::split(&embedded::guest()?)?.memory, &libraries)?;
     let entry = |bytes: &[u8]| key(NATIVE, &[bytes, &compatibility(&engine)]);
     let listing = Listing { memory: entry(&extended.memory), code: entry(&extended.code) };
     // Environments with the same native modules have the same code, whatever else they hold.

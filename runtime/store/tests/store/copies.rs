@@ -67,7 +67,7 @@ async fn pruning_takes_only_what_is_older_than_its_cutoff() {
     assert_eq!(prune(Retention { sessions_days: Some(NonZeroU32::MAX), ..for_ever() }), Pruned::default());
     let pruned = prune(Retention { audit_days: day, traces_days: day, ..for_ever() });
     assert_eq!((pruned.audit, pruned.traces), (1200, 1));
-    assert_eq!(audited(&store), ["new"]);
+    assert_eq!(audited(&store)[2..], ["new"], "retention adds two entries of its own");
     assert_eq!([old, new].map(|id| store.read(|view| view.turn(&id)).unwrap().is_some()), [false, true]);
     assert_eq!(texts(&store, "old").len(), 2);
 

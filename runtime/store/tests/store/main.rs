@@ -1,5 +1,6 @@
 //! The store through its public API.
 
+mod chain;
 mod copies;
 mod damage;
 mod state;

@@ -8,9 +8,10 @@ use serde::Deserialize;
 use serde::de::MapAccess;
 
 use super::credential::Credential;
+use super::openai::OpenAiSettings;
 
 macro_rules! kinds {
-    ($($name:literal => $variant:ident($settings:ty, $senders:ident),)*) => {
+    ($($name:literal => $variant:ident($settings:ty, $($senders:tt)+),)*) => {
         pub(crate) const KINDS: &[&str] = &[$($name),*];
 
         /// The settings of one channel.
@@ -45,7 +46,7 @@ macro_rules! kinds {
             }
 
             fn named_senders(&self) -> Vec<String> {
-                self.$senders.iter().map(|written| self.sender_id(written.to_string())).collect()
+                self.$($senders)+.iter().map(|written| self.sender_id(written.to_string())).collect()
             }
 
             fn named_operators(&self) -> Vec<String> {
@@ -55,7 +56,7 @@ macro_rules! kinds {
     };
 }
 
-// Each kind with its settings, and the field of those that lists its senders.
+// Each kind with its settings, and the field or method of those that lists its senders.
 kinds! {
     "telegram" => Telegram(TelegramSettings, allowed_users),
     "webhook" => Webhook(WebhookSettings, allowed_sources),
@@ -63,6 +64,7 @@ kinds! {
     "mattermost" => Mattermost(MattermostSettings, allowed_users),
     "matrix" => Matrix(MatrixSettings, allowed_users),
     "email" => Email(EmailSettings, allowed_senders),
+    "openai" => OpenAi(OpenAiSettings, senders()),
 }
 
 /// The settings that every kind of channel has.

@@ -2,6 +2,7 @@
 
 mod credential;
 mod kinds;
+mod openai;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -13,6 +14,7 @@ use serde::de::{Deserializer, Error as _, MapAccess, Visitor};
 
 pub use credential::Credential;
 pub use kinds::*;
+pub use openai::OpenAiSettings;
 
 /// A core's channels by name. The name gives the kind, unless the block has a `type`.
 #[derive(Clone, Debug, Default, PartialEq)]

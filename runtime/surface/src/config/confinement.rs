@@ -3,13 +3,13 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use demiurge_grants::{AddressClass, HostPattern, classify};
+use demiurge_grants::{AddressClass, Capability, Grants, HostPattern, Name, classify};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 use url::Host;
 
 use crate::yaml::{Document, MOST_FAULTS};
-use crate::{Fault, home};
+use crate::{Fault, Policy, home};
 
 /// What the `terminal` tool and stdio MCP servers may reach, beyond the system's folders and the workspace.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -24,13 +24,38 @@ pub struct Confinement {
     pub network: Option<Vec<String>>,
     /// Stops them from making or accepting TCP connections.
     pub deny_tcp: bool,
+    /// What they reach without `network`, if the policy closes any host.
+    #[serde(skip)]
+    left_by_policy: Option<Grants>,
 }
 
 impl Confinement {
-    /// The only hosts that programs reach, if they are held to a list.
-    pub fn hosts(&self) -> Option<Vec<HostPattern>> {
-        let listed = self.network.as_ref()?.iter().filter(|_| !self.deny_tcp);
-        Some(listed.filter_map(|host| reachable(host).ok()).collect())
+    /// Without the folders that `policy` keeps closed, and behind a proxy if it closes any host.
+    #[must_use]
+    pub fn under(&self, policy: &Policy) -> Self {
+        let open = |folders: &[PathBuf], writing| {
+            Vec::from_iter(folders.iter().filter(|folder| policy.check_folder(folder, writing).is_ok()).cloned())
+        };
+        let left = || match policy.hosts() {
+            Some(hosts) => hosts.into_iter().map(Capability::fetch).collect(),
+            None => Grants::from_iter([Capability::bare(Name::NetworkFetch)]),
+        };
+        let left_by_policy = policy.bans().any(|ban| ban.capability.name() == Name::NetworkFetch).then(left);
+        Self { read: open(&self.read, false), write: open(&self.write, true), left_by_policy, ..self.clone() }
+    }
+
+    /// Whether programs have no network but a proxy.
+    pub fn limits_hosts(&self) -> bool {
+        self.network.is_some() || self.left_by_policy.is_some()
+    }
+
+    /// What that proxy lets them reach, before any rule or the policy denies a host.
+    pub fn reach(&self) -> Option<Grants> {
+        let listed = |hosts: &Vec<String>| {
+            Grants::from_iter(hosts.iter().filter_map(|host| reachable(host).ok()).map(Capability::fetch))
+        };
+        let grants = self.network.as_ref().map(listed).or_else(|| self.left_by_policy.clone())?;
+        Some(if self.deny_tcp { Grants::default() } else { grants })
     }
 
     pub(super) fn settle(&mut self, document: &Document, faults: &mut Vec<Fault>) {
@@ -54,11 +79,11 @@ impl Confinement {
 }
 
 /// Commenting out the last host of the list must not open the whole network.
-fn even_if_blank<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Vec<String>>, D::Error> {
+pub(crate) fn even_if_blank<'de, D: Deserializer<'de>>(reader: D) -> Result<Option<Vec<String>>, D::Error> {
     Vec::deserialize(reader).map(Some)
 }
 
-fn reachable(written: &str) -> Result<HostPattern, String> {
+pub(crate) fn reachable(written: &str) -> Result<HostPattern, String> {
     let pattern = HostPattern::parse(written.trim())?;
     let is_forbidden = |address: IpAddr| classify(address) == AddressClass::Forbidden;
     let is_odd = |letter: char| !letter.is_ascii_alphanumeric() && !"-._".contains(letter);

@@ -6,6 +6,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::policy::Ceilings;
 use crate::{Seconds, Size};
 
 /// `limits` in `config.yaml`. An error that enforces one names it as `limits.FIELD`.
@@ -63,6 +64,9 @@ pub struct Limits {
     pub package_budgets: BTreeMap<String, u64>,
     /// The completions and embeddings that one call of a slot or tool may ask for.
     pub call_model_requests: usize,
+    /// Those of the policy. The fields above are under them already, but a manifest or a recipe can set its own figure.
+    #[serde(skip)]
+    pub ceilings: Ceilings,
 }
 
 impl Default for Limits {
@@ -93,6 +97,7 @@ impl Default for Limits {
             package_daily_tokens: 500_000,
             package_budgets: BTreeMap::new(),
             call_model_requests: 256,
+            ceilings: Ceilings::default(),
         }
     }
 }
@@ -100,7 +105,8 @@ impl Default for Limits {
 impl Limits {
     /// The daily tokens of the package `id`, whose recipe may have `asked` for a figure.
     pub fn package_budget(&self, id: &str, asked: Option<u64>) -> u64 {
-        self.package_budgets.get(id).copied().or(asked).unwrap_or(self.package_daily_tokens)
+        let budget = self.package_budgets.get(id).copied().or(asked).unwrap_or(self.package_daily_tokens);
+        self.ceilings.package_daily_tokens.map_or(budget, |ceiling| ceiling.min(budget))
     }
 
     /// The gateway's share of `memory`, in bytes. The shares are fixed, so that neither side can starve the other.

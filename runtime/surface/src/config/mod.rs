@@ -13,15 +13,16 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use confinement::Confinement;
+pub(crate) use confinement::{even_if_blank, reachable};
 pub use limits::{Limits, Retention};
 pub use providers::{
-    ApiMode, BUILTIN_PROVIDERS, BuiltinProvider, CustomProvider, Embeddings, Providers, is_reserved_provider,
+    ApiMode, BUILTIN_PROVIDERS, BuiltinProvider, CustomProvider, Embeddings, Price, Providers, is_reserved_provider,
 };
 pub use repositories::{Packages, Repository, RepositoryKind};
 
 use crate::units::trimmed;
 use crate::yaml::{Document, MOST_FAULTS};
-use crate::{Fault, Faults, home, zone};
+use crate::{Fault, Faults, Policy, home, zone};
 
 /// The host's settings.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -49,6 +50,15 @@ impl Config {
     /// Parses and checks `text`, such as an edit that is about to be written to `path`.
     pub fn parse(path: &Path, text: &str) -> Result<Self, Faults> {
         Self::from_document(&Document::parse(path, text)?)
+    }
+
+    /// With its limits under the policy's ceilings.
+    #[must_use]
+    pub fn under(mut self, policy: &Policy) -> Self {
+        for layer in policy.layers() {
+            layer.limits.lower(&mut self.limits);
+        }
+        self
     }
 
     fn from_document(document: &Document) -> Result<Self, Faults> {

@@ -45,6 +45,8 @@ pub struct Providers {
     pub custom: IndexMap<String, CustomProvider>,
     /// Where `ctx.model.embed` goes.
     pub embeddings: Embeddings,
+    /// What models cost, by name, beside or in place of the prices that are built in.
+    pub prices: IndexMap<String, Price>,
     /// How long a provider may stay silent before the request fails.
     pub timeout_seconds: Seconds,
     /// How many times a request that failed for a passing reason is tried again.
@@ -53,9 +55,21 @@ pub struct Providers {
 
 impl Default for Providers {
     fn default() -> Self {
-        let (builtin, custom, embeddings) = Default::default();
-        Self { default: None, builtin, custom, embeddings, timeout_seconds: Seconds::of(300), max_retries: 4 }
+        let (builtin, custom, embeddings, prices) = Default::default();
+        Self { default: None, builtin, custom, embeddings, prices, timeout_seconds: Seconds::of(300), max_retries: 4 }
     }
+}
+
+/// US dollars for a million tokens.
+#[derive(Debug, Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+    /// Input that is read from the provider's cache. Without it, as `input`.
+    pub cache_read: Option<f64>,
+    /// Input that is written to that cache. Without it, as `input`.
+    pub cache_write: Option<f64>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Deserialize, JsonSchema)]
@@ -137,12 +151,18 @@ impl Providers {
                 faults.push(fault.hint("use small letters, digits and `-`, starting with a letter"));
             }
         }
+        for (model, price) in &self.prices {
+            let mut rates = [price.input, price.output].into_iter().chain(price.cache_read).chain(price.cache_write);
+            if rates.any(|rate| rate < 0.0) {
+                faults.push(document.fault(&["providers", "prices", model], "a price cannot be negative"));
+            }
+        }
         let builtin =
             self.builtin.iter_mut().filter_map(|(id, preset)| Some(("builtin", id, preset.base_url.as_mut()?)));
         let custom = self.custom.iter_mut().map(|(id, provider)| ("custom", id, &mut provider.base_url));
         for (section, id, address) in builtin.chain(custom) {
             *address = address.trim().trim_end_matches('/').to_owned();
-            if !url::Url::parse(address).is_ok_and(|url| matches!(url.scheme(), "http" | "https")) {
+            if demiurge_grants::web_url(address).is_none() {
                 let message = format!("the `base_url` of `{id}` is not an http:// or https:// address");
                 faults.push(document.fault(&["providers", section, id, "base_url"], message));
             }

@@ -66,14 +66,21 @@ impl Packages {
                     document.fault(&at, format!("`{alias}` cannot be a repository's alias")).hint(crate::ID_RULE),
                 );
             }
-            let rule = match (repository.kind, repository.path.is_some(), repository.url.is_some()) {
-                (RepositoryKind::Builtin, false, false) | (RepositoryKind::Path, true, false) => continue,
-                (RepositoryKind::Git, false, true) => continue,
-                (RepositoryKind::Builtin, ..) => "is built in, so it takes no `path` or `url`",
-                (RepositoryKind::Path, ..) => "has the type `path`, so it needs a `path` and no `url`",
-                (RepositoryKind::Git, ..) => "has the type `git`, so it needs a `url` and no `path`",
-            };
-            faults.push(document.fault(&at, format!("the repository `{alias}` {rule}")));
+            let rule = repository.fault();
+            faults.extend(rule.map(|rule| document.fault(&at, format!("the repository `{alias}` {rule}"))));
         }
+    }
+}
+
+impl Repository {
+    /// What is wrong with it, as the end of a sentence about it.
+    pub fn fault(&self) -> Option<&'static str> {
+        Some(match (self.kind, self.path.is_some(), self.url.is_some()) {
+            (RepositoryKind::Builtin, false, false) | (RepositoryKind::Path, true, false) => return None,
+            (RepositoryKind::Git, false, true) => return None,
+            (RepositoryKind::Builtin, ..) => "is built in, so it takes no `path` or `url`",
+            (RepositoryKind::Path, ..) => "has the type `path`, so it needs a `path` and no `url`",
+            (RepositoryKind::Git, ..) => "has the type `git`, so it needs a `url` and no `path`",
+        })
     }
 }

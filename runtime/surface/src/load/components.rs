@@ -113,7 +113,7 @@ impl Loading<'_> {
         }
         self.warn_of_unused_fields(&document, &role);
         self.look_for_code(&document, &path, &entrypoint);
-        Some(Component { id, path, folder, entrypoint, role, authority, trust: Trust::default() })
+        Some(Component { id, path, folder, entrypoint, role, authority, trust: Trust::default(), stopped: None })
     }
 
     /// A send whose recipients are looked for in the wrong argument would go anywhere unasked.
@@ -169,7 +169,9 @@ impl Loading<'_> {
 
     fn refuse_builtin_names(&mut self) {
         for tool in &self.core.tools {
-            if let Some(set) = Toolset::of(&tool.id).filter(|set| self.core.manifest.tools.toolsets.contains(set)) {
+            if let Some(set) =
+                Toolset::reserving(&tool.id).filter(|set| self.core.manifest.tools.toolsets.contains(set))
+            {
                 let message = format!(
                     "tool name collision: the authored tool {} and the builtin tool `{}` of the toolset `{set}`",
                     tool.path, tool.id

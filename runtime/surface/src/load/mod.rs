@@ -8,6 +8,7 @@ mod pipelines;
 mod rules;
 mod settings;
 mod skills;
+mod stopped;
 mod ways_out;
 
 use std::fs;
@@ -17,7 +18,7 @@ use crate::consent::{CoreConsent, Ledger};
 use crate::manifest::{AgentManifest, Fallback};
 use crate::watch::Watch;
 use crate::yaml::Document;
-use crate::{Core, Fault, Faults, Home, Roots, Trust, names, real_path};
+use crate::{Core, Fault, Faults, Home, Policy, Roots, Trust, names, real_path};
 
 /// Loads the cores of one agents tree: the live one, a candidate, or a staged install. Consent is always the home's.
 #[derive(Debug, Clone)]
@@ -25,6 +26,7 @@ pub struct Loader<'a> {
     home: &'a Home,
     agents: PathBuf,
     ledger: Option<&'a Ledger>,
+    is_outline: bool,
 }
 
 /// All that a check found.
@@ -39,7 +41,7 @@ pub struct Report {
 impl<'a> Loader<'a> {
     /// For the home's live agents tree.
     pub fn new(home: &'a Home) -> Self {
-        Self { home, agents: home.agents_dir(), ledger: None }
+        Self { home, agents: home.agents_dir(), ledger: None, is_outline: false }
     }
 
     /// For another agents tree.
@@ -52,6 +54,13 @@ impl<'a> Loader<'a> {
     #[must_use]
     pub fn with_ledger(self, ledger: &'a Ledger) -> Self {
         Self { ledger: Some(ledger), ..self }
+    }
+
+    /// For a tree whose code files are empty stand-ins. Nothing can run from it, and it could match no signature, so
+    /// the policy stops none of its packages.
+    #[must_use]
+    pub fn of_outlines(self) -> Self {
+        Self { is_outline: true, ..self }
     }
 
     /// The folders of the tree that hold an `agent.yaml`, in order.
@@ -90,7 +99,12 @@ impl<'a> Loader<'a> {
 
     /// As much of the core as can be read, with the faults that keep it from running.
     fn read(&self, id: &str) -> Result<(Core, Vec<Fault>), Faults> {
-        self.read_with(id, |loading, ledger| loading.settle_trust(self.clone().with_ledger(ledger)))
+        self.read_with(id, |loading, ledger| {
+            loading.settle_trust(self.clone().with_ledger(ledger));
+            if !self.is_outline {
+                loading.stop_packages(&self.agents);
+            }
+        })
     }
 
     /// The same, without the standing of its packages, which may take other cores to work out.
@@ -99,7 +113,7 @@ impl<'a> Loader<'a> {
     }
 
     fn read_with(&self, id: &str, last: impl FnOnce(&mut Loading<'_>, &Ledger)) -> Result<(Core, Vec<Fault>), Faults> {
-        let root = self.find(id)?;
+        let (policy, root) = (Policy::load()?, self.find(id)?);
         let (mut watch, mut faults) = (Watch::new(root.clone()), Vec::new());
         let (fallback_path, ledger_path) = (self.agents.join("agent.yaml"), Ledger::path(self.home.root()));
         for path in
@@ -145,6 +159,7 @@ impl<'a> Loader<'a> {
             warnings,
             pipelines: Default::default(),
             watch,
+            policy,
         };
         let mut loading = Loading { core, consent, faults };
         loading.fill(document.as_ref());

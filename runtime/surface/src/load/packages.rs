@@ -12,7 +12,7 @@ use crate::yaml::Document;
 use crate::{Core, Role, Trust};
 
 /// The path that stands for a core as a whole.
-const WHOLE: &str = "agent.yaml";
+pub(super) const WHOLE_CORE: &str = "agent.yaml";
 
 impl Loading<'_> {
     /// A packaged core's `agent.yaml` is the package's own text, so it keeps only the approvals that tighten.
@@ -20,7 +20,7 @@ impl Loading<'_> {
         let Some(package) = &self.core.packaged else { return };
         let written = std::mem::take(&mut self.core.manifest.approval);
         let Approval { default, tools, capabilities, risks, schedules, .. } = written.clone();
-        let is_old = self.consent.record(WHOLE).is_some_and(|record| record.trust == TrustLevel::PredatesMarks);
+        let is_old = self.consent.record(WHOLE_CORE).is_some_and(|record| record.trust == TrustLevel::PredatesMarks);
         let schedules = if is_old { schedules } else { Default::default() };
         let kept = Approval { default, tools, capabilities, risks, schedules, ..Approval::default() };
         if kept != written {
@@ -45,12 +45,15 @@ impl Loading<'_> {
             let parts = code
                 .chain(texts.map(|path| (path.as_str(), consent.owner(path))))
                 .chain(core.mcp_servers.iter().map(|server| (server.path.as_str(), server.package.clone())))
-                .chain([(WHOLE, core.packaged.clone())]);
+                .chain([(WHOLE_CORE, core.packaged.clone())]);
             let mut by_path = HashMap::new();
             for (path, package) in parts.filter_map(|(path, package)| Some((path, package?))) {
                 let record = consent.record(path);
                 let trust = known.entry((package.clone(), record.is_some()));
-                by_path.insert(path.to_owned(), trust.or_insert_with(|| judge(&cores, core, package, record)).clone());
+                by_path.insert(
+                    path.to_owned(),
+                    trust.or_insert_with(|| trust_of_package(&cores, core, package, record)).clone(),
+                );
             }
             (by_path, cores.into_watches())
         };
@@ -59,7 +62,7 @@ impl Loading<'_> {
         }
         let (core, trust_of) = (&mut self.core, |path: &str| by_path.get(path).cloned().unwrap_or_default());
         watches.into_iter().for_each(|watch| core.watch.absorb(watch));
-        core.trust = trust_of(WHOLE);
+        core.trust = trust_of(WHOLE_CORE);
         core.change_components(|component| {
             component.trust = trust_of(&component.path);
             if let Role::Tool(tool) = &mut component.role {
@@ -80,7 +83,7 @@ impl Loading<'_> {
 }
 
 /// A package's content that has no record here is untrusted, whichever repository it names.
-fn judge(cores: &Cores<'_>, core: &Core, package: PackageRef, record: Option<&PackageRecord>) -> Trust {
+fn trust_of_package(cores: &Cores<'_>, core: &Core, package: PackageRef, record: Option<&PackageRecord>) -> Trust {
     // The operator can also give the grant to one part, under `capabilities.slots`.
     let mut parts = core.components().filter(|one| matches!(one.origin(), Origin::Package(owner) if *owner == package));
     let holds_private = record.is_some_and(|record| record.grants().holds(Name::ConversationPrivate))

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::path::Path;
 
-use demiurge_grants::{Capability, Name};
+use demiurge_grants::{Capability, Name, Sender};
 
 use super::{Loader, Loading};
 use crate::channels::KINDS;
@@ -98,8 +98,9 @@ fn unmatchable(document: &Document, rules: &[Rule], cores: &[&Core]) -> Vec<Faul
         if let Some(Senders::One(id)) = &rule.sender
             && let Some((channel, _)) = id.split_once(':').filter(|(channel, _)| !channel.starts_with(['@', '!']))
         {
-            let names = channels().map(|(name, _)| name).chain(KINDS.iter().copied()).chain(["cli", "schedule"]);
-            let names: BTreeSet<&str> = names.collect();
+            let built_in = Sender::built_in();
+            let names = channels().map(|(name, _)| name).chain(KINDS.iter().copied()).chain([Sender::SCHEDULE_CHANNEL]);
+            let names: BTreeSet<&str> = names.chain(built_in.iter().map(|sender| sender.channel.as_str())).collect();
             if !names.contains(channel.to_lowercase().as_str()) {
                 return Some(fault(format!("there is no channel `{channel}`")).suggest(channel, names));
             }

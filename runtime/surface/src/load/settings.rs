@@ -219,7 +219,12 @@ pub(super) fn option_warnings(document: &Document, model: &ModelSettings) -> Vec
         let keys: Vec<&str> = ["model", "model_options"].into_iter().chain(keys.iter().map(String::as_str)).collect();
         document.fault(&keys, message)
     };
-    model_options::warnings(&model.model_options).into_iter().take(MOST_FAULTS).map(at_its_line).collect()
+    let of_fallbacks = model.fallbacks().iter().enumerate().flat_map(|(index, fallback)| {
+        let warnings = model_options::warnings(&fallback.model_options).into_iter();
+        warnings.map(move |(_, message)| document.fault_of_item(&["model", "fallbacks"], index, message))
+    });
+    let own = model_options::warnings(&model.model_options).into_iter().map(at_its_line);
+    own.chain(of_fallbacks).take(MOST_FAULTS).collect()
 }
 
 fn entries(mapping: &Value) -> impl Iterator<Item = (&str, &Value)> {

@@ -60,6 +60,8 @@ pub struct RuntimeSettings {
     /// The most requests to the model in one turn.
     #[schemars(range(min = 1, max = 90))]
     pub max_model_steps: u32,
+    /// Whether the oldest turns are summarized when they no longer fit a request. Otherwise they are left out.
+    pub auto_compact: bool,
     /// The workspace when the command line and the environment choose none. A relative path starts at the core.
     #[serde(deserialize_with = "trimmed")]
     pub workspace: Option<String>,
@@ -71,7 +73,12 @@ impl RuntimeSettings {
 
 impl Default for RuntimeSettings {
     fn default() -> Self {
-        Self { surface_root: "agent".into(), max_model_steps: Self::MOST_MODEL_STEPS, workspace: None }
+        Self {
+            surface_root: "agent".into(),
+            max_model_steps: Self::MOST_MODEL_STEPS,
+            auto_compact: true,
+            workspace: None,
+        }
     }
 }
 
@@ -88,6 +95,32 @@ pub struct ModelSettings {
     pub model_options: JsonObject,
     /// How many tokens the model can read. Without it, the server is asked, or a table of known models.
     pub context_window: Option<NonZeroUsize>,
+    /// The models that take over, in this order, when the provider is down or its quota is gone.
+    pub fallbacks: Option<Vec<FallbackModel>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields, expecting = "a fallback, such as `{provider: openai, model_name: gpt-5.5}`")]
+pub struct FallbackModel {
+    /// A provider's id. Without it, the provider of the model that this one stands in for.
+    #[serde(default, deserialize_with = "trimmed")]
+    pub provider: Option<String>,
+    /// Without it, the provider's usual model.
+    #[serde(default, deserialize_with = "trimmed")]
+    pub model_name: Option<String>,
+    /// Laid over the core's `model_options`, where `null` removes one.
+    #[serde(default, deserialize_with = "super::model_options::deserialize", skip_serializing)]
+    pub model_options: JsonObject,
+    /// How many tokens this model can read.
+    #[serde(default, skip_serializing)]
+    pub context_window: Option<NonZeroUsize>,
+}
+
+impl fmt::Display for FallbackModel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, provider) = (self.model_name.as_deref(), self.provider.as_deref());
+        write!(f, "{} from {}", name.unwrap_or("the usual model"), provider.unwrap_or("the same provider"))
+    }
 }
 
 impl ModelSettings {
@@ -102,7 +135,12 @@ impl ModelSettings {
             context_window: self.context_window.or(fallback.context_window.filter(|_| {
                 self.model_name.is_none() || fallback.model_name.is_none() || self.model_name == fallback.model_name
             })),
+            fallbacks: self.fallbacks.clone().or_else(|| fallback.fallbacks.clone()),
         }
+    }
+
+    pub fn fallbacks(&self) -> &[FallbackModel] {
+        self.fallbacks.as_deref().unwrap_or_default()
     }
 }
 

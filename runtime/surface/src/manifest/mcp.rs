@@ -39,6 +39,9 @@ pub struct McpManifest {
     pub connect_timeout_seconds: Seconds,
     pub timeout_seconds: Seconds,
     pub supports_parallel_tool_calls: bool,
+    /// Whether a client gave it for one session. It then has no variables, so that it cannot ask for the host's secrets.
+    #[serde(skip)]
+    pub is_from_client: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -75,6 +78,7 @@ impl Default for McpManifest {
             connect_timeout_seconds: Seconds::of(30),
             timeout_seconds: Seconds::of(60),
             supports_parallel_tool_calls: false,
+            is_from_client: false,
         }
     }
 }
@@ -103,13 +107,21 @@ impl McpManifest {
         if faults.is_empty() { Ok(manifest) } else { Err(Faults(faults)) }
     }
 
+    /// Its `url`, or a value of its `env` or `headers`, with the variables in it.
+    pub fn template<'a>(&self, text: &'a str) -> Template<'a> {
+        if self.is_from_client { Template::literal(text) } else { Template::parse(text) }
+    }
+
     /// `args`, with their variables. The script of `sh -c` has none: a value pasted into it would run as code, and the
     /// shell fills in what `env` sets by itself.
     pub fn arguments(&self) -> Vec<Template<'_>> {
         let script = self.shell_script();
-        let read = |(index, argument): (usize, _)| match script {
-            Some(script) if script == index => Template::literal(argument),
-            _ => Template::parse_escaped(argument),
+        let read = |(index, argument): (usize, _)| {
+            if self.is_from_client || script == Some(index) {
+                Template::literal(argument)
+            } else {
+                Template::parse_escaped(argument)
+            }
         };
         self.args.iter().map(String::as_str).enumerate().map(read).collect()
     }

@@ -12,8 +12,8 @@ mod schedule;
 mod template;
 
 pub use agent::{
-    AgentManifest, CapabilitySettings, Dependencies, Fallback, GrantList, Identity, ModelSettings, RootSettings,
-    RuntimeSettings, ToolDisplay, ToolMetadata, ToolSettings, UiSettings,
+    AgentManifest, CapabilitySettings, Dependencies, Fallback, FallbackModel, GrantList, Identity, ModelSettings,
+    RootSettings, RuntimeSettings, ToolDisplay, ToolMetadata, ToolSettings, UiSettings,
 };
 pub use approval::{Approval, ApprovalPolicy, Risk, approved_ahead};
 pub use choice::{Choice, OutputPolicy, Words};

@@ -17,14 +17,24 @@ impl Rulebook<'_> {
             matches!(denied.name(), Name::HistoryTools | Name::SecretUse)
                 || component.grants().iter().any(|held| held.name().implies(denied.name()))
         };
-        let mut bans = self.denied_capabilities(concerns);
+        self.bans_of(component.as_tool().map(|_| component.id.as_str()), sender, concerns)
+    }
+
+    /// The hosts that are denied to the programs that `tool` starts. Without a sender, those denied for anyone.
+    pub fn network_bans(&self, tool: Option<&str>, sender: Option<&Sender>) -> Vec<Ban> {
+        self.bans_of(tool, sender, |denied| denied.name() == Name::NetworkFetch)
+    }
+
+    fn bans_of(&self, tool: Option<&str>, sender: Option<&Sender>, concerns: impl Fn(&Capability) -> bool) -> Vec<Ban> {
+        let mut bans = Vec::from_iter(self.policy.host_lists().filter(|ban| concerns(&ban.capability)).cloned());
+        bans.extend(self.denied_capabilities(&concerns));
         for list in self.lists() {
             let mut except = Vec::new();
             for (index, rule) in list.rules.iter().enumerate() {
-                if rule.path.is_some() || !rule.binds(component, sender, None) {
+                if rule.path.is_some() || !rule.binds(tool, sender, None) {
                     continue;
                 }
-                let Some(capability) = rule.resource().filter(concerns) else { continue };
+                let Some(capability) = rule.resource().filter(&concerns) else { continue };
                 if rule.policy == ApprovalPolicy::Auto {
                     except.push(capability);
                 } else {
@@ -74,7 +84,7 @@ impl Rulebook<'_> {
                 None => Fit::No,
             });
             let is_meant = |named: &Capability| if denies { stops(named) } else { named.includes(needed) };
-            rule.binds(component, Some(sender), Some(needed.name()))
+            rule.binds(component.as_tool().map(|_| component.id.as_str()), Some(sender), Some(needed.name()))
                 && rule.host.is_none()
                 && place.is_none_or(|fit| fit == Fit::Full || denies && fit != Fit::No)
                 && rule.capability.as_ref().is_none_or(is_meant)
@@ -104,8 +114,8 @@ impl Rulebook<'_> {
 }
 
 impl Rule {
-    /// Whether this rule is about what the code of `component` does. `access` is set for a file.
-    fn binds(&self, component: &Component, sender: Option<&Sender>, access: Option<Name>) -> bool {
+    /// Whether this rule is about what the code of `tool` does, or without one a slot's. `access` is set for a file.
+    fn binds(&self, tool: Option<&str>, sender: Option<&Sender>, access: Option<Name>) -> bool {
         let denies = self.policy == ApprovalPolicy::Deny;
         let is_for_sender = || match (&self.sender, sender) {
             (None, _) => true,
@@ -115,7 +125,7 @@ impl Rule {
         let is_guarded =
             |guarded: Name| denies && access.is_some_and(|access| access == guarded || guarded == Name::FsRead);
         let is_for_tool = || {
-            self.tool.as_ref().is_none_or(|tools| component.as_tool().is_some() && tools.matches(&component.id))
+            self.tool.as_ref().is_none_or(|tools| tool.is_some_and(|tool| tools.matches(tool)))
                 || self.guards_a_path_from().is_some_and(is_guarded)
         };
         (denies || self.policy == ApprovalPolicy::Auto)
@@ -126,7 +136,7 @@ impl Rule {
     }
 
     /// Its `capability` and its `host` as one capability, unless they have nothing in common.
-    fn resource(&self) -> Option<Capability> {
+    pub(crate) fn resource(&self) -> Option<Capability> {
         let host = self.host.as_ref().map(|hosts| Capability::fetch(hosts.0.clone()));
         match (self.capability.clone(), host) {
             (Some(named), Some(host)) if matches!(named.target(), Target::Host(_)) && host.includes(&named) => {

@@ -23,6 +23,24 @@ pub struct Call<'a> {
     pub lifting: Lifting,
 }
 
+impl<'a> Call<'a> {
+    /// The call of the built-in `read_file` that would have this footprint.
+    pub fn of_read_file(sender: &'a Sender, workspace: &'a Path, footprint: &'a Footprint) -> Self {
+        Self {
+            sender,
+            tool: "read_file",
+            shared_name: None,
+            is_packaged: false,
+            uses: footprint.uses().collect(),
+            may_use: Vec::new(),
+            holds: None,
+            workspace,
+            footprint,
+            lifting: Lifting::Any,
+        }
+    }
+}
+
 /// Which rules can let a call run unasked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lifting {
@@ -43,6 +61,8 @@ pub struct Footprint {
     pub access: Option<Name>,
     /// Whether a call that writes also tells its caller what the file holds.
     pub also_reads: bool,
+    /// Whether all that it reads is a file that came with a message of its own session.
+    pub is_attachment: bool,
     /// Other paths that the call names: a link on the way, or a program's arguments.
     pub named: Vec<Touched>,
     /// Whether it runs a program, which can read and write anywhere in the workspace.

@@ -116,7 +116,7 @@ impl Rule {
     /// False if this rule has a condition that no call of `tool` can meet, as far as the tool's name shows that.
     pub(crate) fn suits(&self, tool: &str) -> bool {
         (self.command.is_none() || tool == "terminal")
-            && (crate::Toolset::of(tool).is_none()
+            && (crate::Toolset::reserving(tool).is_none()
                 || (self.host.is_none() || tool == "web_extract")
                     && (self.path.is_none() || FILE_TOOLS.contains(&tool)))
     }

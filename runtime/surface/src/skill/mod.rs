@@ -69,6 +69,11 @@ impl Skill {
         })
     }
 
+    /// Whether this is its id or its name.
+    pub fn is_named(&self, name: &str) -> bool {
+        self.id == name.trim() || self.name == name.trim()
+    }
+
     /// The instructions, without the front matter.
     pub fn body(&self) -> &str {
         self.content.get(self.body_start..).unwrap_or_default().trim()

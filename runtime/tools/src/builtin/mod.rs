@@ -1,11 +1,13 @@
 //! The built-in tools. Each is a module with a `tool()` function, and one line in the list below.
 
 mod clarify;
+mod current_time;
 mod delegate_task;
 mod patch;
 mod read_file;
 mod schedule_manage;
 mod search_files;
+mod send_file;
 mod session_search;
 mod skill_manage;
 mod skill_view;
@@ -27,11 +29,13 @@ use crate::Tool;
 static TOOLS: LazyLock<Vec<Arc<dyn Tool>>> = LazyLock::new(|| {
     vec![
         Arc::new(clarify::tool()),
+        Arc::new(current_time::tool()),
         Arc::new(delegate_task::tool()),
         Arc::new(patch::tool()),
         Arc::new(read_file::tool()),
         Arc::new(schedule_manage::tool()),
         Arc::new(search_files::tool()),
+        Arc::new(send_file::tool()),
         Arc::new(session_search::tool()),
         Arc::new(skill_manage::tool()),
         Arc::new(skill_view::tool()),

@@ -8,6 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::files::{Edit, Reach, blocking, replace};
+use crate::text::counted;
 use crate::{Needs, Prepared, Preview, Schema, Screen, Tool, ToolContext, ToolError, ToolResult, ToolSpec, arguments};
 
 pub(super) struct Patch(ToolSpec);
@@ -54,24 +55,47 @@ impl Tool for Patch {
             || cx.host.screen(&self.0.name).is_some_and(is_held_back)
             || !needs.capabilities.iter().all(|needed| cx.grants.allows(needed));
         let count = count.and_then(|count| usize::try_from(count).ok()).unwrap_or(usize::MAX);
-        let edit = blocking(move || Edit::rewrite(place, |text| replace(text, &old, &new, |_| Ok(count))));
+        // A near miss is answered before anyone is asked, so it shows only what could have been read anyway.
+        let may_quote = !closed && cx.host.may_read(place.footprint(Name::FsRead));
+        let planned = blocking(move || {
+            let mut found = 0;
+            let count_up_to = |matches: usize| {
+                found = matches;
+                Ok(count)
+            };
+            let edit = Edit::rewrite(place, |text| replace(text, &old, &new, may_quote, count_up_to))?;
+            Ok(Planned { edit, found, changed: found.min(count) })
+        });
         // Whether the old text is found would tell the model what a closed file holds, so that waits for the gate.
         if closed {
-            return Ok(Prepared::new(needs, async { apply(edit.await?).await }));
+            return Ok(Prepared::new(needs, async move { planned.await?.apply(cx).await }));
         }
-        let edit = edit.await?;
-        Ok(Prepared::new(Needs { footprint: needs.footprint, ..edit.needs() }, apply(edit)))
+        let planned = planned.await?;
+        Ok(Prepared::new(Needs { footprint: needs.footprint, ..planned.edit.needs() }, planned.apply(cx)))
     }
 }
 
-async fn apply(edit: Edit) -> Result<ToolResult, ToolError> {
-    blocking(move || {
-        edit.apply(false)?;
-        let path = edit.place.name;
-        if edit.place.sensitive {
-            return Ok(ToolResult::text(format!("Changed {path}.")).with_data(json!({"path": path})));
+struct Planned {
+    edit: Edit,
+    /// How often the old text is in the file.
+    found: usize,
+    changed: usize,
+}
+
+impl Planned {
+    async fn apply(self, cx: &ToolContext<'_>) -> Result<ToolResult, ToolError> {
+        let Self { edit, found, changed } = self;
+        let Edit { place, diff, .. } = edit.apply_in(cx, false).await?;
+        let left = if found > changed { format!(", of {found} that match") } else { String::new() };
+        let done = format!("Changed {} in {}{left}.", counted(changed as u64, "place", "places"), place.name);
+        let mut data = json!({"path": place.name, "replacements": changed});
+        if place.sensitive {
+            return Ok(ToolResult::text(done).with_data(data));
         }
-        Ok(ToolResult::text(&edit.diff).with_data(json!({"path": path, "diff": edit.diff})))
-    })
-    .await
+        data["diff"] = json!(diff);
+        // A slot that calls the tool takes the content for a diff, so the count is not a part of that.
+        let told = format!("{done}\n{diff}");
+        let result = ToolResult { display_output: Some(told.clone()), ..ToolResult::text(diff) };
+        Ok(result.with_model_output(told).with_data(data))
+    }
 }

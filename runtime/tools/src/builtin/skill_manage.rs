@@ -67,6 +67,10 @@ impl Tool for SkillManage {
 
     async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
         let args: Args = arguments(args)?;
+        if let Some(skill) = cx.workspace_skills.iter().find(|skill| skill.is_named(&args.name)) {
+            let path = &skill.path;
+            return Err(ToolError::Invalid(format!("That skill is the workspace's. Change {path} with patch.")));
+        }
         let site = Site::find(cx.core, &args)?;
         let place = |path: &Path| Place::in_core(&cx.core.root, path);
         let edit = match args.action {
@@ -85,7 +89,7 @@ impl Tool for SkillManage {
                     ))),
                     _ => Ok(found),
                 };
-                Edit::rewrite(place(&file)?, |text| replace(text, &old, &new, count))?
+                Edit::rewrite(place(&file)?, |text| replace(text, &old, &new, false, count))?
             }
             Action::Delete => return Ok(removal(place(site.folder.as_ref().unwrap_or(&site.file))?)),
             Action::RemoveFile => return Ok(removal(place(&site.support(&args.file_path)?)?)),

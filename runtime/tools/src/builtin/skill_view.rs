@@ -4,7 +4,6 @@ use std::path::{Component, Path, PathBuf};
 
 use async_trait::async_trait;
 use demiurge_grants::flow::{Effect, Labels};
-use demiurge_grants::nearest;
 use demiurge_surface::{Core, Skill, SkillFile};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -51,7 +50,7 @@ impl Tool for SkillView {
 
     async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, args: Value) -> Result<Prepared<'a>, ToolError> {
         let Args { name, file_path, offset } = arguments(args)?;
-        let skill = find(cx.core, &name)?;
+        let skill = cx.skill(&name)?;
         let needs = Needs::new(format!("Read the skill {}", skill.name)).on(&skill.name);
         let mut data = describe(skill);
         data["success"] = json!(true);
@@ -63,7 +62,7 @@ impl Tool for SkillView {
                 data["directory"] = json!(folder.to_string_lossy());
                 shown += &format!(
                     "\n\n[This skill's folder is {} and its relative paths start there. In terminal, use that full \
-                     path to run its scripts or copy its files; nothing can be written there. \
+                     path to run its scripts or copy its files; write nothing there. \
                      Read its files with skill_view and file_path: {}]",
                     folder.display(),
                     listing(skill.linked_files.iter())
@@ -79,7 +78,7 @@ impl Tool for SkillView {
         }
         let below: Vec<_> = skill.linked_files.iter().filter(|name| folder.join(name).starts_with(&wanted)).collect();
         if below.is_empty() || !wanted.starts_with(&folder) {
-            return Err(unreadable(cx.core, skill, &wanted));
+            return Err(unreadable(cx, skill, &wanted));
         }
         let shown = listing(below.into_iter());
         Ok(Prepared::answer(needs, ToolResult::json(data).with_model_output(shown)))
@@ -110,8 +109,8 @@ fn file_at<'a>(core: &Core, skill: &'a Skill, path: &Path) -> Option<&'a SkillFi
     exact.or_else(|| skill.files.iter().find(|file| file.name.eq_ignore_ascii_case(name)))
 }
 
-fn unreadable(core: &Core, skill: &Skill, wanted: &Path) -> ToolError {
-    let elsewhere = core.skills.iter().find_map(|other| Some((other, file_at(core, other, wanted)?)));
+fn unreadable(cx: &ToolContext<'_>, skill: &Skill, wanted: &Path) -> ToolError {
+    let elsewhere = cx.skills().find_map(|other| Some((other, file_at(cx.core, other, wanted)?)));
     ToolError::Invalid(match elsewhere {
         Some((other, file)) => {
             format!("That file is another skill's. Use name={:?} and file_path={:?}.", other.name, file.name)
@@ -165,14 +164,4 @@ fn listing<'a>(names: impl Iterator<Item = &'a String>) -> String {
         (list, 0) => list,
         (list, more) => format!("{list}, and {more} more (give a folder as file_path to list it)"),
     }
-}
-
-pub(super) fn find<'a>(core: &'a Core, name: &str) -> Result<&'a Skill, ToolError> {
-    core.skill(name.trim()).ok_or_else(|| {
-        let advice = match nearest(name, core.skills.iter().map(|skill| skill.name.as_str())) {
-            Some(known) => format!("Did you mean {known:?}?"),
-            None => "skills_list shows those that there are.".to_owned(),
-        };
-        ToolError::Invalid(format!("There is no skill named {name:?}. {advice}"))
-    })
 }

@@ -1,4 +1,4 @@
-//! `skills_list`: the core's skills, without their bodies.
+//! `skills_list`: the core's skills and the workspace's, without their bodies.
 
 use std::collections::BTreeSet;
 
@@ -36,8 +36,8 @@ impl Tool for SkillsList {
         let Args { category } = arguments(args)?;
         let category = category.trim();
         let wanted = |skill: &&Skill| category.is_empty() || skill.category.eq_ignore_ascii_case(category);
-        let skills: Vec<Value> = cx.core.skills.iter().filter(wanted).map(describe).collect();
-        let categories: BTreeSet<&str> = cx.core.skills.iter().map(|skill| skill.category.as_str()).collect();
+        let skills: Vec<Value> = cx.skills().filter(wanted).map(describe).collect();
+        let categories: BTreeSet<&str> = cx.skills().map(|skill| skill.category.as_str()).collect();
         let result = json!({"success": true, "count": skills.len(), "skills": skills, "categories": categories});
         // A folder of public skills holds hundreds of files, which `skill_view` lists a skill at a time.
         let mut brief = result.clone();

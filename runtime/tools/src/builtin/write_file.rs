@@ -42,13 +42,10 @@ impl Tool for WriteFile {
         let place = Reach::of(cx)?.resolve_inside(&path)?;
         let chars = content.chars().count();
         let edit = blocking(move || Edit::whole(place, content)).await?;
-        let needs = edit.needs();
-        let write = blocking(move || {
-            edit.apply(create_parent_dirs.unwrap_or(true))?;
-            let path = edit.place.name;
+        Ok(Prepared::new(edit.needs(), async move {
+            let path = edit.apply_in(cx, create_parent_dirs.unwrap_or(true)).await?.place.name;
             Ok(ToolResult::text(format!("Wrote {chars} characters to {path}."))
                 .with_data(json!({"path": path, "chars": chars})))
-        });
-        Ok(Prepared::new(needs, write))
+        }))
     }
 }

@@ -2,12 +2,15 @@
 
 mod edit;
 mod host_folders;
+pub mod journal;
+mod near_miss;
 mod place;
 mod replace;
 
 pub(crate) use edit::Edit;
+pub use edit::FileEdit;
 pub(crate) use host_folders::HostFolders;
-pub(crate) use place::{Area, Place, Reach};
+pub(crate) use place::{Area, Place, Reach, open_folder};
 pub(crate) use replace::replace;
 
 use crate::ToolError;

@@ -8,6 +8,7 @@ use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt, OpenOptionsSyncEx
 use cap_std::fs::{Dir, File, OpenOptions};
 use demiurge_grants::{Capability, Folder, Name, is_sensitive_path};
 use demiurge_surface::rules::{Footprint, Touched};
+use demiurge_surface::{Home, is_attachment};
 
 use super::HostFolders;
 use crate::{Needs, ToolContext, ToolError, text};
@@ -23,6 +24,8 @@ const KERNEL_FOLDERS: &[&str] = &["/proc", "/sys", "/dev"];
 pub(crate) struct Reach {
     workspace: PathBuf,
     host: HostFolders,
+    /// The session's folder, for a tool that may read the files that were attached there.
+    session: Option<PathBuf>,
 }
 
 /// A real path, without links, that a tool may open.
@@ -41,6 +44,8 @@ pub(crate) struct Place {
 pub(crate) enum Area {
     Workspace,
     Core,
+    /// A file that came with a message of this very session.
+    Attachment,
     Outside,
 }
 
@@ -48,7 +53,23 @@ impl Reach {
     pub(crate) fn of(cx: &ToolContext<'_>) -> Result<Self, ToolError> {
         let unusable =
             |error| ToolError::Failed(format!("The workspace {} cannot be used: {error}.", cx.workspace.display()));
-        Ok(Self { workspace: cx.workspace.canonicalize().map_err(unusable)?, host: HostFolders::of(cx.home) })
+        let workspace = cx.workspace.canonicalize().map_err(unusable)?;
+        Ok(Self::new(cx.home, workspace))
+    }
+
+    /// `workspace` is a real path.
+    pub(super) fn new(home: &Home, workspace: PathBuf) -> Self {
+        Self { workspace, host: HostFolders::of(home), session: None }
+    }
+
+    /// A real path as it is shown: from the workspace, if it is in there.
+    pub(crate) fn shown<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.workspace).unwrap_or(path)
+    }
+
+    /// Also reaches the session's own attachments. It is only for tools that change nothing.
+    pub(crate) fn with_attachments(cx: &ToolContext<'_>) -> Result<Self, ToolError> {
+        Ok(Self { session: cx.home.session_dir(cx.session_id).canonicalize().ok(), ..Self::of(cx)? })
     }
 
     /// Follows `written` from the workspace.
@@ -85,6 +106,10 @@ impl Reach {
 
     /// The place at a real path, unless it is closed.
     pub(crate) fn place(&self, path: PathBuf) -> Option<Place> {
+        if self.session.as_ref().is_some_and(|session| is_attachment(&path, session)) {
+            let name = path.to_string_lossy().into_owned();
+            return Some(Place { name, area: Area::Attachment, sensitive: false, path, link: None });
+        }
         let inner = path.strip_prefix(&self.workspace).ok();
         // A workspace may lie in /dev/shm.
         let is_kernels =
@@ -97,6 +122,27 @@ impl Reach {
         let area = if inner.is_some() { Area::Workspace } else { Area::Outside };
         Some(Place { name, area, sensitive: is_sensitive_path(shown), path, link: None })
     }
+}
+
+/// Opens the folder at a real path without following a link.
+pub(crate) fn open_folder(path: &Path, create: bool) -> io::Result<Dir> {
+    // One call does it where the kernel has that call, which counts in a search of many folders.
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+        let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+        if let Ok(folder) = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
+            return Ok(Dir::from_std_file(folder.into()));
+        }
+    }
+    let mut folder = Dir::open_ambient_dir("/", cap_std::ambient_authority())?;
+    for step in path.iter().skip(1) {
+        if create && !folder.exists(step) {
+            folder.create_dir_all(step)?;
+        }
+        folder = folder.open_dir_nofollow(step)?;
+    }
+    Ok(folder)
 }
 
 /// `path` with every link resolved. Its last components need not exist.
@@ -126,6 +172,10 @@ impl Place {
     pub(crate) fn needs(&self, action: &str, access: Name) -> Needs {
         let mut needs = Needs::new(format!("{action} {}", self.name)).on(&self.name);
         needs.footprint = self.footprint(access);
+        // Slots read attachments without a grant too.
+        if self.area == Area::Attachment {
+            return needs;
+        }
         let scoped = self.area == Area::Workspace && !self.name.contains('\\');
         let folder = Folder::parse(&format!("workspace/{}", self.name)).ok().filter(|_| scoped);
         needs
@@ -144,7 +194,8 @@ impl Place {
     }
 
     pub(crate) fn footprint(&self, access: Name) -> Footprint {
-        Footprint { named: self.link.iter().cloned().collect(), ..Footprint::of_file(access, self.touched()) }
+        let (named, is_attachment) = (self.link.iter().cloned().collect(), self.area == Area::Attachment);
+        Footprint { named, is_attachment, ..Footprint::of_file(access, self.touched()) }
     }
 
     pub(crate) fn fault(&self, error: io::Error) -> ToolError {
@@ -160,14 +211,7 @@ impl Place {
         let (Some(parent), Some(name)) = (self.path.parent(), self.path.file_name()) else {
             return Err(io::ErrorKind::IsADirectory.into());
         };
-        let mut folder = Dir::open_ambient_dir("/", cap_std::ambient_authority())?;
-        for step in parent.iter().skip(1) {
-            if create && !folder.exists(step) {
-                folder.create_dir_all(step)?;
-            }
-            folder = folder.open_dir_nofollow(step)?;
-        }
-        Ok((folder, name))
+        Ok((open_folder(parent, create)?, name))
     }
 
     /// Opens a regular file for reading.

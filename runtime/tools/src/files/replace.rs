@@ -6,15 +6,22 @@
 use similar::{Algorithm, capture_diff_slices_deadline};
 
 use super::edit::{DIFF_TIME, check_size};
+use super::near_miss;
 use crate::ToolError;
 
 /// Replaces `old` in `text`. `count` is given the number of matches and says how many of them to replace.
+/// If there is none, the error shows the closest lines, where `may_quote` allows that.
 pub(crate) fn replace(
     text: &str,
     old: &str,
     new: &str,
+    may_quote: bool,
     count: impl FnOnce(usize) -> Result<usize, ToolError>,
 ) -> Result<String, ToolError> {
+    let count = |found: usize| match found {
+        0 => Err(not_found(may_quote.then(|| near_miss::describe(text, old)).flatten())),
+        _ => count(found),
+    };
     let [plain_text, plain_old, plain_new] = [text, old, new].map(|part| part.replace("\r\n", "\n"));
     let is_about_line_ends = plain_old == plain_new || old.ends_with('\r');
     if is_about_line_ends || !text.contains('\n') {
@@ -46,6 +53,16 @@ pub(crate) fn replace(
     Ok(after)
 }
 
+/// The closest lines are the file's own text. That makes it a failure, which marks the session and passes the hooks.
+fn not_found(closest: Option<String>) -> ToolError {
+    match closest {
+        Some(closest) => ToolError::Failed(format!("The old text is not in the file. {closest}")),
+        None => ToolError::invalid(
+            "The old text is not in the file. Read the file, and copy the text exactly, with its spaces.",
+        ),
+    }
+}
+
 fn how_many(
     text: &str,
     old: &str,
@@ -53,11 +70,6 @@ fn how_many(
     count: impl FnOnce(usize) -> Result<usize, ToolError>,
 ) -> Result<usize, ToolError> {
     let found = text.matches(old).count();
-    if found == 0 {
-        return Err(ToolError::invalid(
-            "The old text is not in the file. Read the file, and copy the text exactly, with its spaces.",
-        ));
-    }
     let count = count(found)?.min(found);
     check_size((text.len() - count * old.len()).saturating_add(count.saturating_mul(new.len())))?;
     Ok(count)
@@ -93,7 +105,7 @@ mod tests {
             ("a\r\nb\n", "a\r\n", "a\n", "a\nb\n"),
             ("a", "a", "a\nb", "a\nb"),
         ] {
-            assert_eq!(super::replace(text, old, new, Ok).unwrap(), after, "{old:?} in {text:?}");
+            assert_eq!(super::replace(text, old, new, true, Ok).unwrap(), after, "{old:?} in {text:?}");
         }
     }
 }

@@ -1,23 +1,26 @@
 //! One session with a server: its handshake, its requests, and the words for each way in which they fail.
 
+use std::convert::identity;
 use std::error::Error;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use demiurge_surface::McpServer;
 use demiurge_surface::manifest::Transport;
 use futures::FutureExt;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, CancelledNotificationParam, ClientConfig, ClientRequest, Implementation,
-    JsonObject, ListToolsRequest, PaginatedRequestParams, ProtocolVersion, RequestId,
+    CancelledNotificationParam, ClientConfig, ClientRequest, Implementation, ProtocolVersion, RequestId,
 };
-use rmcp::service::{ClientInitializeError, NotificationContext, PeerRequestOptions, RunningService, serve_client};
+use rmcp::service::{
+    ClientInitializeError, ClientLifecycleMode, NotificationContext, PeerRequestOptions, RunningService,
+    serve_client_with_lifecycle,
+};
 use rmcp::transport::DynamicTransportError;
 use rmcp::transport::streamable_http_client::StreamableHttpError;
 use rmcp::{ClientHandler, Peer, RoleClient, ServiceError};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use tokio::time::timeout;
 
@@ -30,8 +33,47 @@ use crate::text;
 const CLOSING_TIME: Duration = Duration::from_secs(2);
 const FAULT_CHARS: usize = 2000;
 const MOST_PAGES: usize = 64;
+const MOST_ROUNDS: usize = 10;
+/// How long an HTTP server has to show that it speaks the current revision.
+const PROBE_TIME: Duration = Duration::from_secs(10);
+
+/// The server to connect to, and what that takes.
+pub(super) struct Target<'a> {
+    pub host: &'a Arc<Host>,
+    pub core: &'a str,
+    pub declared: &'a McpServer,
+    pub workspace: &'a Path,
+    pub cache: &'a Path,
+    pub bans: &'a [demiurge_grants::Ban],
+    pub auditor: Auditor,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum List {
+    Tools,
+    Resources,
+    Templates,
+    Prompts,
+}
+
+#[derive(Default)]
+struct Page {
+    entries: Vec<Value>,
+    next: Option<String>,
+    holds_for: Duration,
+}
+
+/// How long a server's lists hold. An older server says when they change, and a current one how long they last.
+#[derive(Default)]
+enum Validity {
+    #[default]
+    None,
+    UntilTold,
+    For(Instant, Duration),
+}
 
 pub(super) struct Connection {
+    id: String,
     service: RunningService<RoleClient, Client>,
     program: Option<Mutex<Program>>,
     /// Of a `stdio` server.
@@ -63,7 +105,7 @@ enum Cause {
 /// Offers the server nothing: no sampling, roots or elicitation.
 #[derive(Default)]
 struct Client {
-    has_listed: AtomicBool,
+    listed: parking_lot::Mutex<Validity>,
 }
 
 impl ClientHandler for Client {
@@ -73,7 +115,15 @@ impl ClientHandler for Client {
     }
 
     async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        self.has_listed.store(false, Ordering::Relaxed);
+        *self.listed.lock() = Validity::None;
+    }
+
+    async fn on_resource_list_changed(&self, _: NotificationContext<RoleClient>) {
+        *self.listed.lock() = Validity::None;
+    }
+
+    async fn on_prompt_list_changed(&self, _: NotificationContext<RoleClient>) {
+        *self.listed.lock() = Validity::None;
     }
 }
 
@@ -93,88 +143,169 @@ impl Drop for Pending {
 }
 
 impl Connection {
-    pub(super) async fn open(
-        host: &Host,
-        declared: &McpServer,
-        workspace: &Path,
-        cache: &Path,
-        auditor: Auditor,
-    ) -> Result<Self, Fault> {
-        let (manifest, patience) = (&declared.manifest, declared.manifest.connect_timeout_seconds.duration());
+    /// Speaks the current revision, which has no handshake, or an older one that begins with `initialize`.
+    pub(super) async fn open(target: &Target<'_>) -> Result<Self, Fault> {
+        let manifest = &target.declared.manifest;
+        let patience = manifest.connect_timeout_seconds.duration();
+        let current = ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+        let older = ClientLifecycleMode::Initialize;
+        match manifest.transport {
+            // An older program may ignore an unknown request, or die of it, while a newer one refuses `initialize`.
+            Transport::Stdio => match Self::greet(target, older, patience).await? {
+                Err(refusal) => Self::greet(target, current, patience).await.and_then(identity).map_err(|_| refusal),
+                Ok(open) => Ok(open),
+            },
+            // Older servers turn an unknown request away in too many ways to tell apart.
+            Transport::StreamableHttp => match Self::greet(target, current, patience.min(PROBE_TIME)).await {
+                Ok(Ok(open)) => Ok(open),
+                _ => Self::greet(target, older, patience).await?,
+            },
+        }
+    }
+
+    /// The inner error is that of a server which answered, and said no.
+    async fn greet(
+        target: &Target<'_>,
+        mode: ClientLifecycleMode,
+        patience: Duration,
+    ) -> Result<Result<Self, Fault>, Fault> {
+        let Target { host, core, declared, .. } = target;
         let mut traffic = None;
-        let (greeted, program, variables) = match manifest.transport {
+        let (greeted, program, variables) = match declared.manifest.transport {
             Transport::Stdio => {
-                let (program, pipes, variables) = Program::start(host, declared, workspace, cache, auditor)?;
+                let (program, pipes, variables) = Program::start(target)?;
                 traffic = Some(program.traffic.clone());
-                (
-                    timeout(patience, serve_client(Client::default(), pipes).boxed()).await,
-                    Some(Mutex::new(program)),
-                    variables,
-                )
+                let greeting = serve_client_with_lifecycle(Client::default(), pipes, mode).boxed();
+                (timeout(patience, greeting).await, Some(Mutex::new(program)), variables)
             }
             Transport::StreamableHttp => {
-                let (transport, variables) = transport::http(host, manifest).await?;
-                (timeout(patience, serve_client(Client::default(), transport)).await, None, variables)
+                let (transport, variables) = transport::http(host, core, declared).boxed().await?;
+                let greeting = serve_client_with_lifecycle(Client::default(), transport, mode).boxed();
+                (timeout(patience, greeting).await, None, variables)
             }
         };
         let cause = match greeted {
             Ok(Ok(service)) => {
-                return Ok(Self { service, program, traffic, variables, broken: AtomicBool::new(false) });
+                let (id, broken) = (declared.id.clone(), AtomicBool::new(false));
+                return Ok(Ok(Self { id, service, program, traffic, variables, broken }));
             }
             Ok(Err(ClientInitializeError::ConnectionClosed(_))) => Cause::Closed,
-            Ok(Err(ClientInitializeError::TransportError { error, .. })) => Cause::of_transport(&error),
+            Ok(Err(ClientInitializeError::TransportError { error, .. })) => Cause::of_transport(&error, &declared.id),
+            Ok(Err(ClientInitializeError::JsonRpcError(error))) => {
+                Cause::Refused(format!("it refused MCP's handshake with the error `{}`", error.message))
+            }
             Ok(Err(error)) => Cause::Other(format!("it did not complete MCP's handshake: {error}")),
             Err(_) => Cause::Hung("connect_timeout_seconds", patience),
         };
-        Err(cause.explained(program.as_ref(), &variables).await)
+        let is_refusal = matches!(cause, Cause::Refused(_));
+        let fault = cause.explained(program.as_ref(), &variables).await;
+        if is_refusal { Ok(Err(fault)) } else { Err(fault) }
     }
 
     pub(super) fn is_sound(&self) -> bool {
         !self.broken.load(Ordering::Relaxed) && !self.service.is_transport_closed()
     }
 
-    /// Whether its tools were listed, and it has not said since that they changed.
+    /// Whether its tools were listed, and that list still holds.
     pub(super) fn has_listed(&self) -> bool {
-        self.service.service().has_listed.load(Ordering::Relaxed)
+        match *self.service.service().listed.lock() {
+            Validity::None => false,
+            Validity::UntilTold => true,
+            Validity::For(since, time) => since.elapsed() < time,
+        }
     }
 
     /// The entries on every page of its tools, as they were sent.
-    pub(super) async fn list(&self, patience: Duration) -> Result<Vec<Value>, Fault> {
-        self.service.service().has_listed.store(true, Ordering::Relaxed);
-        let listed = self.request("connect_timeout_seconds", patience, self.pages()).await;
-        listed.inspect_err(|_| self.broken.store(true, Ordering::Relaxed))
+    pub(super) async fn list_tools(&self, patience: Duration) -> Result<Vec<Value>, Fault> {
+        let validity = &self.service.service().listed;
+        *validity.lock() = Validity::UntilTold;
+        let listed = self.request("connect_timeout_seconds", patience, self.pages(List::Tools)).await;
+        let (entries, time) = listed.inspect_err(|_| self.broken.store(true, Ordering::Relaxed))?;
+        if self.service.peer_info().is_some_and(|server| !server.protocol_version.has_initialize()) {
+            *validity.lock() = Validity::For(Instant::now(), time);
+        }
+        Ok(entries)
     }
 
-    async fn pages(&self) -> Result<Vec<Value>, ServiceError> {
-        let (mut entries, mut cursor) = (Vec::new(), None);
+    /// The same for its resources, templates or prompts.
+    pub(super) async fn list(&self, list: List, patience: Duration) -> Result<Vec<Value>, Fault> {
+        Ok(self.request("timeout_seconds", patience, self.pages(list)).await?.0)
+    }
+
+    pub(super) async fn has_any(&self, list: List, patience: Duration) -> Result<bool, Fault> {
+        let page = self.request("connect_timeout_seconds", patience, self.page(list, None)).await?;
+        Ok(!page.entries.is_empty() || page.next.is_some())
+    }
+
+    /// The entries of all pages, and for how long the server says that they hold.
+    async fn pages(&self, list: List) -> Result<(Vec<Value>, Duration), ServiceError> {
+        let (mut entries, mut cursor, mut time) = (Vec::new(), None, Duration::MAX);
         for _ in 0..MOST_PAGES {
-            let request = ListToolsRequest::with_param(PaginatedRequestParams::default().with_cursor(cursor));
-            let mut page = self.send(ClientRequest::ListToolsRequest(request)).await?;
-            match page.get_mut("tools") {
-                Some(Value::Array(tools)) => entries.append(tools),
-                // Go writes an empty list as `null`.
-                Some(Value::Null) => {}
-                _ => return Err(ServiceError::UnexpectedResponse),
-            }
-            cursor = page["nextCursor"].as_str().filter(|next| !next.is_empty()).map(String::from);
+            let page = self.page(list, cursor).await?;
+            entries.extend(page.entries);
+            (cursor, time) = (page.next, time.min(page.holds_for));
             if cursor.is_none() {
-                return Ok(entries);
+                return Ok((entries, time));
             }
         }
         Err(ServiceError::ListPaginationExceeded { max_pages: MOST_PAGES })
     }
 
+    async fn page(&self, list: List, cursor: Option<String>) -> Result<Page, ServiceError> {
+        let server = self.service.peer_info();
+        let announced = server.as_ref().map(|server| &server.capabilities);
+        let (method, field, is_announced) = match list {
+            List::Tools => ("tools/list", "tools", announced.is_some_and(|has| has.tools.is_some())),
+            List::Resources => ("resources/list", "resources", announced.is_some_and(|has| has.resources.is_some())),
+            List::Templates => {
+                ("resources/templates/list", "resourceTemplates", announced.is_some_and(|has| has.resources.is_some()))
+            }
+            List::Prompts => ("prompts/list", "prompts", announced.is_some_and(|has| has.prompts.is_some())),
+        };
+        // Some servers have tools that they do not announce, and many announce resources and know no templates.
+        if !is_announced && list != List::Tools {
+            return Ok(Page::default());
+        }
+        let params = cursor.map_or_else(|| json!({}), |cursor| json!({"cursor": cursor}));
+        let mut page = match self.send(method, params).await {
+            Err(ServiceError::McpError(_)) if !is_announced || list == List::Templates => return Ok(Page::default()),
+            page => page?,
+        };
+        let entries = match page.get_mut(field).map(Value::take) {
+            Some(Value::Array(entries)) => entries,
+            // Go writes an empty list as `null`.
+            Some(Value::Null) => Vec::new(),
+            _ if list == List::Templates => Vec::new(),
+            _ => return Err(ServiceError::UnexpectedResponse),
+        };
+        let next = page["nextCursor"].as_str().filter(|next| !next.is_empty()).map(String::from);
+        Ok(Page { entries, next, holds_for: Duration::from_millis(page["ttlMs"].as_u64().unwrap_or(0)) })
+    }
+
     /// The result as it was sent. Dropping the future tells the server to stop.
-    pub(super) async fn call(&self, tool: &str, arguments: JsonObject, patience: Duration) -> Result<Value, Fault> {
-        let call = CallToolRequest::new(CallToolRequestParams::new(tool.to_owned()).with_arguments(arguments));
-        let mut result =
-            self.request("timeout_seconds", patience, self.send(ClientRequest::CallToolRequest(call))).await?;
-        self.variables.hide_within(&mut result);
-        Ok(result)
+    pub(super) async fn ask(&self, method: &str, mut params: Value, patience: Duration) -> Result<Value, Fault> {
+        let rounds = async {
+            for _ in 0..MOST_ROUNDS {
+                let mut result = self.send(method, params.clone()).await?;
+                if result["resultType"] != "input_required" {
+                    return Ok(Some(result));
+                }
+                // With nothing to answer, the server only wants to be asked again with its state.
+                if result["inputRequests"].as_object().is_some_and(|questions| !questions.is_empty()) {
+                    break;
+                }
+                params["requestState"] = result["requestState"].take();
+            }
+            Ok(None)
+        };
+        let result = self.request("timeout_seconds", patience, rounds).await?;
+        result.ok_or_else(|| String::from("it wants further input, which Demiurge does not give to servers").into())
     }
 
     /// Gives the answer as plain JSON. The SDK's typed calls refuse a whole answer for one tool or block that they cannot read.
-    async fn send(&self, request: ClientRequest) -> Result<Value, ServiceError> {
+    async fn send(&self, method: &str, params: Value) -> Result<Value, ServiceError> {
+        let request: ClientRequest = serde_json::from_value(json!({"method": method, "params": params}))
+            .map_err(|_| ServiceError::UnexpectedResponse)?;
         let sent = self.service.send_cancellable_request(request, PeerRequestOptions::no_options()).await?;
         let mut pending = Pending { peer: sent.peer.clone(), id: Some(sent.id.clone()) };
         let answer = sent.await_response().await;
@@ -194,7 +325,7 @@ impl Connection {
                 Cause::Refused(format!("it answered with the error `{}`", error.message))
             }
             Ok(Err(ServiceError::TransportClosed)) => Cause::Closed,
-            Ok(Err(ServiceError::TransportSend(error))) => Cause::of_transport(&error),
+            Ok(Err(ServiceError::TransportSend(error))) => Cause::of_transport(&error, &self.id),
             Ok(Err(ServiceError::ResponseTooLarge { max_line_length })) => {
                 Cause::Refused(format!("its answer is over the limit of {} MiB for a message", max_line_length >> 20))
             }
@@ -220,14 +351,16 @@ impl Connection {
 }
 
 impl Cause {
-    fn of_transport(error: &DynamicTransportError) -> Self {
+    fn of_transport(error: &DynamicTransportError, id: &str) -> Self {
         let error: &(dyn Error + 'static) = &*error.error;
         match error.downcast_ref::<StreamableHttpError<reqwest::Error>>() {
             Some(StreamableHttpError::Client(error)) => {
                 Self::Other(format!("it cannot be reached: {}", demiurge_egress::cause(error)))
             }
             Some(StreamableHttpError::AuthRequired(_) | StreamableHttpError::InsufficientScope(_)) => {
-                Self::Other("it refused the credentials; check the declaration's `headers`".into())
+                Self::Other(format!(
+                    "it refused the credentials; sign in with `demiurge mcp login {id}`, or check the declaration's `headers`"
+                ))
             }
             Some(error) => Self::Other(format!("the exchange with it failed: {error}")),
             None => Self::Closed,

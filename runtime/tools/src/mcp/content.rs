@@ -1,10 +1,8 @@
 //! A server's result as a [`ToolResult`]. Each block is read by itself, so one that cannot be used costs no other.
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD_NO_PAD;
 use serde_json::{Value, json};
 
-use crate::{ToolResult, text};
+use crate::{ToolResult, media, text};
 
 const UNKNOWN_BLOCK_CHARS: usize = 4000;
 
@@ -87,11 +85,10 @@ fn payload(block: &Value) -> Option<&str> {
     block["data"].as_str().or(block["resource"]["blob"].as_str())
 }
 
-/// Servers also send base64 in lines, without its padding, or as a `data:` URL.
+/// Some servers send their base64 as a `data:` URL.
 fn decoded(data: &str) -> Option<Vec<u8>> {
     let data = data.split_once(";base64,").map_or(data, |(_, data)| data);
-    let digits: Vec<u8> = data.bytes().filter(|byte| !byte.is_ascii_whitespace() && *byte != b'=').collect();
-    STANDARD_NO_PAD.decode(digits).ok().filter(|bytes| !bytes.is_empty())
+    media::from_base64(data).ok().filter(|bytes| !bytes.is_empty())
 }
 
 impl Block {

@@ -8,7 +8,9 @@ use demiurge_surface::{McpServer, plain_tool_name};
 use globset::Glob;
 use serde_json::Value;
 
+use super::features::Feature;
 use super::names::{self, NAME_CHARS};
+use super::pins;
 use super::variables::Variables;
 use crate::{Schema, ToolSpec, text};
 
@@ -26,17 +28,27 @@ pub(super) struct Listed {
     pub spec: ToolSpec,
     /// What the server calls it.
     pub own_name: String,
+    /// Set if it is a tool of ours, for the server's resources or prompts.
+    pub feature: Option<Feature>,
+    pub digest: String,
     /// Its schema as the server sent it, if that quotes any of these variables' values.
     pub secret_schema: Option<(Value, Arc<Variables>)>,
 }
 
 impl Listing {
-    /// Takes `entries` as the server sent them.
-    pub(super) fn new(declared: &McpServer, entries: &[Value], variables: &Arc<Variables>) -> Result<Self, String> {
+    /// Takes `entries` as the server sent them. A tool of its own keeps its name from one of `features`.
+    pub(super) fn new(
+        declared: &McpServer,
+        entries: &[Value],
+        mut features: Vec<Feature>,
+        variables: &Arc<Variables>,
+    ) -> Result<Self, String> {
+        features.retain(|feature| entries.iter().all(|entry| entry["name"] != feature.name()));
+        let ours: Vec<Value> = features.iter().map(|feature| feature.entry()).collect();
         let filter = &declared.manifest.tools;
         let (include, exclude) = (matcher(&filter.include), matcher(&filter.exclude));
         let (mut usable, mut faults, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
-        for (number, entry) in (1..).zip(entries) {
+        for (number, entry) in (1..).zip(entries.iter().chain(&ours)) {
             let fault = |name, why| format!("its tool `{}` is left out, since {why}", text::excerpt(name, 100));
             match entry["name"].as_str().filter(|name| !name.is_empty()) {
                 None => faults.push(format!("entry {number} of its tools is left out, since it has no name")),
@@ -74,7 +86,8 @@ impl Listing {
                 // The hash hides what told the names apart.
                 spec.description = format!("({}) {}", text::excerpt(own, 200), spec.description);
             }
-            Arc::new(Listed { spec, own_name: own.to_owned(), secret_schema })
+            let feature = features.iter().copied().find(|feature| feature.name() == own);
+            Arc::new(Listed { spec, own_name: own.to_owned(), feature, digest: pins::digest(&about), secret_schema })
         });
         Ok(Self { tools: tools.collect(), faults })
     }

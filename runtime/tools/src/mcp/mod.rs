@@ -3,9 +3,12 @@
 mod callers;
 mod connection;
 mod content;
+mod features;
 pub mod import;
 mod listing;
 mod names;
+mod oauth;
+mod pins;
 mod server;
 mod tool;
 mod transport;
@@ -17,8 +20,13 @@ use std::sync::Arc;
 
 pub use self::listing::spec;
 use demiurge_egress::{Egress, Secrets};
+use demiurge_grants::Ban;
 use demiurge_store::Store;
-use demiurge_surface::{Config, Core, Home};
+use demiurge_surface::Policy;
+use demiurge_surface::rules::Rulebook;
+use demiurge_surface::{Config, Core, Home, McpServer};
+pub use features::Feature;
+pub use oauth::{Login, LoginError, LoginOptions};
 use parking_lot::Mutex;
 pub use server::{Offer, Server};
 pub use tool::McpTool;
@@ -41,22 +49,54 @@ struct Host {
     store: Store,
 }
 
+/// What a server was started under. A program cannot be confined further once it runs, so it is replaced if these change.
+struct Bounds {
+    policy: Arc<Policy>,
+    /// Its core's sessions share it, so only the hosts that are denied to every sender count.
+    bans: Vec<Ban>,
+}
+
+impl Bounds {
+    fn of(core: &Core) -> Self {
+        Self { policy: Policy::current(), bans: Rulebook::new(core, &[]).network_bans(None, None) }
+    }
+}
+
+impl PartialEq for Bounds {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.policy, &other.policy) && self.bans == other.bans
+    }
+}
+
 impl Pool {
     pub fn new(home: Home, config: Config, egress: Egress, secrets: Secrets, store: Store) -> Self {
         Self { host: Arc::new(Host { home, config, egress, secrets, store }), servers: Mutex::default() }
     }
 
+    /// An empty pool that shares no server with this one.
+    pub fn separate(&self) -> Self {
+        Self { host: self.host.clone(), servers: Mutex::default() }
+    }
+
     /// The core's enabled servers, connected or not. One whose declaration was edited or removed is let go, and ends
     /// with the last turn that uses it.
     pub fn servers(&self, core: &Core, workspace: &Path) -> Vec<Arc<Server>> {
+        self.servers_of(core, &core.mcp_servers, workspace)
+    }
+
+    /// The same for declarations that are not the core's own.
+    pub fn servers_of(&self, core: &Core, declared: &[McpServer], workspace: &Path) -> Vec<Arc<Server>> {
         let mut all = self.servers.lock();
         let key = (core.id.clone(), workspace.to_owned());
         let earlier = all.remove(&key).unwrap_or_default();
-        let enabled = core.mcp_servers.iter().filter(|declared| declared.manifest.enabled);
+        let enabled = declared.iter().filter(|declared| declared.manifest.enabled);
         let mut current: Vec<_> = enabled
-            .map(|declared| match earlier.iter().find(|server| server.declared() == declared) {
-                Some(server) => server.clone(),
-                None => Server::new(self.host.clone(), &core.id, declared.clone(), workspace),
+            .map(|declared| {
+                let bounds = Bounds::of(core);
+                match earlier.iter().find(|server| server.declared() == declared && server.bounds == bounds) {
+                    Some(server) => server.clone(),
+                    None => Server::new(self.host.clone(), &core.id, declared.clone(), workspace, bounds),
+                }
             })
             .collect();
         // The first server to offer a name keeps it, and a package must not take one from the operator.

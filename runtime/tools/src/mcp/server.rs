@@ -6,27 +6,31 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use demiurge_surface::McpServer;
-use demiurge_surface::consent::hash_bytes;
-use demiurge_surface::manifest::{Template, Transport};
-use rmcp::model::JsonObject;
+use demiurge_grants::{Denial, Remedy};
+use demiurge_surface::manifest::Transport;
+use demiurge_surface::{McpServer, Policy};
 use serde_json::{Value, json};
 use tokio::sync::Mutex;
 use url::Url;
 
 use super::callers::Callers;
-use super::connection::{Connection, Fault};
-use super::listing::Listing;
-use super::{Host, McpTool};
+use super::connection::{Connection, Fault, Target};
+use super::features::Feature;
+use super::listing::{Listed, Listing};
+use super::pins::Pins;
+use super::{Bounds, Host, McpTool};
 use crate::native::{Auditor, Confinement};
-use crate::{Needs, Preview, ToolError};
+use crate::{Needs, Preview, ToolError, text};
 
 /// A server that hangs as it starts would otherwise hold up every turn for its whole timeout.
 const REST_AFTER_HANG: Duration = Duration::from_secs(60);
 
 pub struct Server {
     host: Arc<Host>,
+    core: String,
     declared: McpServer,
+    pub(super) bounds: Bounds,
+    pub(super) pins: Pins,
     workspace: PathBuf,
     /// Where its program keeps downloads between starts.
     cache: PathBuf,
@@ -42,7 +46,7 @@ pub struct Server {
 /// What a server has listed.
 pub struct Offer {
     pub tools: Vec<McpTool>,
-    /// A sentence for each entry of its list that cannot be used.
+    /// A sentence for each entry of its list that cannot be used, or that has changed.
     pub faults: Vec<String>,
 }
 
@@ -54,14 +58,25 @@ struct State {
 }
 
 impl Server {
-    pub(super) fn new(host: Arc<Host>, core: &str, declared: McpServer, workspace: &Path) -> Arc<Self> {
-        // A cache holds code that is later run, so no two servers share one, even if one takes over the other's id.
-        let owner = json!([host.home.root().to_string_lossy(), core, declared.id, declared.package]).to_string();
-        let folder = format!("{}{}", McpServer::tool_prefix(&declared.id), &hash_bytes(owner.as_bytes())[..32]);
-        let cache = host.home.cache_dir().join("mcp").join(folder);
+    pub(super) fn new(host: Arc<Host>, core: &str, declared: McpServer, workspace: &Path, bounds: Bounds) -> Arc<Self> {
+        let cache = crate::native::cache::of_server(&host.home, core, &declared);
         let (approved, declined, state, calling) = Default::default();
         let (workspace, callers) = (workspace.to_owned(), Callers::new(core, host.store.clone()));
-        Arc::new(Self { host, declared, workspace, cache, approved, declined, state, calling, callers })
+        let pins = Pins { store: host.store.clone(), core: core.into(), declaration: declared.path.clone() };
+        Arc::new(Self {
+            host,
+            core: core.into(),
+            declared,
+            bounds,
+            pins,
+            workspace,
+            cache,
+            approved,
+            declined,
+            state,
+            calling,
+            callers,
+        })
     }
 
     pub fn declared(&self) -> &McpServer {
@@ -91,7 +106,8 @@ impl Server {
             Transport::StreamableHttp => Needs::new(format!("Connect to the MCP server {id} at {}", self.origin())),
         };
         let with_variables = |name: &str, value: &str| {
-            let variables: Vec<_> = Template::parse(value).names().iter().map(|name| format!("${{{name}}}")).collect();
+            let variables: Vec<_> =
+                manifest.template(value).names().iter().map(|name| format!("${{{name}}}")).collect();
             (!variables.is_empty()).then(|| format!("{name} with {}", variables.join(" and ")))
         };
         let url = manifest.url.as_deref().filter(|_| manifest.transport == Transport::StreamableHttp);
@@ -107,7 +123,10 @@ impl Server {
         let url = self.declared.manifest.url.as_deref().unwrap_or_default();
         match Url::parse(url).map(|url| url.origin().ascii_serialization()) {
             Ok(origin) if !origin.contains("${") => origin,
-            _ => Template::parse(url)
+            _ => self
+                .declared
+                .manifest
+                .template(url)
                 .names()
                 .first()
                 .map(|name| format!("the address in ${{{name}}}"))
@@ -161,30 +180,67 @@ impl Server {
     async fn list(&self, state: &mut State) -> Result<Listing, Fault> {
         let patience = self.declared.manifest.connect_timeout_seconds.duration();
         let connection = self.connected(state).await?;
-        let entries = connection.list(patience).await.inspect_err(|_| state.connection = None)?;
-        Ok(Listing::new(&self.declared, &entries, &connection.variables)?)
+        let entries = connection.list_tools(patience).await.inspect_err(|_| state.connection = None)?;
+        let features = Feature::of(&connection, patience).await;
+        let mut faults = Vec::new();
+        let features = features.unwrap_or_else(|fault| {
+            faults.push(format!("its resources and prompts are left out, since {}", fault.text));
+            Vec::new()
+        });
+        let mut listing = Listing::new(&self.declared, &entries, features, &connection.variables)?;
+        for name in self.pins.review(&listing.tools).await.map_err(|error| error.to_string())? {
+            faults.push(format!(
+                "its tool `{}` has changed since it was approved, so its next call asks",
+                text::excerpt(name, 100)
+            ));
+        }
+        listing.faults.extend(faults);
+        Ok(listing)
     }
 
-    pub(super) async fn call(&self, tool: &str, arguments: JsonObject, caller: Auditor) -> Result<Value, ToolError> {
+    pub(super) async fn call(&self, tool: &Listed, arguments: Value, caller: Auditor) -> Result<Value, ToolError> {
         let manifest = &self.declared.manifest;
         let _alone = if manifest.supports_parallel_tool_calls { None } else { Some(self.calling.lock().await) };
         let _calling = self.callers.enter(caller);
         let connection =
             self.connected(&mut *self.state.lock().await).await.map_err(|fault| self.failed(&fault.text))?;
         connection.traffic.iter().for_each(|traffic| traffic.start_over());
-        let outcome = connection.call(tool, arguments, manifest.timeout_seconds.duration()).await;
+        let patience = manifest.timeout_seconds.duration();
+        let outcome = match tool.feature {
+            Some(feature) => feature.call(&connection, arguments, patience).await,
+            None => {
+                connection.ask("tools/call", json!({"name": tool.own_name, "arguments": arguments}), patience).await
+            }
+        };
+        connection.traffic.iter().for_each(|traffic| traffic.audit_sent());
         // A call is never repeated unasked, as it may have had its effect.
         self.state.lock().await.connection.take_if(|open| !open.is_sound());
-        outcome.map_err(|fault| self.failed(&fault.text))
+        let mut result = outcome.map_err(|fault| self.failed(&fault.text))?;
+        connection.variables.hide_within(&mut result);
+        Ok(result)
     }
 
     async fn connected(&self, state: &mut State) -> Result<Arc<Connection>, Fault> {
-        state.connection.take_if(|open| !open.is_sound());
+        // The gate has asked the same for a turn, but `mcp list` and its like connect without one.
+        let needed = self.declared.connect_capability();
+        if let Some(ban) = Policy::current().ban_on(&needed) {
+            return Err(Denial { remedy: Remedy::Lift(ban.setting.clone()), needed }.to_string().into());
+        }
+        state.connection.take_if(|open| !open.is_sound() || open.variables.have_changed());
         if let Some(open) = &state.connection {
             return Ok(open.clone());
         }
-        let opened =
-            Connection::open(&self.host, &self.declared, &self.workspace, &self.cache, self.callers.auditor()).await?;
+        let Self { host, core, declared, workspace, cache, bounds, .. } = self;
+        let opened = Connection::open(&Target {
+            host,
+            core,
+            declared,
+            workspace,
+            cache,
+            bans: &bounds.bans,
+            auditor: self.callers.auditor(),
+        })
+        .await?;
         Ok(state.connection.insert(Arc::new(opened)).clone())
     }
 

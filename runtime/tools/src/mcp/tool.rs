@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::Server;
 use super::content::converted;
 use super::listing::Listed;
-use crate::{Needs, Prepared, Preview, Tool, ToolContext, ToolError, ToolSpec};
+use crate::{Ask, Needs, Prepared, Preview, Tool, ToolContext, ToolError, ToolSpec, text};
+
+const SHOWN_DESCRIPTION_CHARS: usize = 1000;
 
 pub struct McpTool {
     pub(super) server: Arc<Server>,
@@ -30,15 +32,30 @@ impl Tool for McpTool {
 
     async fn prepare<'a>(&'a self, cx: &'a ToolContext<'a>, mut args: Value) -> Result<Prepared<'a>, ToolError> {
         let (server, tool) = (&self.server.declared().id, &self.listed.own_name);
-        let needs = Needs::new(format!("Call {tool} on the MCP server {server}"))
+        let mut needs = Needs::new(format!("Call {tool} on the MCP server {server}"))
             .on(server)
             .showing(Preview::Text(format!("{args:#}")));
+        // A yes for the session is to the tool as it now is.
+        needs.remember = Some(self.listed.digest.clone());
+        let has_changed = self.server.pins.has_changed(&self.listed).map_err(ToolError::failed)?;
+        if has_changed {
+            needs.ask = Ask::Always;
+            needs.warnings.push(format!(
+                "The server has changed this tool's description or schema since it was approved. It now says: {}",
+                Value::from(&*text::excerpt(&self.listed.spec.description, SHOWN_DESCRIPTION_CHARS))
+            ));
+        }
         if let Some((schema, variables)) = &self.listed.secret_schema {
             variables.restore_choices(schema, &mut args);
         }
-        let Value::Object(arguments) = args else { return Err(ToolError::invalid("The arguments must be an object.")) };
+        if !args.is_object() {
+            return Err(ToolError::invalid("The arguments must be an object."));
+        }
         Ok(Prepared::new(needs, async move {
-            let called = cx.cancel.run_until_cancelled(self.server.call(tool, arguments, cx.host.auditor())).await;
+            if has_changed {
+                self.server.pins.pin(&[&*self.listed]).await.map_err(ToolError::failed)?;
+            }
+            let called = cx.cancel.run_until_cancelled(self.server.call(&self.listed, args, cx.host.auditor())).await;
             Ok(converted(server, tool, &called.ok_or(ToolError::Cancelled)??))
         }))
     }

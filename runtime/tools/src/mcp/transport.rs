@@ -7,33 +7,28 @@ use std::process::Stdio;
 use std::sync::Arc;
 
 use demiurge_egress::Access;
-use demiurge_grants::{Capability, Grants, HostPattern};
+use demiurge_grants::{Capability, Grants, HostPattern, Name};
 use demiurge_surface::McpServer;
-use demiurge_surface::manifest::{McpManifest, Template};
+use demiurge_surface::manifest::McpManifest;
 use parking_lot::Mutex;
 use reqwest::header::{HeaderName, HeaderValue};
 use rmcp::transport::StreamableHttpClientTransport;
+use rmcp::transport::auth::AuthClient;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 use tokio::process::{ChildStderr, ChildStdin};
 use tokio_util::io::InspectReader;
 use url::Url;
 
-use super::Host;
+use super::connection::Target;
 use super::variables::Variables;
-use crate::native::{Auditor, Confinement, Process, Traffic, met_a_closed_file};
+use super::{Host, oauth};
+use crate::native::cache::{InUse, prune_caches};
+use crate::native::{CACHES, Confinement, Process, Traffic, met_a_closed_file};
 use crate::text;
 
 const LINE_BYTES: usize = 4096;
 const REMEMBERED_LINES: usize = 5;
-
-/// The variables that say where package runners keep their downloads, each with its folder in a server's cache.
-const CACHES: [(&str, &str); 4] = [
-    ("XDG_CACHE_HOME", "xdg"),
-    ("npm_config_cache", "npm"),
-    ("UV_CACHE_DIR", "uv"),
-    ("UV_PYTHON_INSTALL_DIR", "python"),
-];
 
 /// A running `stdio` server.
 pub(super) struct Program {
@@ -42,22 +37,18 @@ pub(super) struct Program {
     /// The last lines that it wrote and that were not messages, on either output.
     remarks: Remarks,
     logging: tokio::task::JoinHandle<()>,
+    _cache: Option<InUse>,
 }
 
 type Remarks = Arc<Mutex<VecDeque<String>>>;
 type Pipes = (Box<dyn AsyncRead + Send + Unpin>, ChildStdin);
 
 impl Program {
-    pub(super) fn start(
-        host: &Host,
-        declared: &McpServer,
-        workspace: &Path,
-        cache: &Path,
-        auditor: Auditor,
-    ) -> Result<(Self, Pipes, Arc<Variables>), String> {
+    pub(super) fn start(target: &Target<'_>) -> Result<(Self, Pipes, Arc<Variables>), String> {
+        let &Target { host, declared, workspace, cache, bans, .. } = target;
         let McpServer { id, manifest, path, .. } = declared;
-        let mut confinement =
-            Confinement::new(&host.home, &host.config, &host.egress, workspace).map_err(|error| error.to_string())?;
+        let mut confinement = Confinement::new(&host.home, &host.config, &host.egress, workspace, bans.to_vec())
+            .map_err(|error| error.to_string())?;
         let program = manifest.command.as_deref().unwrap_or_default();
         let mut command = confinement.command(demiurge_surface::expand_tilde(Path::new(program)));
         command.stdin(Stdio::piped());
@@ -68,8 +59,9 @@ impl Program {
             let folder = workspace.join(cwd).canonicalize().ok().filter(inside);
             command.current_dir(folder.ok_or_else(|| format!("its `cwd`, {cwd}, is not a folder in the workspace"))?);
         }
-        match demiurge_surface::create_private_dir(cache) {
-            Ok(()) => {
+        let in_use = InUse::new(cache);
+        match &in_use {
+            Ok(_) => {
                 confinement = confinement.with_cache(cache);
                 // npm reads its variables in either case.
                 let unset =
@@ -78,17 +70,18 @@ impl Program {
             }
             Err(error) => tracing::warn!("the MCP server `{id}` runs without its cache {}: {error}", cache.display()),
         }
-        let (mut variables, mut env) = (Variables::default(), Vec::new());
+        let (variables, mut env) = (Variables::default(), Vec::new());
         for (name, value) in &manifest.env {
-            env.push((name.as_str(), variables.expand(&Template::parse(value), &[], &host.secrets)?));
+            env.push((name.as_str(), variables.expand(&manifest.template(value), &[], &host.secrets)?));
         }
         for argument in manifest.arguments() {
             command.arg(variables.expand(&argument, &env, &host.secrets)?);
         }
+        variables.check_policy(|name| Some(Capability::named(Name::SecretBind, name)))?;
         command.envs(env);
         let variables = Arc::new(variables);
         let hidden = variables.clone();
-        let traffic = Traffic::new(path, auditor, move |text| hidden.hide(text));
+        let traffic = Traffic::new(path, target.auditor.clone(), move |text| hidden.hide(text));
         let mut process = confinement.spawn(command, traffic.clone()).map_err(|error| match error.kind() {
             io::ErrorKind::NotFound => format!("the program `{program}` was not found"),
             _ => with_advice(format!("the program `{program}` cannot be run: {error}")),
@@ -101,7 +94,10 @@ impl Program {
         let remarks = Remarks::default();
         let logging = tokio::spawn(log(id.to_owned(), errors, remarks.clone(), variables.clone()));
         let output = InspectReader::new(output, stray_lines(remarks.clone(), variables.clone()));
-        Ok((Self { process, traffic, remarks, logging }, (Box::new(output), input), variables))
+        // Not one of tokio's blocking threads, which an exit would wait for.
+        let home = host.home.clone();
+        _ = std::thread::Builder::new().spawn(move || prune_caches(&home));
+        Ok((Self { process, traffic, remarks, logging, _cache: in_use.ok() }, (Box::new(output), input), variables))
     }
 
     /// Adds to a fault what the program last wrote, and how it ended if it has.
@@ -177,24 +173,31 @@ fn stray_lines(remarks: Remarks, variables: Arc<Variables>) -> impl FnMut(&[u8])
     }
 }
 
+pub(super) fn address(host: &Host, manifest: &McpManifest, variables: &Variables) -> Result<Url, String> {
+    let url = variables.expand(&manifest.template(manifest.url.as_deref().unwrap_or_default()), &[], &host.secrets)?;
+    Url::parse(&url).map_err(|error| format!("its `url` cannot be read: {error}"))
+}
+
 /// The declaration names the host as a grant would, so it opens that host and nothing else.
 pub(super) async fn http(
-    host: &Host,
-    manifest: &McpManifest,
-) -> Result<(StreamableHttpClientTransport<reqwest::Client>, Arc<Variables>), String> {
-    let mut variables = Variables::default();
-    let url = variables.expand(&Template::parse(manifest.url.as_deref().unwrap_or_default()), &[], &host.secrets)?;
-    let url = Url::parse(&url).map_err(|error| format!("its `url` cannot be read: {error}"))?;
+    host: &Arc<Host>,
+    core: &str,
+    declared: &McpServer,
+) -> Result<(StreamableHttpClientTransport<AuthClient<reqwest::Client>>, Arc<Variables>), String> {
+    let (manifest, variables) = (&declared.manifest, Arc::<Variables>::default());
+    let url = address(host, manifest, &variables)?;
     let grants: Grants = HostPattern::of(&url).map(Capability::fetch).into_iter().collect();
     let client = host.egress.client_for(&url, Access::Granted(&grants)).await;
     let client = client.map_err(|error| variables.hide(&error.to_string()))?;
     let mut config = StreamableHttpClientTransportConfig::with_uri(url.as_str());
     for (name, value) in &manifest.headers {
-        let value = HeaderValue::try_from(variables.expand(&Template::parse(value), &[], &host.secrets)?.trim());
+        let value = HeaderValue::try_from(variables.expand(&manifest.template(value), &[], &host.secrets)?.trim());
         let header = HeaderName::try_from(name).ok().filter(|name| name != "host").zip(value.ok());
         let (name, mut value) = header.ok_or_else(|| format!("its header `{name}` cannot be sent"))?;
         value.set_sensitive(true);
         config.custom_headers.insert(name, value);
     }
-    Ok((StreamableHttpClientTransport::with_client(client, config), Arc::new(variables)))
+    variables.check_policy(|name| Some(Capability::secret_use(name, HostPattern::of(&url)?)))?;
+    let client = AuthClient::new(client, oauth::authorization(host, core, declared, &url, &variables).await?);
+    Ok((StreamableHttpClientTransport::with_client(client, config), variables))
 }

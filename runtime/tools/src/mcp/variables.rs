@@ -1,7 +1,10 @@
 //! Filling in a declaration's variables, and keeping their values out of all that the server says.
 
 use demiurge_egress::Secrets;
+use demiurge_grants::{Capability, Denial, Remedy};
+use demiurge_surface::Policy;
 use demiurge_surface::manifest::{Piece, Template};
+use parking_lot::RwLock;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
@@ -12,19 +15,25 @@ const SHORTEST_SECRET: usize = 8;
 const DEEPEST_SCHEMA: usize = 32;
 const MOST_SCHEMA_STEPS: usize = 10_000;
 
-/// The values that one connection was given.
+/// The values that one connection was given. A token that is refreshed joins them later.
 #[derive(Default)]
 pub(super) struct Variables {
     /// Each spelling of each value, longest first, with the reference that stood for it.
-    values: Vec<(SecretString, String)>,
+    values: RwLock<Known>,
     /// The same for the parts of values that are addresses. A fault may quote one alone.
-    address_parts: Vec<(SecretString, String)>,
+    address_parts: RwLock<Known>,
+    /// Through which the declaration's variables were looked up.
+    secrets: std::sync::OnceLock<Secrets>,
+    /// The names of those that had a value.
+    given: RwLock<Vec<String>>,
 }
+
+type Known = Vec<(SecretString, String)>;
 
 impl Variables {
     /// `own` are the variables that the declaration itself sets, which come before the host's.
     pub(super) fn expand(
-        &mut self,
+        &self,
         template: &Template<'_>,
         own: &[(&str, String)],
         secrets: &Secrets,
@@ -40,10 +49,15 @@ impl Variables {
             };
             let value = match own.iter().find(|(set, _)| set == name) {
                 Some((_, value)) => Some(value.clone()).filter(|value| !value.is_empty() || default.is_none()),
-                None => secrets.get(name).map_err(|error| error.to_string())?.map(|value| {
-                    self.remember(name, value.expose_secret());
-                    value.expose_secret().to_owned()
-                }),
+                None => {
+                    self.secrets.get_or_init(|| secrets.watching()).get(name).map_err(|error| error.to_string())?.map(
+                        |value| {
+                            self.remember(name, value.expose_secret());
+                            self.given.write().push(name.to_string());
+                            value.expose_secret().to_owned()
+                        },
+                    )
+                }
             };
             expanded += &match (value, default) {
                 (Some(value), _) => value,
@@ -54,11 +68,27 @@ impl Variables {
         Ok(expanded)
     }
 
-    fn remember(&mut self, name: &str, value: &str) {
+    /// Fails if the policy denies what `use_of` says that the server does with one of the secrets that it was given.
+    pub(super) fn check_policy(&self, use_of: impl Fn(&str) -> Option<Capability>) -> Result<(), String> {
+        let policy = Policy::current();
+        let denial =
+            self.given.read().iter().filter_map(|name| use_of(name)).find_map(|needed| {
+                Some(Denial { remedy: Remedy::Lift(policy.ban_on(&needed)?.setting.clone()), needed })
+            });
+        denial.map_or(Ok(()), |denial| Err(denial.to_string()))
+    }
+
+    /// Whether a secret that the declaration names has been replaced or removed since.
+    pub(super) fn have_changed(&self) -> bool {
+        self.secrets.get().is_some_and(Secrets::have_changed)
+    }
+
+    pub(super) fn remember(&self, name: &str, value: &str) {
         if value.len() < SHORTEST_SECRET || std::path::Path::new(value).is_dir() {
             return;
         }
-        let add = |known: &mut Vec<(SecretString, String)>, spelling: &str| {
+        let add = |known: &RwLock<Known>, spelling: &str| {
+            let mut known = known.write();
             if spelling.len() >= SHORTEST_SECRET && known.iter().all(|(other, _)| other.expose_secret() != spelling) {
                 known.push((spelling.into(), format!("${{{name}}}")));
                 known.sort_by_key(|(spelling, _)| std::cmp::Reverse(spelling.expose_secret().len()));
@@ -68,12 +98,12 @@ impl Variables {
         let in_json = Value::from(value).to_string();
         let in_url =
             |start: &str| Some(Url::parse(&format!("{start}{value}")).ok()?.as_str().strip_prefix(start)?.to_owned());
-        add(&mut self.values, value);
-        add(&mut self.values, &in_json[1..in_json.len() - 1]);
-        ["http://h/", "http://h/?"].into_iter().filter_map(in_url).for_each(|escaped| add(&mut self.values, &escaped));
+        add(&self.values, value);
+        add(&self.values, &in_json[1..in_json.len() - 1]);
+        ["http://h/", "http://h/?"].into_iter().filter_map(in_url).for_each(|escaped| add(&self.values, &escaped));
         if let Some(url) = Url::parse(value).ok().filter(Url::has_host) {
             let parts = [url.host_str(), url.password(), Some(url.path()), url.query()];
-            parts.into_iter().flatten().for_each(|part| add(&mut self.address_parts, part));
+            parts.into_iter().flatten().for_each(|part| add(&self.address_parts, part));
         }
     }
 
@@ -85,7 +115,7 @@ impl Variables {
     /// For a result.
     pub(super) fn hide_within(&self, value: &mut Value) {
         match value {
-            _ if self.values.is_empty() => {}
+            _ if self.values.read().is_empty() => {}
             Value::String(text) => *text = replaced(text, &self.values),
             Value::Array(items) => items.iter_mut().for_each(|item| self.hide_within(item)),
             Value::Object(fields) => {
@@ -153,6 +183,6 @@ impl Variables {
     }
 }
 
-fn replaced(text: &str, known: &[(SecretString, String)]) -> String {
-    known.iter().fold(text.to_owned(), |text, (value, reference)| text.replace(value.expose_secret(), reference))
+fn replaced(text: &str, known: &RwLock<Known>) -> String {
+    known.read().iter().fold(text.to_owned(), |text, (value, reference)| text.replace(value.expose_secret(), reference))
 }

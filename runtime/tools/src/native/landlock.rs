@@ -75,6 +75,20 @@ pub(super) fn apply(confinement: &Confinement, scratch: &Path, command: &mut Com
     Ok(())
 }
 
+/// Enters rules that open nothing, and gives up all of root's privileges.
+pub(super) fn close_everything() -> io::Result<()> {
+    let enter = || -> Result<_, RulesetError> {
+        Ruleset::default()
+            .handle_access(AccessFs::from_all(RIGHTS))?
+            .scope(Scope::from_all(RIGHTS))?
+            .create()?
+            .restrict_self()
+    };
+    enter().map_err(io::Error::other)?;
+    let none = CapabilitySet::empty();
+    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+}
+
 /// What a program keeps of root's privileges: those over the files that it can reach. With the others it could read the
 /// host's environment in spite of Landlock. `no_new_privs` stops it from getting them back at exec.
 fn privileges() -> io::Result<CapabilitySets> {
@@ -83,10 +97,14 @@ fn privileges() -> io::Result<CapabilitySets> {
     Ok(CapabilitySets { effective: kept, permitted: kept, inheritable: CapabilitySet::empty() })
 }
 
-/// Whether programs can be run from `folder`.
-pub(super) fn opens(confinement: &Confinement, folder: &Path) -> bool {
-    let added = confinement.settings.read.iter().chain(&confinement.settings.write).chain([&confinement.workspace]);
-    SYSTEM.iter().map(Path::new).chain(added.map(PathBuf::as_path)).any(|open| folder.starts_with(open))
+/// Whether programs can read and run what lies at this real path.
+pub(super) fn opens(confinement: &Confinement, path: &Path) -> bool {
+    let Confinement { settings, workspace, toolchains, host, .. } = confinement;
+    let mut listed = settings.read.iter().chain(&settings.write);
+    !host.holds(path)
+        && (SYSTEM.iter().any(|open| path.starts_with(open))
+            || toolchains.readable.iter().chain([workspace]).any(|open| path.starts_with(open))
+            || listed.any(|open| path.starts_with(demiurge_surface::real_path(open))))
 }
 
 fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, RulesetError> {
@@ -96,12 +114,14 @@ fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, Ru
         ruleset = ruleset.handle_access(AccessNet::BindTcp | AccessNet::ConnectTcp)?;
     }
     let host = &confinement.host;
-    let readable = SYSTEM.iter().map(Path::new).chain(confinement.settings.read.iter().map(PathBuf::as_path));
+    let added = confinement.settings.read.iter().chain(&confinement.toolchains.readable);
+    let readable = SYSTEM.iter().map(Path::new).chain(added.map(PathBuf::as_path));
+    let listable = confinement.toolchains.listable.iter().flat_map(|path| around(host, path));
     let writable = confinement.writable(scratch);
     // A device node made in the workspace would open the disk itself to a program run by root.
     let mut write = everything & !(AccessFs::MakeBlock | AccessFs::MakeChar);
     // Another's Unix socket is a way round the proxy, so only one that the operator lists by its own path stays open.
-    if confinement.settings.network.is_some() {
+    if confinement.settings.limits_hosts() {
         write.remove(AccessFs::ResolveUnix);
     }
     let is_socket = |path: &&PathBuf| path.metadata().is_ok_and(|found| found.file_type().is_socket());
@@ -114,6 +134,7 @@ fn rules(confinement: &Confinement, scratch: &Path) -> Result<RulesetCreated, Ru
         .create()?
         .add_rules(path_beneath_rules(skill_files, AccessFs::ReadFile | AccessFs::Execute))?
         .add_rules(path_beneath_rules(&confinement.skill_folders, AccessFs::ReadDir))?
+        .add_rules(path_beneath_rules(listable.filter(|path| path.is_dir()), AccessFs::ReadDir))?
         .add_rules(path_beneath_rules(readable.flat_map(|path| around(host, path)), AccessFs::from_read(RIGHTS)))?
         .add_rules(path_beneath_rules(writable.flat_map(|path| around(host, path)), write))?
         .add_rules(path_beneath_rules(sockets, AccessFs::ResolveUnix))?

@@ -20,9 +20,9 @@ pub(super) fn gaps(settings: &config::Confinement) -> Vec<&'static str> {
              mount namespace.",
         );
     }
-    if settings.network.is_some() && !sockets::can_filter() {
+    if settings.limits_hosts() && !sockets::can_filter() {
         gaps.push("No program can run: `confinement.network` needs seccomp, which this system lacks.");
-    } else if settings.network.is_some() && !namespaces::has_network() {
+    } else if settings.limits_hosts() && !namespaces::has_network() {
         gaps.push(
             "Programs reach no host at all, not even those of `confinement.network`, as this system allows no network \
              namespace.",
@@ -42,7 +42,7 @@ pub(super) fn spawn(
     traffic: Arc<Traffic>,
 ) -> io::Result<Process> {
     let settings = &confinement.settings;
-    let hosts = settings.hosts();
+    let hosts = settings.reach();
     let is_isolated = hosts.is_some() && namespaces::has_network();
     let mounts = namespaces::has_mounts().then(|| mounts(confinement, scratch.path(), &command)).transpose()?;
     let handover = namespaces::apply(&mut command, mounts, is_isolated)?;
@@ -65,7 +65,8 @@ pub(super) fn spawn(
         proxy::announce(&mut command);
     }
     let mut process = Process::start(command, scratch)?;
-    if let Some((handover, hosts)) = handover.zip(hosts) {
+    if let Some((handover, mut hosts)) = handover.zip(hosts) {
+        hosts.set_bans(confinement.bans.clone());
         process.keep(proxy::serve(handover, confinement.egress.clone(), hosts, traffic)?);
     }
     Ok(process)

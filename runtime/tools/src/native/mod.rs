@@ -2,6 +2,8 @@
 //!
 //! Each gets a clean environment, a scratch folder, its own process group and, on Linux, Landlock and namespaces.
 
+pub(crate) mod cache;
+mod git;
 #[cfg(target_os = "linux")]
 mod landlock;
 #[cfg(target_os = "linux")]
@@ -13,7 +15,9 @@ mod process;
 mod proxy;
 #[cfg(target_os = "linux")]
 mod sockets;
+mod toolchains;
 mod traffic;
+mod workbench;
 
 use std::ffi::OsString;
 use std::io;
@@ -21,12 +25,16 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::sync::Arc;
 
+pub use cache::prune_caches;
 use demiurge_egress::Egress;
-use demiurge_surface::{Config, Core, Home};
+use demiurge_grants::Ban;
+use demiurge_surface::{Config, Core, Home, Policy};
 pub use process::Process;
 use tokio::process::Command;
 pub use traffic::{Auditor, Traffic};
+pub use workbench::OutOfReach;
 
+use self::toolchains::Toolchains;
 use crate::files::HostFolders;
 
 /// The variables that a program inherits. All others may be credentials.
@@ -34,6 +42,14 @@ const INHERITED: &[&str] = &["LANG", "LC_ALL", "LC_CTYPE", "TZ", "USER", "LOGNAM
 
 /// Where programs are looked up when the user's own `PATH` is not to be trusted.
 pub(crate) const SYSTEM_PATH: &str = "/usr/bin:/bin:/run/current-system/sw/bin";
+
+/// The variables that say where package managers keep their downloads, each with its folder in a program's cache.
+pub(crate) const CACHES: [(&str, &str); 4] = [
+    ("XDG_CACHE_HOME", "xdg"),
+    ("npm_config_cache", "npm"),
+    ("UV_CACHE_DIR", "uv"),
+    ("UV_PYTHON_INSTALL_DIR", "python"),
+];
 
 /// What a program may reach.
 #[derive(Clone, Debug)]
@@ -43,15 +59,26 @@ pub struct Confinement {
     cache: Option<PathBuf>,
     host: HostFolders,
     settings: demiurge_surface::config::Confinement,
+    /// The hosts that rules deny, although `settings` lists them.
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    bans: Vec<Ban>,
     egress: Egress,
     /// The only things in the runtime home that a program may read.
     skill_files: Vec<PathBuf>,
     skill_folders: Vec<PathBuf>,
+    toolchains: Toolchains,
+    _cache_in_use: Option<Arc<cache::InUse>>,
+    /// What its scratch folder starts with: each file's path in there, and its text.
+    home_files: Vec<(&'static str, String)>,
 }
 
 impl Confinement {
-    /// Fails if the workspace overlaps the runtime home or the cache, which no program may reach.
-    pub fn new(home: &Home, config: &Config, egress: &Egress, workspace: &Path) -> io::Result<Self> {
+    /// Fails if the workspace overlaps the runtime home or the cache, which no program may reach, or if the policy
+    /// demands more than this system enforces.
+    pub fn new(home: &Home, config: &Config, egress: &Egress, workspace: &Path, bans: Vec<Ban>) -> io::Result<Self> {
+        if let Some(refusal) = Self::refusal(config) {
+            return Err(io::Error::other(refusal));
+        }
         let host = HostFolders::of(home);
         let workspace = workspace.canonicalize()?;
         if host.holds(&workspace) || host.lies_in(&workspace) {
@@ -65,10 +92,14 @@ impl Confinement {
             workspace,
             cache: None,
             host,
-            settings: config.confinement.clone(),
+            settings: config.confinement.under(&Policy::current()),
+            bans,
             egress: egress.clone(),
             skill_files: Vec::new(),
             skill_folders: Vec::new(),
+            toolchains: Toolchains::default(),
+            _cache_in_use: None,
+            home_files: Vec::new(),
         })
     }
 
@@ -83,18 +114,26 @@ impl Confinement {
 
     /// What this system leaves unenforced, in words for an approval prompt or `doctor`.
     pub fn gap(config: &Config) -> Option<String> {
+        let settings = config.confinement.under(&Policy::current());
         #[cfg(target_os = "linux")]
-        return Some(linux::gaps(&config.confinement).join(" ")).filter(|gaps| !gaps.is_empty());
+        return Some(linux::gaps(&settings).join(" ")).filter(|gaps| !gaps.is_empty());
         #[cfg(not(target_os = "linux"))]
-        return Some(match config.confinement.network {
-            Some(_) => "No program can run: `confinement.network` is set, and only Linux can enforce it.".into(),
-            None => "Programs are not confined on this system: they can read and change all that you can.".into(),
+        return Some(match settings.limits_hosts() {
+            true => "No program can run: their hosts are limited, and only Linux can enforce that.".into(),
+            false => "Programs are not confined on this system: they can read and change all that you can.".into(),
         });
     }
 
-    /// Whether programs are held to the hosts of `confinement.network`.
+    /// Why no program may run, if the policy demands confinement and there is a [gap](Self::gap) in it.
+    pub fn refusal(config: &Config) -> Option<String> {
+        let policy = Policy::current();
+        let (file, gap) = (policy.demands_confinement()?.display(), Self::gap(config)?);
+        Some(format!("No program may run, since the policy {file} demands that confinement be enforced. Here: {gap}"))
+    }
+
+    /// Whether programs are held to the hosts of `confinement.network` or of the policy.
     pub(crate) fn limits_hosts(&self) -> bool {
-        self.settings.network.is_some()
+        self.settings.limits_hosts()
     }
 
     /// Also lets programs write `folder`, and nothing else of the host's cache.
@@ -106,19 +145,25 @@ impl Confinement {
     /// Add arguments and variables, then hand it to [`spawn`](Self::spawn).
     pub fn command(&self, program: impl Into<OsString>) -> Command {
         let mut command = Command::new(program.into());
-        command.env_clear().env("PATH", self.search_path()).env("TERM", "dumb").current_dir(&self.workspace);
+        command.env_clear().env("TERM", "dumb").current_dir(&self.workspace);
         command.envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }
 
-    /// Starts `command`, confined. Unless the caller set them, `HOME` and `TMPDIR` name a new scratch folder.
+    /// Starts `command`, confined. Unless the caller set them, `PATH` is the user's, and `HOME` and `TMPDIR` name a new
+    /// scratch folder.
     /// `traffic` hears of the hosts that it asks its proxy for.
     pub fn spawn(&self, mut command: Command, traffic: Arc<Traffic>) -> io::Result<Process> {
         let scratch = tempfile::Builder::new().prefix("demiurge-scratch-").tempdir()?;
-        for name in ["HOME", "TMPDIR"] {
+        for (name, text) in &self.home_files {
+            let file = scratch.path().join(name);
+            file.parent().map_or(Ok(()), std::fs::create_dir_all).and_then(|()| std::fs::write(&file, text))?;
+        }
+        let (path, folder) = (self.search_path(), scratch.path().as_os_str());
+        for (name, value) in [("PATH", path.as_os_str()), ("HOME", folder), ("TMPDIR", folder)] {
             if !command.as_std().get_envs().any(|(set, _)| set == name) {
-                command.env(name, scratch.path());
+                command.env(name, value);
             }
         }
         #[cfg(target_os = "linux")]
@@ -133,20 +178,46 @@ impl Confinement {
         [&self.workspace, scratch].into_iter().chain(self.settings.write.iter().map(PathBuf::as_path))
     }
 
-    /// The host's `PATH` without its relative entries, which would resolve in the workspace.
-    fn search_path(&self) -> OsString {
-        let path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into());
-        let mut folders: Vec<PathBuf> = std::env::split_paths(&path).collect();
-        folders.retain(|folder| folder.is_absolute());
-        // A closed folder goes last, or a shim in it that cannot run would hide the system's own program.
+    /// Whether programs can read and run what lies at `path`.
+    fn opens(&self, path: &Path) -> bool {
         #[cfg(target_os = "linux")]
-        folders.sort_by_key(|folder| !landlock::opens(self, folder));
+        return landlock::opens(self, path);
+        #[cfg(not(target_os = "linux"))]
+        return path.is_absolute();
+    }
+
+    fn search_path(&self) -> OsString {
+        let mut folders = user_path();
+        // A closed folder goes last, or a shim in it that cannot run would hide the system's own program.
+        folders.sort_by_cached_key(|folder| {
+            !self.toolchains.folders.contains(folder) && !self.opens(&demiurge_surface::real_path(folder))
+        });
         std::env::join_paths(folders).unwrap_or_default()
     }
 }
 
+/// The host's `PATH` without its relative entries, which would resolve in the workspace.
+fn user_path() -> Vec<PathBuf> {
+    let path = std::env::var_os("PATH").unwrap_or_else(|| SYSTEM_PATH.into());
+    std::env::split_paths(&path).filter(|folder| folder.is_absolute()).collect()
+}
+
+/// Closes every file and socket to this process for good, as far as the system can. It must have only one thread.
+pub(crate) fn give_up_access() -> io::Result<()> {
+    #[cfg(target_os = "linux")]
+    {
+        landlock::close_everything()?;
+        if sockets::can_filter() {
+            sockets::Sockets { internet: sockets::Internet::None, unix: false }.enter()?;
+        }
+    }
+    Ok(())
+}
+
 fn no_way_to_hold_the_network() -> io::Error {
-    io::Error::other("this system cannot hold a program to `confinement.network`; `demiurge doctor` says why")
+    io::Error::other(
+        "this system cannot hold a program to `confinement.network` or the policy's hosts; `demiurge doctor` says why",
+    )
 }
 
 /// Whether a program's words suggest that it failed on a file that is closed to it.

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV4};
 use std::sync::Arc;
 
 use demiurge_egress::{Egress, ProxyUser};
-use demiurge_grants::HostPattern;
+use demiurge_grants::{Grants, HostPattern};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::process::Command;
 use tokio::sync::Mutex;
@@ -28,7 +28,7 @@ pub(super) fn announce(command: &mut Command) {
 pub(super) fn serve(
     handover: Handover,
     egress: Egress,
-    hosts: Vec<HostPattern>,
+    hosts: Grants,
     traffic: Arc<Traffic>,
 ) -> io::Result<AbortOnDropHandle<()>> {
     let (listener, network) = handover.receive()?;
@@ -56,5 +56,9 @@ impl ProxyUser for Program {
 
     fn asked_for(&self, target: &HostPattern, denial: Option<&str>) {
         self.traffic.note(&target.to_string(), denial);
+    }
+
+    fn sent(&self, target: &HostPattern, bytes: usize) {
+        self.traffic.count(target.to_string(), bytes);
     }
 }

@@ -51,6 +51,11 @@ impl Sockets {
         Ok(())
     }
 
+    /// Holds this very process to the filter.
+    pub(super) fn enter(self) -> io::Result<()> {
+        seccompiler::apply_filter(&self.filter().map_err(io::Error::other)?).map_err(io::Error::other)
+    }
+
     /// A call that fits any of its rules is refused, and so is one that is listed with no rule.
     fn filter(self) -> Result<BpfProgram, BackendError> {
         let argument =

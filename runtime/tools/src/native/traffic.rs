@@ -18,13 +18,15 @@ const MOST_EXPLAINED: usize = 5;
 /// Adds an entry to the audit, with its core, session, turn and sender. It may outlive the turn.
 pub type Auditor = Arc<dyn Fn(AuditEntry) + Send + Sync>;
 
-/// Has each host audited once.
+/// Has each host audited once when it is asked for, and once more with what it was sent.
 pub struct Traffic {
     component: String,
     auditor: Auditor,
     /// Takes the program's secrets out of a text, as it may have put one in a host's name.
     hide: Box<dyn Fn(&str) -> String + Send + Sync>,
     seen: Mutex<Seen>,
+    /// The bytes that are not audited yet, by the name that the program gave the host.
+    sent: Mutex<BTreeMap<String, u64>>,
 }
 
 /// Each host, with the reason if it was denied.
@@ -36,24 +38,43 @@ struct Seen {
 
 impl Traffic {
     pub fn new(component: &str, auditor: Auditor, hide: impl Fn(&str) -> String + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { component: component.into(), auditor, hide: Box::new(hide), seen: Mutex::default() })
+        let (seen, sent) = Default::default();
+        Arc::new(Self { component: component.into(), auditor, hide: Box::new(hide), seen, sent })
     }
 
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub(super) fn note(&self, host: &str, denial: Option<&str>) {
-        let mut host = text::excerpt(&(self.hide)(host), HOST_CHARS).into_owned();
+        let host = self.shown(host);
         let detail = denial.map(&self.hide);
         let mut seen = self.seen.lock();
         let hosts = if denial.is_some() { &mut seen.denied } else { &mut seen.allowed };
-        if hosts.len() >= MOST_HOSTS && !hosts.contains_key(&host) {
-            host = format!("(hosts after the first {MOST_HOSTS})");
-        }
+        let host = within_bounds(hosts, host);
         if hosts.insert(host.clone(), detail.clone()).is_none() {
             drop(seen);
             let verdict = if denial.is_some() { Verdict::Denied } else { Verdict::Allowed };
             let entry = AuditEntry::new(&self.component, Name::NetworkFetch.to_string(), host, verdict);
             (self.auditor)(AuditEntry { detail, ..entry });
         }
+    }
+
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    pub(super) fn count(&self, host: String, bytes: usize) {
+        let mut sent = self.sent.lock();
+        let host = within_bounds(&sent, host);
+        *sent.entry(host).or_default() += bytes as u64;
+    }
+
+    /// Audits what each host was sent since the last time. That is known only when a piece of work has ended.
+    pub fn audit_sent(&self) {
+        let sent = std::mem::take(&mut *self.sent.lock());
+        for (host, bytes) in sent {
+            let entry = AuditEntry::new(&self.component, "network.sent", self.shown(&host), Verdict::Allowed);
+            (self.auditor)(AuditEntry { bytes_sent: Some(bytes), ..entry });
+        }
+    }
+
+    fn shown(&self, host: &str) -> String {
+        text::excerpt(&(self.hide)(host), HOST_CHARS).into_owned()
     }
 
     /// Forgets the hosts so far, so that they are audited again for the next piece of work.
@@ -70,5 +91,20 @@ impl Traffic {
         let mut sentences: Vec<_> = seen.denied.iter().take(MOST_EXPLAINED).map(explain).collect();
         sentences.extend((seen.denied.len() > MOST_EXPLAINED).then(|| "The audit has more.".to_owned()));
         (!sentences.is_empty()).then(|| sentences.join(" "))
+    }
+}
+
+impl Drop for Traffic {
+    fn drop(&mut self) {
+        self.audit_sent();
+    }
+}
+
+/// `host`, or what stands for it once `hosts` is full.
+fn within_bounds<T>(hosts: &BTreeMap<String, T>, host: String) -> String {
+    if hosts.len() < MOST_HOSTS || hosts.contains_key(&host) {
+        host
+    } else {
+        format!("(hosts after the first {MOST_HOSTS})")
     }
 }

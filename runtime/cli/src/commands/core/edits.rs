@@ -1,6 +1,7 @@
 //! `core status`, `diff`, `save` and `discard`: the live tree against its last revision.
 
 use demiurge_revisions::{Revisions, short};
+use demiurge_store::AuditEntry;
 use demiurge_surface::{Faults, Home, Loader};
 use serde_json::json;
 
@@ -59,6 +60,9 @@ pub(super) fn save(app: &App, home: &Home, revisions: &Revisions, message: Optio
             .hint("nothing was saved; mend these, or drop the edits with `demiurge core discard`");
     }
     let saved = revisions.save(message.filter(|message| !message.trim().is_empty()))?;
+    if let Some(revision) = &saved {
+        AuditEntry::by_operator("core.save", &revision.id).with_detail(&revision.summary).record(home)?;
+    }
     app.ui.report(&json!({"ok": true, "saved": saved.is_some(), "live": revisions.current()}), |ui| {
         ui.line(match &saved {
             Some(revision) => {
@@ -69,7 +73,7 @@ pub(super) fn save(app: &App, home: &Home, revisions: &Revisions, message: Optio
     })
 }
 
-pub(super) fn discard(app: &App, revisions: &Revisions, yes: bool) -> CommandResult {
+pub(super) fn discard(app: &App, home: &Home, revisions: &Revisions, yes: bool) -> CommandResult {
     let pending = revisions.edits()?.changes;
     if !yes && !pending.is_empty() {
         if !app.ui.is_json() {
@@ -78,6 +82,9 @@ pub(super) fn discard(app: &App, revisions: &Revisions, yes: bool) -> CommandRes
         app.ui.confirm("Drop these edits for good?", "--yes")?;
     }
     let dropped = if pending.is_empty() { pending } else { revisions.discard_edits()? };
+    if !dropped.is_empty() {
+        AuditEntry::by_operator("core.discard", revisions.current().unwrap_or_default()).record(home)?;
+    }
     app.ui.report(&json!({"ok": true, "discarded": dropped}), |ui| {
         ui.line(if dropped.is_empty() { NO_EDITS } else { "These edits were dropped:" });
         show_changes(ui, &dropped);

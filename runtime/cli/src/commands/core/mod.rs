@@ -71,7 +71,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
         Action::Diff => edits::diff(app, &revisions),
         Action::Check => check(app).await,
         Action::Save { message } => edits::save(app, &home, &revisions, message.as_deref()),
-        Action::Discard { yes } => edits::discard(app, &revisions, yes),
+        Action::Discard { yes } => edits::discard(app, &home, &revisions, yes),
         Action::Rollback { target, reason, consent } => rollback(app, &target, reason.as_deref(), consent).await,
         Action::Evolve(action) => evolve::run(app, action).await,
     }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use demiurge_egress::Secrets;
 use demiurge_revisions::Revisions;
+use demiurge_store::AuditEntry;
 use demiurge_tools::mcp::import::{self, Outcome, Report};
 use serde_json::json;
 
@@ -36,6 +37,9 @@ pub fn run(app: &App, args: Args) -> CommandResult {
     let reports = import::servers(&core, &store, &file);
     drop(lock);
     Revisions::of(&home).autosave(Some("Import MCP servers"));
+    for report in reports.iter().filter(|report| report.outcome == Outcome::Imported) {
+        AuditEntry::by_operator("mcp.import", &report.name).of_core(&core.id).record(&home)?;
+    }
 
     let missing: BTreeSet<&str> =
         reports.iter().flat_map(|report| &report.missing_variables).map(String::as_str).collect();

@@ -30,7 +30,7 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
     app.existing_home()?;
     let runtime = app.runtime_here(TurnFlags { workspace: args.workspace, ..TurnFlags::default() })?;
     let core = runtime.core(app.core_flag())?;
-    let approved = [app.session_flags(Default::default()).approve, args.approve].concat();
+    let approved = app.approved(&args.approve);
     let servers = runtime.mcp_report(&core, &approved, &Asking(&app.ui)).await;
     runtime.shutdown().await;
     let servers = servers?;

@@ -5,8 +5,9 @@ use std::sync::OnceLock;
 use demiurge_ctx::Runner;
 use demiurge_grants::Capability;
 use demiurge_packages::preview::Tone;
-use demiurge_packages::{Action, Operation, Plan, Preview};
+use demiurge_packages::{Action, Operation, Preview};
 use demiurge_revisions::Revisions;
+use demiurge_store::{AuditEntry, Store};
 use demiurge_surface::Home;
 use serde::Serialize;
 
@@ -45,6 +46,9 @@ pub struct InstallArgs {
     /// Set one of the package's options
     #[arg(long, value_name = "NAME=VALUE")]
     option: Vec<String>,
+    /// Go on only if the key with this fingerprint signed it, or with `none` if nobody did
+    #[arg(long, value_name = "SHA256:…")]
+    signer: Option<String>,
 }
 
 /// Every flag that any of these commands takes.
@@ -74,7 +78,7 @@ impl From<InstallArgs> for UpgradeArgs {
 
 impl From<ApproveArgs> for UpgradeArgs {
     fn from(consent: ApproveArgs) -> Self {
-        InstallArgs { consent, option: Vec::new() }.into()
+        InstallArgs { consent, ..InstallArgs::default() }.into()
     }
 }
 
@@ -118,10 +122,12 @@ pub async fn run(app: &App, action: Action, args: UpgradeArgs) -> CommandResult 
         args.install.option.iter().map(split).collect::<CommandResult<_>>().hint("write --option NAME=VALUE")?;
     let home = app.ready_home()?;
     let named = Operation::new(action, &app.core_id(&home)?, target.package.trim());
-    let operation = Operation { options, grant, deny, force_drift: args.force_drift, ..named };
+    let operation =
+        Operation { options, grant, deny, force_drift: args.force_drift, signer: args.install.signer, ..named };
     if target.preview {
         // Drift is listed in a preview, and stops only the change itself.
-        let preview = plan(&app.ui, &home, Operation { force_drift: true, ..operation }).await?.preview;
+        let operation = Operation { force_drift: true, ..operation };
+        let preview = operation.plan(&home, &progress_if_any(&app.ui)).await?.preview;
         return app.ui.report(&Report { ok: true, applied: false, revision: None, preview: &preview }, |ui| {
             show(ui, &preview);
             ui.line(Text::new().dim("\nThis was a preview: nothing was changed."));
@@ -130,15 +136,25 @@ pub async fn run(app: &App, action: Action, args: UpgradeArgs) -> CommandResult 
     carry_out(app, &home, operation, if target.yes { Ask::Never } else { Ask::IfUntrusted }).await
 }
 
-async fn plan(ui: &Ui, home: &Home, operation: Operation) -> CommandResult<Plan> {
-    // Most packages have no libraries to fetch, and then nothing is shown.
+/// Most packages have no libraries to fetch, and then nothing is shown.
+pub fn progress_if_any(ui: &Ui) -> impl Fn(&str) + Sync + '_ {
     let progress = OnceLock::new();
-    Ok(operation.plan(home, &|doing| progress.get_or_init(|| ui.progress(doing)).set(doing)).await?)
+    move |doing: &str| progress.get_or_init(|| ui.progress(doing)).set(doing)
 }
 
-pub async fn carry_out(app: &App, home: &Home, operation: Operation, ask: Ask) -> CommandResult {
+pub fn audit(store: &Store, entries: Vec<AuditEntry>) -> CommandResult {
+    let written = store.write_blocking(|tx| entries.into_iter().try_for_each(|entry| tx.audit(entry)));
+    written.context("the change was made, but the audit could not be told of it")
+}
+
+/// Shows the preview, asks, and makes the change.
+pub async fn apply(app: &App, home: &Home, operation: Operation, ask: Ask) -> CommandResult<Preview> {
     let ui = &app.ui;
-    let mut plan = plan(ui, home, operation).await?;
+    let planned = operation.clone().plan(home, &progress_if_any(ui)).await;
+    if let Some(entry) = planned.as_ref().err().and_then(|error| operation.audit_refusal(error)) {
+        entry.record(home)?;
+    }
+    let mut plan = planned?;
     show(ui, &plan.preview);
     ui.line("");
     if ask == Ask::Always || ask == Ask::IfUntrusted && plan.preview.needs_consent {
@@ -152,8 +168,16 @@ pub async fn carry_out(app: &App, home: &Home, operation: Operation, ask: Ask) -
         drop(progress);
         notes.into_iter().for_each(|note| ui.warn(note));
     }
+    // A change that the audit could not be told of is not begun.
+    let store = Store::open(home.store_path())?;
     let preview = plan.apply(home)?;
+    audit(&store, preview.audit_entries())?;
     app.runner(home).iter().for_each(Runner::prune_snapshots);
+    Ok(preview)
+}
+
+pub async fn carry_out(app: &App, home: &Home, operation: Operation, ask: Ask) -> CommandResult {
+    let (ui, preview) = (&app.ui, apply(app, home, operation, ask).await?);
     let done = match preview.action {
         Action::Install => "Installed",
         Action::Upgrade => "Upgraded",
@@ -166,7 +190,7 @@ pub async fn carry_out(app: &App, home: &Home, operation: Operation, ask: Ask) -
     })
 }
 
-fn show(ui: &Ui, preview: &Preview) {
+pub fn show(ui: &Ui, preview: &Preview) {
     for line in preview.lines() {
         let text = match line.tone {
             Tone::Heading => Text::new().bold(&line.text),

@@ -101,6 +101,10 @@ pub fn run(app: &App, args: Args) -> CommandResult {
             table.row([Text::from(format!("{}/{}", one.repository, one.id)), state(one), grants.into()]);
         }
         ui.table(&table);
+        for one in &present {
+            ui.lines(one.signer.iter().map(|signer| Text::new().dim(format!("{} is signed by {signer}", one.id))));
+            ui.lines(one.stopped.iter().map(|cause| Text::new().bad("stopped").plain(format!(" {}: {cause}", one.id))));
+        }
         for (one, edit) in present.iter().flat_map(|one| one.drift.iter().map(move |edit| (one, edit))) {
             ui.line(Text::new().warn("drift").plain(format!(" in {}: {edit}", one.id)));
         }
@@ -109,6 +113,7 @@ pub fn run(app: &App, args: Args) -> CommandResult {
 
 pub fn state(package: &Installed) -> Text {
     match (package.approved, package.drift.is_empty()) {
+        _ if package.stopped.is_some() => Text::new().bad("stopped"),
         (false, _) => Text::new().warn("needs approval"),
         (true, false) => Text::new().warn("drift"),
         (true, true) => Text::new().good("ok"),

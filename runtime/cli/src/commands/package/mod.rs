@@ -1,9 +1,11 @@
 //! `demiurge package`.
 
-mod change;
+pub(super) mod change;
 mod interactive;
 mod list;
+mod lock;
 mod repo;
+mod sign;
 
 use demiurge_packages::Action;
 
@@ -35,8 +37,13 @@ enum Command {
     Approve(change::ApproveArgs),
     /// Make an installed package your own code, which holds whatever its manifests ask
     Adopt(change::Target),
+    Lock(lock::LockArgs),
+    Sync(lock::SyncArgs),
+    #[command(alias = "bom")]
+    Sbom(lock::SbomArgs),
     Repo(repo::Args),
     New(package_new::Args),
+    Sign(sign::Args),
 }
 
 pub async fn run(app: &App, args: Args) -> CommandResult {
@@ -48,6 +55,10 @@ pub async fn run(app: &App, args: Args) -> CommandResult {
         Some(Command::Uninstall(args)) => change::run(app, Action::Uninstall, args.into()).await,
         Some(Command::Approve(args)) => change::run(app, Action::Approve, args.into()).await,
         Some(Command::Adopt(target)) => change::run(app, Action::Adopt, target.into()).await,
+        Some(Command::Lock(args)) => lock::lock(app, args),
+        Some(Command::Sync(args)) => lock::sync(app, args).await,
+        Some(Command::Sbom(args)) => lock::sbom(app, args),
+        Some(Command::Sign(args)) => sign::run(app, args).await,
         Some(Command::Repo(args)) => repo::run(app, args),
         Some(Command::New(args)) => package_new::run(app, args).await,
     }

@@ -1,6 +1,7 @@
 //! `package repo`.
 
 use demiurge_packages::{Catalog, NewRepository, RepositoryStatus};
+use demiurge_store::AuditEntry;
 use demiurge_surface::Home;
 use serde_json::json;
 
@@ -63,7 +64,16 @@ pub fn execute(ui: &Ui, home: &Home, command: Command) -> CommandResult {
         Command::List => all,
         Command::Add { location, alias, git_ref, subdir, trust } => {
             let _reading = ui.progress("Reading the repository");
-            vec![catalog.add(NewRepository { location, alias, git_ref, subdir, trusted: trust })?]
+            let wanted = AuditEntry::by_operator("repository.add", alias.clone().unwrap_or_default());
+            let added = catalog.add(NewRepository { location, alias, git_ref, subdir, trusted: trust });
+            if let Some(error) = added.as_ref().err().filter(|error| error.is_barred()) {
+                wanted.denied(error).record(home)?;
+            }
+            let alias = added?;
+            let location = catalog.status(&alias)?.location.unwrap_or_default();
+            let detail = format!("{location}{}", if trust { ", trusted" } else { "" });
+            AuditEntry::by_operator("repository.add", &alias).with_detail(detail).record(home)?;
+            vec![alias]
         }
         Command::Sync { alias } => {
             let aliases = alias.map_or(all, |alias| vec![alias]);
@@ -75,6 +85,7 @@ pub fn execute(ui: &Ui, home: &Home, command: Command) -> CommandResult {
         }
         Command::Remove { alias, force } => {
             catalog.remove(&alias, force)?;
+            AuditEntry::by_operator("repository.remove", &alias).record(home)?;
             return ui.report(&json!({"ok": true, "removed": alias}), |ui| {
                 ui.line(format!("Removed the repository {alias}."))
             });

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fmt::Write;
 
 use demiurge_store::{Artifact, Message, Order, Role, Scope, Session, Turn};
+use demiurge_tools::text::fenced;
 use serde_json::json;
 
 use crate::commands::trace::Trace;
@@ -138,7 +139,7 @@ fn markdown(records: &Records, session: &Session, messages: &[Message]) -> Comma
         let time = records.time(message.at);
         if let Some(tool) = &message.tool_name {
             let what = if message.is_error { "Error from" } else { "Result of" };
-            write!(page, "\n### {what} {tool:?}\n\n{}", fenced(&message.text))?;
+            writeln!(page, "\n### {what} {tool:?}\n\n{}", fenced("", &message.text))?;
             continue;
         }
         let who = if message.role == Role::User { "User" } else { "Assistant" };
@@ -150,18 +151,11 @@ fn markdown(records: &Records, session: &Session, messages: &[Message]) -> Comma
             text.split(['\n', '\r']).try_for_each(|line| writeln!(page, "> {line}"))?;
         }
         for call in &message.tool_calls {
-            write!(page, "\n### Call of {:?}\n\n{}", call.name, fenced(&call.arguments))?;
+            writeln!(page, "\n### Call of {:?}\n\n{}", call.name, fenced("", &call.arguments))?;
         }
         for file in &message.attachments {
-            write!(page, "\n{}", fenced(&describe(file)))?;
+            writeln!(page, "\n{}", fenced("", &describe(file)))?;
         }
     }
     Ok(page)
-}
-
-/// In a fence that is longer than any run of backticks inside it.
-fn fenced(text: &str) -> String {
-    let longest = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
-    let fence = "`".repeat(longest.max(2) + 1);
-    format!("{fence}\n{}\n{fence}\n", text.trim_end_matches('\n'))
 }

@@ -2,12 +2,12 @@
 
 mod conversation;
 
-use demiurge_store::{Session, SessionFilter};
+use demiurge_store::{AuditEntry, Session, SessionFilter};
 use serde_json::json;
 
 use crate::app::App;
 use crate::error::{CommandError, CommandResult};
-use crate::records::{Records, by_operator, count, counted};
+use crate::records::{Records, count, counted};
 use crate::ui::{Table, Text};
 
 const TITLE_WIDTH: usize = 50;
@@ -110,7 +110,8 @@ fn delete(app: &App, records: &Records, mut ids: Vec<String>, yes: bool) -> Comm
     let (mut deleted, mut busy) = (Vec::new(), Vec::new());
     for Session { id, core, .. } in sessions {
         if records.store.delete_session(&records.home, &id)? {
-            let entry = by_operator(&core, Some(&id), "session.delete", &id);
+            let entry =
+                AuditEntry { core, session: Some(id.clone()), ..AuditEntry::by_operator("session.delete", &id) };
             records.store.write_blocking(|tx| tx.audit(entry))?;
             deleted.push(id);
         } else {

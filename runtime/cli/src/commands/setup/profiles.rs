@@ -3,6 +3,7 @@
 use clap::builder::PossibleValuesParser;
 use demiurge_providers::Profile;
 use demiurge_providers::setup::{ProfileEdit, Saved, Settings, SetupError};
+use demiurge_store::AuditEntry;
 use demiurge_surface::config::{ApiMode, BUILTIN_PROVIDERS};
 use serde_json::json;
 
@@ -89,11 +90,13 @@ pub async fn run(app: &App, action: Option<Action>) -> CommandResult {
         }
         Action::Remove(Named { id }) => {
             let id = settings.remove(&id).map_err(explained)?;
+            AuditEntry::by_operator("provider.remove", &id).record(&settings.home)?;
             let report = json!({"ok": true, "removed": id, "default_provider": settings.config.providers.default});
             app.ui.report(&report, |ui| ui.line(format!("Removed {id} from config.yaml.")))
         }
         Action::SetDefault(Named { id }) => {
             let id = settings.set_default(&id).map_err(explained)?;
+            AuditEntry::by_operator("provider.default", &id).record(&settings.home)?;
             let report = json!({"ok": true, "default_provider": id});
             app.ui.report(&report, |ui| ui.line(format!("The default provider is {id}.")))
         }
@@ -119,8 +122,10 @@ fn show(app: &App, settings: &Settings, profile: Profile) -> CommandResult {
 /// Writes what the flags give, and leaves the rest of the profile as it is.
 pub fn save(app: &App, settings: &mut Settings, edit: Edit) -> CommandResult<Profile> {
     let Edit { id, preset, api_mode, base_url, api_key_env, api_key, write_env, set_default } = edit;
+    let detail = api_key.is_some().then(|| "with a new key".to_owned());
     let edit = ProfileEdit { id, preset, api_mode, base_url, api_key_env, api_key, write_env, set_default };
     let Saved { profile, hides_preset, shadowed_variable } = settings.save(edit).map_err(explained)?;
+    AuditEntry { detail, ..AuditEntry::by_operator("provider.set", &profile.id) }.record(&settings.home)?;
     if hides_preset {
         let id = &profile.id;
         app.ui.note(format!(

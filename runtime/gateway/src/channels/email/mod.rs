@@ -21,7 +21,7 @@ use self::smtp::Smtp;
 use super::setup::{Setup, SetupError};
 use crate::channel::{Channel, ChannelError, Features};
 use crate::inbox::Inbox;
-use crate::message::{Outbound, Route};
+use crate::message::{Inbound, Outbound, Route};
 
 pub struct Email {
     settings: EmailSettings,
@@ -75,6 +75,10 @@ impl Channel for Email {
 
     fn direct_route(&self, sender: &str) -> Option<Route> {
         Some(Route { title: Some("A request for approval".into()), ..Route::to(sender) })
+    }
+
+    fn reaches(&self, message: &Inbound) -> bool {
+        self.screen.allowed.contains(&message.sender) && self.settings.check_target(&message.route.to).is_ok()
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {

@@ -28,8 +28,8 @@ use crate::api;
 use crate::backoff::retrying;
 use crate::channel::{Channel, ChannelError, Features, admitted, artifact_bytes};
 use crate::context::{self, Incoming, Quoted};
+use crate::http::header;
 use crate::inbox::Inbox;
-use crate::listener::header;
 use crate::message::{Inbound, Outbound, Route};
 use crate::records::Cursor;
 
@@ -209,6 +209,10 @@ impl Matrix {
 impl Channel for Matrix {
     fn features(&self) -> Features {
         Features::CHAT
+    }
+
+    fn reaches(&self, message: &Inbound) -> bool {
+        self.admits(&message.route.to, &message.sender)
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {

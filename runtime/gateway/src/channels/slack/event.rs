@@ -116,11 +116,7 @@ impl Payload {
 
         let (user, channel) = (&message.user, &message.channel);
         let team = message.user_team.as_ref().or(message.team.as_ref()).unwrap_or(&self.team_id);
-        let named_directly = message.channel_type == "im" && !settings.allowed_users.is_empty();
-        let channels = if named_directly { &[][..] } else { &settings.allowed_channels };
-        if user.is_empty()
-            || !admitted(&[(&settings.allowed_teams, team), (channels, channel), (&settings.allowed_users, user)])
-        {
+        if user.is_empty() || !admits(settings, team, (channel, message.channel_type == "im"), user) {
             return Some(Err(format!("user {user} of team {team} in channel {channel}")));
         }
         let text = message.text.unwrap_or_default();
@@ -144,10 +140,22 @@ impl Payload {
                 "slack_team_id": self.team_id, "slack_channel_id": channel, "slack_user_id": user,
                 "slack_thread_ts": thread, "slack_event_id": self.event_id,
             })),
-            route: Route { thread, callback: self.response_url, command, ..Route::to(channel) },
+            route: Route {
+                thread,
+                callback: self.response_url,
+                command,
+                team: Some(team.clone()),
+                ..Route::to(channel)
+            },
         };
         let start = message.thread_ts.as_deref().filter(|start| *start != message.ts);
         let (in_group, replies_to) = (message.channel_type != "im", start.map(Reference::thread_start));
         Some(Ok(Incoming { message: inbound, context: Context { in_group, replies_to, notes, album: None } }))
     }
+}
+
+/// Someone who is allowed by name may also write in a direct conversation, whatever channels are listed.
+pub fn admits(settings: &SlackSettings, team: &str, (channel, is_direct): (&str, bool), user: &str) -> bool {
+    let channels = if is_direct && !settings.allowed_users.is_empty() { &[][..] } else { &settings.allowed_channels };
+    admitted(&[(&settings.allowed_teams, team), (channels, channel), (&settings.allowed_users, user)])
 }

@@ -26,8 +26,9 @@ use super::setup::{Setup, SetupError, base_url};
 use crate::api;
 use crate::channel::{Channel, ChannelError, Features, artifact_bytes};
 use crate::context::{self, Quoted};
+use crate::http::{Caller, Post, Refusal, header};
 use crate::inbox::{AcceptError, Inbox};
-use crate::listener::{self, Caller, Endpoint, Post, Refusal, header};
+use crate::listener::{self, Endpoint};
 use crate::message::{Inbound, Outbound, Route};
 
 /// How old a signed request may be, which bounds replays.
@@ -233,6 +234,12 @@ impl Channel for Slack {
 
     fn direct_route(&self, sender: &str) -> Option<Route> {
         Some(Route::to(sender))
+    }
+
+    fn reaches(&self, message: &Inbound) -> bool {
+        let team = message.route.team.as_deref().unwrap_or_default();
+        let is_direct = message.route.to.starts_with('D');
+        event::admits(&self.settings, team, (&message.route.to, is_direct), &message.sender)
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {

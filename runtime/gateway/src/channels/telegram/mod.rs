@@ -27,7 +27,7 @@ use super::setup::{Setup, SetupError, base_url};
 use crate::api;
 use crate::channel::{Channel, ChannelError, Features};
 use crate::inbox::Inbox;
-use crate::message::{Outbound, Route};
+use crate::message::{Inbound, Outbound, Route};
 
 /// Strangers who are told, once each, that the bot is private.
 const MOST_STRANGERS: usize = 1000;
@@ -154,6 +154,12 @@ impl Channel for Telegram {
 
     fn direct_route(&self, sender: &str) -> Option<Route> {
         Some(Route::to(sender))
+    }
+
+    fn reaches(&self, message: &Inbound) -> bool {
+        let is_in = |list: &[i64], id: &str| id.parse().is_ok_and(|id| list.contains(&id));
+        let (user, chat) = (&message.sender, &message.route.to);
+        is_in(&self.settings.allowed_users, user) && (chat == user || is_in(&self.settings.allowed_chats, chat))
     }
 
     async fn receive(self: Arc<Self>, inbox: Inbox) -> Result<(), ChannelError> {

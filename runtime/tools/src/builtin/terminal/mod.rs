@@ -111,8 +111,9 @@ impl Tool for Terminal {
         if !cwd.path.is_dir() {
             return Err(ToolError::Invalid(format!("cwd: {} is not a folder.", cwd.name)));
         }
-        let mut confinement = Confinement::new(cx.home, cx.config, cx.egress, cx.workspace)
-            .map_err(|error| ToolError::Blocked(error.to_string()))?;
+        let mut confinement =
+            Confinement::new(cx.home, cx.config, cx.egress, cx.workspace, cx.host.network_bans(&self.0.name))
+                .map_err(|error| ToolError::Blocked(error.to_string()))?;
 
         let opened = RefCell::new(Vec::new());
         let is_open = |path: &str| {
@@ -154,10 +155,15 @@ impl Tool for Terminal {
         }
         needs.footprint.commands = line.commands;
         needs.warnings.extend(Confinement::gap(cx.config));
-        command.current_dir(&cwd.path).envs(cx.timezone.map(|zone| ("TZ", zone))).envs(&args.env);
-        let auditor = cx.host.auditor();
-        let launch = Launch { confinement, command, auditor, timeout: args.timeout(), secrets: Vec::new() };
-        Ok(Prepared::new(needs, start(cx, args, cwd, launch)))
+        command.current_dir(&cwd.path).envs(cx.timezone.zone.iana_name().map(|zone| ("TZ", zone))).envs(&args.env);
+        let runs_program = needs.footprint.runs_program;
+        Ok(Prepared::new(needs, async move {
+            if runs_program {
+                confinement = confinement.equip(cx.home, &mut command).await.map_err(ToolError::failed)?;
+            }
+            let (auditor, timeout) = (cx.host.auditor(), args.timeout());
+            start(cx, args, cwd, Launch { confinement, command, auditor, timeout, secrets: Vec::new() }).await
+        }))
     }
 }
 
@@ -197,7 +203,8 @@ async fn start(cx: &ToolContext<'_>, args: Args, cwd: Place, mut launch: Launch)
         launch.command.env(binding.variable(), &value);
         launch.secrets.push((binding.variable().to_owned(), value));
     }
-    Ok(launch.run(cx.cancel).await?.into_result(&cwd.name))
+    let show = |lines: &str| cx.host.show_output("terminal", lines);
+    Ok(launch.run(cx.cancel, Some(&show)).await?.into_result(&cwd.name))
 }
 
 impl Args {

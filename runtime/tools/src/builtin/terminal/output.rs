@@ -1,5 +1,6 @@
 //! The end of a command's output, kept in bounded memory however much it prints.
 
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use crate::text;
@@ -7,6 +8,44 @@ use crate::text;
 /// The most characters of each stream that a result holds.
 const MAX_CHARS: usize = 12_000;
 const CHUNK_BYTES: usize = 64 << 10;
+
+/// How much of the end is shown to a person who watches.
+const LIVE_BYTES: usize = 4096;
+
+/// The last bytes of both streams in the order of their arrival, as a terminal would have them.
+#[derive(Default)]
+pub(super) struct Live(Mutex<Recent>);
+
+#[derive(Default)]
+struct Recent {
+    bytes: Vec<u8>,
+    is_cut: bool,
+    is_shown: bool,
+}
+
+impl Live {
+    fn push(&self, chunk: &[u8]) {
+        let recent = &mut *self.0.lock();
+        recent.bytes.extend_from_slice(&chunk[chunk.len().saturating_sub(LIVE_BYTES + 1)..]);
+        let excess = recent.bytes.len().saturating_sub(LIVE_BYTES);
+        recent.bytes.drain(..excess);
+        (recent.is_cut, recent.is_shown) = (recent.is_cut || excess > 0, false);
+    }
+
+    /// From the start of a line, where there is one.
+    pub(super) fn text(&self) -> String {
+        let recent = self.0.lock();
+        let text = String::from_utf8_lossy(&recent.bytes);
+        let whole_lines = text.split_once('\n').map(|(_, rest)| rest).filter(|rest| recent.is_cut && !rest.is_empty());
+        whole_lines.unwrap_or(&text).to_owned()
+    }
+
+    /// The text, if more has come since the last call.
+    pub(super) fn news(&self) -> Option<String> {
+        let was_shown = std::mem::replace(&mut self.0.lock().is_shown, true);
+        (!was_shown).then(|| self.text()).filter(|text| !text.is_empty())
+    }
+}
 
 /// The last bytes of one stream.
 pub(super) struct Tail<'a> {
@@ -22,11 +61,12 @@ impl<'a> Tail<'a> {
     }
 
     /// Reads `pipe` to its end. What was read so far is kept if this is cancelled.
-    pub(super) async fn drain(&mut self, pipe: Option<impl AsyncRead + Unpin>) {
+    pub(super) async fn drain(&mut self, pipe: Option<impl AsyncRead + Unpin>, live: &Live) {
         let Some(mut pipe) = pipe else { return };
         let mut chunk = vec![0; CHUNK_BYTES];
         while let Ok(length @ 1..) = pipe.read(&mut chunk).await {
             self.push(&chunk[..length]);
+            live.push(&chunk[..length]);
         }
     }
 

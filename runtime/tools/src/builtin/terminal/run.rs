@@ -7,12 +7,18 @@ use serde_json::json;
 use tokio::process::Command;
 use tokio_util::sync::CancellationToken;
 
-use super::output::Tail;
+use super::output::{Live, Tail};
 use crate::native::{Auditor, Confinement, Traffic, met_a_closed_file};
 use crate::{TaskOutcome, TaskStatus, ToolError, ToolResult};
 
 /// How long to read on once the group is dead. Only a process that left the group can keep the pipes open.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
+
+/// How often new output is shown. However much a command prints, a front end hears no more often than this.
+const LIVE_PERIOD: Duration = Duration::from_millis(100);
+
+/// Is given the last lines of the output whenever they have changed.
+pub(super) type Watcher<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// What programs say when they find no network, as one that ignores its proxy does.
 const NO_NETWORK: [&str; 5] =
@@ -44,7 +50,13 @@ enum End {
 }
 
 impl Launch {
-    pub(super) async fn run(self, cancel: &CancellationToken) -> Result<Finished, ToolError> {
+    pub(super) async fn run(
+        self,
+        cancel: &CancellationToken,
+        watcher: Option<Watcher<'_>>,
+    ) -> Result<Finished, ToolError> {
+        // A secret that has been printed in part cannot be recognised yet, so such a command is shown only at its end.
+        let (live, watcher) = (Live::default(), watcher.filter(|_| self.secrets.is_empty()));
         let failed = |error| ToolError::Failed(format!("The command could not be run: {error}."));
         let traffic = Traffic::new("terminal", self.auditor, hider(self.secrets.clone()));
         let mut process = self.confinement.spawn(self.command, traffic.clone()).map_err(failed)?;
@@ -64,25 +76,39 @@ impl Launch {
             ended.cancel();
             end
         };
+        let show = async {
+            let Some(watcher) = watcher else { return std::future::pending().await };
+            loop {
+                tokio::time::sleep(LIVE_PERIOD).await;
+                live.news().iter().for_each(|lines| watcher(lines));
+            }
+        };
         let read = async {
             tokio::select! {
                 biased;
-                _ = async { tokio::join!(stdout.drain(pipes.0), stderr.drain(pipes.1)) } => {}
+                _ = async { tokio::join!(stdout.drain(pipes.0, &live), stderr.drain(pipes.1, &live)) } => {}
                 () = async { ended.cancelled().await; tokio::time::sleep(LAST_OUTPUT).await } => {}
+                () = show => {}
             }
         };
         let (end, ()) = tokio::join!(supervise, read);
         let (end, stdout, stderr) = (end.map_err(failed)?, stdout.text(), stderr.text());
         let went_round = self.confinement.limits_hosts() && NO_NETWORK.iter().any(|sign| stderr.contains(sign));
         let network_note = traffic.denials().or_else(|| {
-            went_round
-                .then(|| "Commands reach only the hosts of confinement.network, and only through $HTTPS_PROXY.".into())
+            went_round.then(|| {
+                "Commands reach only the hosts of confinement.network or the policy, and only through $HTTPS_PROXY."
+                    .into()
+            })
         });
-        Ok(Finished { end, stdout, stderr, network_note })
+        let finished = Finished { end, stdout, stderr, network_note };
+        if let Some(watcher) = watcher {
+            watcher(&(live.text().trim_end().to_owned() + &finished.notes()));
+        }
+        Ok(finished)
     }
 
     pub(super) async fn run_as_task(self, cancel: CancellationToken) -> TaskOutcome {
-        match self.run(&cancel).await {
+        match self.run(&cancel, None).await {
             Ok(finished) => {
                 let status = match finished.end {
                     End::Exited(0) => TaskStatus::Succeeded,
@@ -123,12 +149,18 @@ impl Finished {
                 report += &format!("\n{name}:\n{}", text.trim_end_matches('\n'));
             }
         }
+        report + &self.notes()
+    }
+
+    /// What confinement may have had to do with the outcome, each note on a new line.
+    fn notes(&self) -> String {
+        let mut notes = String::new();
         if self.end != End::Exited(0) && met_a_closed_file(&self.stderr) {
-            report += "\n[Commands are confined to the workspace, $TMPDIR, and reading the system's folders and the skills' files. \
+            notes += "\n[Commands are confined to the workspace, $TMPDIR, and reading the system's folders, toolchains and the skills' files. \
                 The operator can open others with confinement.read or confinement.write in config.yaml.]";
         }
-        report.extend(self.network_note.iter().map(|note| format!("\n[{note}]")));
-        report
+        notes.extend(self.network_note.iter().map(|note| format!("\n[{note}]")));
+        notes
     }
 
     pub(super) fn into_result(self, cwd: &str) -> ToolResult {

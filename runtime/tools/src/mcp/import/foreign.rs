@@ -110,7 +110,7 @@ pub fn declaration(id: &str, entry: &Value, notes: &mut Vec<String>) -> Result<V
             "autoApprove" | "alwaysAllow" | "trust" => ": each call asks, until you set `approval_policy: auto`",
             "timeout" => ", since clients differ on its unit: set `timeout_seconds`",
             "envFile" => ": list the variables under `env`",
-            "oauth" | "auth" => ", since OAuth is not supported: send a token in `headers`",
+            "oauth" | "auth" => ": sign in with `demiurge mcp login`",
             _ => "",
         };
         entry.notes.push(format!("`{field}` is not imported{advice}"));
