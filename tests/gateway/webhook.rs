@@ -40,6 +40,24 @@ fn the_notice_of_a_summary_is_part_of_the_reply_and_no_callback_of_its_own() {
 }
 
 #[test]
+fn the_notice_of_a_summary_comes_by_itself_when_the_turn_sends_nothing() {
+    let hook = Hook::new(json!({}));
+    hook.home.config(|config| config["limits"]["context_turns"] = json!(4));
+    let silent = "def process(ctx):\n    ctx.output.send_text('hi') if ctx.output.response_text != 'hush' else None\n";
+    hook.home.slot("output", "base_output", silent);
+    let mut gateway = hook.start();
+    for turn in 1..=6 {
+        if turn == 6 {
+            hook.home.model.say("They counted.").say("hush");
+        }
+        hook.say("ann", &format!("turn{turn}"));
+        hook.settle(&mut gateway);
+    }
+    hook.hear(&mut gateway, "ann", "were summarized");
+    assert_eq!((hook.sink.count(), &hook.sink.request(5).json()["kind"]), (6, &json!("notice")));
+}
+
+#[test]
 fn a_schedule_delivers_to_its_target_and_not_the_callback() {
     let hook = Hook::new(json!({}));
     deliver(&hook.home, json!({"mode": "webhook", "target": "status"}));

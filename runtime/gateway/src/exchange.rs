@@ -152,6 +152,7 @@ impl Exchange {
             None if self.closed.load(Ordering::Relaxed) => {}
             None => _ = hub.store().write(close).await.inspect_err(|error| tracing::error!("{error}")),
         }
+        self.replies.send_kept_notices();
         self.replies.settle();
         hub.health.update(|report| report.inbox -= 1);
     }

@@ -304,6 +304,12 @@ impl Replies {
         attaches
     }
 
+    /// Sends the notices that no message took along, once the turn has ended.
+    pub fn send_kept_notices(&self) {
+        let kept = std::mem::take(&mut *self.notices.lock());
+        kept.into_iter().for_each(|notice| self.notify(notice));
+    }
+
     /// Addresses a delivery. A message takes along the notices that were kept for it.
     pub fn outbound(&self, delivery: &Delivery) -> Outbound {
         let is_message = delivery.kind == DeliveryKind::Message;
