@@ -96,6 +96,30 @@ fn the_toolchains_on_the_path_run_and_their_credentials_stay_closed() {
 }
 
 #[test]
+fn a_conda_environment_runs_with_its_own_certificates_and_no_key() {
+    let mut home = Home::new();
+    let needs = "ssl/openssl.cnf ssl/cert.pem compiler_compat/ld";
+    program(&home, "conda/web/bin/quincer", &format!(r#"cd "${{0%/bin/*}}" && cat {needs}"#));
+    file(&home, "conda/web/ssl/openssl.cnf", "settings\n");
+    file(&home, "conda/web/ssl/cacert.pem", "certificates\n");
+    file(&home, "conda/web/compiler_compat/ld", "linker\n");
+    symlink("cacert.pem", home.root.join("user/conda/web/ssl/cert.pem")).unwrap();
+    let mut closed = vec!["web/.condarc", "web/conda-meta/state", "web/ssl/own.pem", "old/ssl/own.pem"];
+    closed.iter().for_each(|path| file(&home, &format!("conda/{path}"), CANARY));
+    program(&home, "conda/old/bin/python", "");
+    file(&home, "conda/old/conda-meta/history", "");
+    symlink("own.pem", home.root.join("user/conda/old/ssl/cacert.pem")).unwrap();
+    closed.push("old/ssl/cacert.pem");
+    put_on_path(&mut home, &["conda/web/bin", "conda/old/bin"]);
+
+    assert_has(&run(&home, "quincer"), "settings\ncertificates\nlinker");
+    if has_landlock(&home) {
+        let told = run(&home, &format!("cd ../user/conda; cat {}", closed.join(" ")));
+        assert!(!told.contains(CANARY) && told.matches("Permission denied").count() == closed.len(), "{told}");
+    }
+}
+
+#[test]
 fn doctor_names_what_is_out_of_reach_until_it_is_opened() {
     let mut home = Home::new();
     program(&home, "odd/bin/quincer", "echo ran");

@@ -14,6 +14,10 @@ use regex::Regex;
 
 /// The parts of one installation of a language, or of a virtual environment.
 const INSTALLATION: &[&str] = &["bin", "include", "lib", "lib64", "libexec", "share", "pyvenv.cfg"];
+/// What a conda environment has besides, to compile with.
+const CONDA: &[&str] = &["compiler_compat", "x86_64-conda-linux-gnu", "aarch64-conda-linux-gnu"];
+/// The settings and public certificates of a conda environment's own OpenSSL, which may have private keys beside them.
+const CONDA_OPENSSL: &[&str] = &["ssl/openssl.cnf", "ssl/cacert.pem"];
 /// pyenv's, beside its `versions`. The others of its family have the same.
 const VERSION_MANAGER: &[&str] =
     &["bin", "shims", "libexec", "plugins", "completions", "version", "pyenv.d", "rbenv.d", "nodenv.d"];
@@ -133,12 +137,13 @@ impl<'a> Survey<'a> {
         true
     }
 
-    /// Whether `bin` belongs to a virtual environment, or to a version that nvm, rustup or uv has installed.
+    /// Whether `bin` belongs to a virtual or conda environment, or to a version that nvm, rustup or uv has installed.
     fn is_installation(&self, bin: &Path) -> bool {
         let Some(root) = bin.parent().filter(|root| bin.ends_with("bin") && !self.user_home.starts_with(root)) else {
             return false;
         };
         root.join("pyvenv.cfg").is_file()
+            || root.join("conda-meta").is_dir()
             || root.join("lib/node_modules").is_dir() && bin.join("node").is_file()
             || root
                 .parent()
@@ -151,6 +156,13 @@ impl<'a> Survey<'a> {
         }
         self.found.listable.push(root.to_owned());
         INSTALLATION.iter().for_each(|part| self.open(root, &root.join(part)));
+        if root.join("conda-meta").is_dir() {
+            CONDA.iter().for_each(|part| self.open(root, &root.join(part)));
+            // `open` takes any `.pem` for a key, so these go by their exact paths, and never by a link.
+            let is_itself = |file: &PathBuf| file.is_file() && file.canonicalize().is_ok_and(|real| real == *file);
+            let files = CONDA_OPENSSL.iter().map(|name| root.join(name));
+            self.found.readable.extend(files.filter(|file| is_itself(file) && (self.may_open)(file)));
+        }
         // A virtual environment runs the interpreter that it was made from.
         if let Ok(python) = root.join("bin/python").canonicalize() {
             self.installation_of(&python);
