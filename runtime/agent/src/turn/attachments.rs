@@ -9,6 +9,7 @@ use demiurge_store::{Artifact, new_id};
 use demiurge_surface::policy::cite_limit;
 use demiurge_surface::{ATTACHMENT, Home, Size, create_private_dir};
 use demiurge_tools::media;
+use demiurge_tools::text::fenced;
 use serde_json::{Value, json};
 
 use crate::error::Error;
@@ -113,9 +114,8 @@ pub(super) fn short_texts(files: &[Artifact], home: &Home) -> String {
         let rest = room.checked_sub(file.bytes.filter(|bytes| *bytes > 0)?)?;
         let text = media::plain_text(&std::fs::read(home.root().join(file.path.as_ref()?)).ok()?)?;
         room = rest;
-        let longest_run = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
-        let (fence, text) = ("`".repeat(longest_run.max(2) + 1), text.replace("\r\n", "\n"));
-        Some(format!("[The attached file {} reads:]\n{fence}\n{}\n{fence}", json!(file.name), text.trim_end()))
+        let block = fenced("", text.replace("\r\n", "\n").trim_end());
+        Some(format!("[The attached file {} reads:]\n{block}", json!(file.name)))
     });
     quoted.collect::<Vec<_>>().join("\n")
 }
