@@ -14,6 +14,7 @@ mod tool;
 mod transport;
 mod variables;
 
+use std::cell::LazyCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -50,6 +51,7 @@ struct Host {
 }
 
 /// What a server was started under. A program cannot be confined further once it runs, so it is replaced if these change.
+#[derive(Clone)]
 struct Bounds {
     policy: Arc<Policy>,
     /// Its core's sessions share it, so only the hosts that are denied to every sender count.
@@ -90,12 +92,12 @@ impl Pool {
         let key = (core.id.clone(), workspace.to_owned());
         let earlier = all.remove(&key).unwrap_or_default();
         let enabled = declared.iter().filter(|declared| declared.manifest.enabled);
+        let bounds = LazyCell::new(|| Bounds::of(core));
         let mut current: Vec<_> = enabled
             .map(|declared| {
-                let bounds = Bounds::of(core);
-                match earlier.iter().find(|server| server.declared() == declared && server.bounds == bounds) {
+                match earlier.iter().find(|server| server.declared() == declared && server.bounds == *bounds) {
                     Some(server) => server.clone(),
-                    None => Server::new(self.host.clone(), &core.id, declared.clone(), workspace, bounds),
+                    None => Server::new(self.host.clone(), &core.id, declared.clone(), workspace, bounds.clone()),
                 }
             })
             .collect();
