@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use demiurge_grants::{Capability, Denial, Grants, HostPattern, Name, Remedy};
+use demiurge_grants::{Capability, Grants, HostPattern, Name};
 use demiurge_surface::Policy;
 use reqwest::dns::{Addrs, Resolve, Resolving};
 use url::{Host, Url};
@@ -41,7 +41,7 @@ pub(crate) fn admit(
         // The policy is asked here as well, since grants may have been made without it or before it changed.
         let (needed, policy) = (Capability::fetch(target.clone()), Policy::current());
         if let Some(ban) = policy.ban_on(&needed).or_else(|| grants.ban_on(&needed)) {
-            return Err(Denied::Banned(Denial { needed, remedy: Remedy::Lift(ban.setting.clone()) }.into()));
+            return Err(Denied::Banned(ban.denial(needed).into()));
         }
     }
     let names = |host: &HostPattern| match access {

@@ -1,6 +1,6 @@
 //! A capability that the operator has denied, whoever was granted it.
 
-use crate::Capability;
+use crate::{Capability, Denial, Remedy};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Ban {
@@ -26,5 +26,10 @@ impl Ban {
         needed.name().implies(banned)
             && self.capability.includes(&needed.renamed(banned))
             && !self.except.iter().any(|allowed| allowed.overlaps(needed))
+    }
+
+    /// The refusal of `needed`, which names the setting to change.
+    pub fn denial(&self, needed: Capability) -> Denial {
+        Denial { needed, remedy: Remedy::Lift(self.setting.clone()) }
     }
 }

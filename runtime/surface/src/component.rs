@@ -203,11 +203,11 @@ impl Component {
     /// The refusal of `needed`, with the line or command that would grant it.
     pub fn denial(&self, needed: Capability) -> Denial {
         let policy = Policy::current();
-        let ban = policy.ban_on(&needed).or_else(|| self.grants().ban_on(&needed));
-        let lift = ban.map(|ban| Remedy::Lift(ban.setting.clone()));
-        let usual =
-            || if self.runs_model_code() { Remedy::Python } else { self.authority.remedy(&self.manifest_path()) };
-        Denial { needed, remedy: lift.unwrap_or_else(usual) }
+        if let Some(ban) = policy.ban_on(&needed).or_else(|| self.grants().ban_on(&needed)) {
+            return ban.denial(needed);
+        }
+        let remedy = if self.runs_model_code() { Remedy::Python } else { self.authority.remedy(&self.manifest_path()) };
+        Denial { needed, remedy }
     }
 
     /// How long one call may run. A package's own setting stops at the operator's ceiling, and any at the policy's.

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use demiurge_grants::{Denial, Remedy};
 use demiurge_surface::manifest::Transport;
 use demiurge_surface::{McpServer, Policy};
 use serde_json::{Value, json};
@@ -224,7 +223,7 @@ impl Server {
         // The gate has asked the same for a turn, but `mcp list` and its like connect without one.
         let needed = self.declared.connect_capability();
         if let Some(ban) = Policy::current().ban_on(&needed) {
-            return Err(Denial { remedy: Remedy::Lift(ban.setting.clone()), needed }.to_string().into());
+            return Err(ban.denial(needed).to_string().into());
         }
         state.connection.take_if(|open| !open.is_sound() || open.variables.have_changed());
         if let Some(open) = &state.connection {

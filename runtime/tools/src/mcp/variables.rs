@@ -1,7 +1,7 @@
 //! Filling in a declaration's variables, and keeping their values out of all that the server says.
 
 use demiurge_egress::Secrets;
-use demiurge_grants::{Capability, Denial, Remedy};
+use demiurge_grants::Capability;
 use demiurge_surface::Policy;
 use demiurge_surface::manifest::{Piece, Template};
 use parking_lot::RwLock;
@@ -71,10 +71,12 @@ impl Variables {
     /// Fails if the policy denies what `use_of` says that the server does with one of the secrets that it was given.
     pub(super) fn check_policy(&self, use_of: impl Fn(&str) -> Option<Capability>) -> Result<(), String> {
         let policy = Policy::current();
-        let denial =
-            self.given.read().iter().filter_map(|name| use_of(name)).find_map(|needed| {
-                Some(Denial { remedy: Remedy::Lift(policy.ban_on(&needed)?.setting.clone()), needed })
-            });
+        let denial = self
+            .given
+            .read()
+            .iter()
+            .filter_map(|name| use_of(name))
+            .find_map(|needed| Some(policy.ban_on(&needed)?.denial(needed)));
         denial.map_or(Ok(()), |denial| Err(denial.to_string()))
     }
 
